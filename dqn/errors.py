@@ -1,0 +1,14 @@
+"""The error that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A problem the user can fix. The command line prints its message with no traceback."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence naming the closest known word, or nothing if none is close."""
+    matches = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""
