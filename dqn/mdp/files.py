@@ -1,0 +1,120 @@
+"""Reads an MDP file into plain data."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dqn.errors import UserError
+from dqn.mdp.model import MDP
+from dqn.mdp.parsing import parse_mdp
+
+SUFFIXES = (".yaml", ".yml", ".json")
+MAX_FILE_BYTES = 200_000_000
+MAX_ALIASED_VALUES = 10_000_000
+MAX_DEPTH = 20
+
+
+def load_mdp(path: str | Path) -> MDP:
+    data = read_mdp_data(path)
+    try:
+        return parse_mdp(data)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def read_mdp_data(path: str | Path) -> Any:
+    """The JSON-able contents of a YAML or JSON file, for `parse_mdp`. Key order matters."""
+    try:
+        with Path(path).open("rb") as file:
+            too_large = Path(path).stat().st_size > MAX_FILE_BYTES
+            content = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
+        if too_large or len(content) > MAX_FILE_BYTES:
+            raise UserError(f"the file is over the limit of {MAX_FILE_BYTES // 10**6} MB.")
+        if Path(path).suffix.lower() == ".json":
+            return json.loads(content, object_pairs_hook=_without_duplicates)
+        return _read_yaml(content)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}.") from None
+    except RecursionError:
+        raise UserError(f"{path}: the file is nested too deeply.") from None
+    except (UnicodeError, yaml.reader.ReaderError) as error:
+        raise UserError(f"{path}: not plain UTF-8 text ({error.reason}).") from None
+    except (ValueError, yaml.YAMLError) as error:
+        problem = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        raise UserError(f"{path}: {problem}") from None
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise UserError(f"the key {key!r} appears twice in the object {str(mapping)[:80]}.")
+    return mapping
+
+
+def _read_yaml(content: bytes) -> Any:
+    """Builds data straight from the parser's events, leaving every scalar as text.
+
+    `yaml.safe_load` would turn the names `on`, `no` and `010` into other things, keep only the last
+    of two equal keys, and take minutes and gigabytes on a large model.
+    """
+    parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(content)
+    documents: list[Any] = []
+    items = documents  # Of the innermost open collection; a mapping's keys and values alternate.
+    enclosing: list[tuple[list[Any], Any, int]] = []
+    anchors: dict[str, tuple[Any, int]] = {}
+    aliased = 0
+    for written, event in enumerate(iter(parser.get_event, None)):
+        kind = type(event)
+        if kind is yaml.ScalarEvent:
+            items.append(event.value)
+            if event.anchor:
+                anchors[event.anchor] = (event.value, 1)
+        elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+            enclosing.append((items, event, written + aliased))
+            items = []
+            if len(enclosing) > MAX_DEPTH:
+                raise _error_at(event, "the file is nested too deeply.")
+        elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            inner = items
+            items, opening, count_before = enclosing.pop()
+            items.append(_mapping(inner, opening) if kind is yaml.MappingEndEvent else inner)
+            if opening.anchor:
+                anchors[opening.anchor] = (items[-1], written + aliased - count_before)
+        elif kind is yaml.AliasEvent:
+            if event.anchor not in anchors:
+                raise _error_at(event, f"the alias *{event.anchor} has no finished anchor above.")
+            value, size = anchors[event.anchor]
+            items.append(value)
+            aliased += size
+            if aliased > MAX_ALIASED_VALUES:
+                raise _error_at(event, f"aliases expand to over {MAX_ALIASED_VALUES:,} values.")
+    documents = [document for document in documents if document != ""]
+    if len(documents) != 1:
+        raise UserError(f"expected one YAML document, found {len(documents)}.")
+    return documents[0]
+
+
+def _mapping(items: list[Any], opening: Any) -> dict[str, Any]:
+    keys = items[::2]
+    try:
+        mapping = dict(zip(keys, items[1::2], strict=True))
+    except TypeError:
+        raise _error_at(opening, "a key must be a name; put it in quotes.") from None
+    if len(mapping) < len(keys):
+        [(key, _)] = Counter(keys).most_common(1)
+        raise _error_at(opening, f"the key {key!r} appears twice in the mapping that starts here.")
+    if "<<" in mapping:
+        merged = mapping.pop("<<")
+        for defaults in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(defaults, dict):
+                raise _error_at(opening, "`<<` can only merge mappings.")
+            mapping = defaults | mapping
+    return mapping
+
+
+def _error_at(event: Any, problem: str) -> UserError:
+    return UserError(f"line {event.start_mark.line + 1}: {problem}")
