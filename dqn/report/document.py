@@ -1,0 +1,160 @@
+"""A report's content, and its rendering as HTML, Markdown and CSV.
+
+All text is plain until it gets here, so this is the one place that escapes it.
+"""
+
+import base64
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import jinja2
+
+from dqn.report.statistics import Estimate
+
+Cell = str | float | Estimate | None
+
+
+@dataclass(frozen=True)
+class Table:
+    """A header ending in `*` marks a column of estimates, which takes three columns in a CSV."""
+
+    file: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    # A long table starts folded in the page, under this title.
+    folded: str | None = None
+
+    @property
+    def titles(self) -> list[str]:
+        return [
+            name.removesuffix("*").replace("_", " ").replace("iqm", "IQM") for name in self.header
+        ]
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [
+            not any(isinstance(row[column], str) for row in self.rows)
+            for column in range(len(self.header))
+        ]
+
+
+@dataclass(frozen=True)
+class Image:
+    file: str
+    description: str
+    png: bytes
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str
+    images: Sequence[Image] = ()
+    table: Table | None = None
+
+
+@dataclass(frozen=True)
+class Document:
+    summary: str
+    notes: list[str]
+    sections: list[Section]
+    csv_only: list[Table] = field(default_factory=list)
+
+    def files(self) -> dict[str, bytes]:
+        texts = {"index.html": to_html(self), "report.md": to_markdown(self)}
+        tables = [section.table for section in self.sections if section.table] + self.csv_only
+        texts |= {table.file: to_csv(table) for table in tables}
+        # A folder's name may hold bytes that are not text.
+        files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+        return files | {image.file: image.png for part in self.sections for image in part.images}
+
+
+def display(cell: Cell) -> str:
+    if cell is None:
+        return "–"
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, Estimate):
+        return f"{display(cell.value)} {interval(cell)}".strip()
+    if isinstance(cell, int):
+        return str(cell)
+    size = abs(cell)
+    if 0 < size < 0.01:
+        return f"{cell:.2g}"
+    return f"{cell:.{0 if size >= 1000 else 1 if size >= 10 else 2}f}"
+
+
+def interval(estimate: Estimate) -> str:
+    return "" if estimate.low is None else f"[{display(estimate.low)}, {display(estimate.high)}]"
+
+
+def to_html(document: Document) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dqn.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "display": display,
+        "interval": interval,
+        "base64": lambda data: base64.b64encode(data).decode(),
+    }
+    environment.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
+    return environment.get_template("page.html").render(document=document)
+
+
+def markdown_text(text: str) -> str:
+    """Character references, since dialects disagree on what a backslash escapes."""
+    # An underscore within a word and a bracket that opens an interval mean nothing to Markdown.
+    special = r"[\\`*<>&|$~@]|\[(?![-\d.e]+, [-\d.e]+\](?!\())|\b_|_\b|:(?=//)|(?<=www)\."
+    one_line = " ".join(text.split())
+    return re.sub(special, lambda match: f"&#{ord(match[0])};", one_line)
+
+
+def to_markdown(document: Document) -> str:
+    blocks = ["# dqn report", document.summary]
+    if document.notes:
+        blocks.append("\n".join(f"- Note: {markdown_text(note)}" for note in document.notes))
+    for section in document.sections:
+        blocks += [f"## {section.title}", markdown_text(section.text)]
+        for image in section.images:
+            description = markdown_text(image.description).replace("]", "&#93;")
+            blocks.append(f"![{description}]({image.file})")
+        if table := section.table:
+            rule = ["---:" if numeric else "---" for numeric in table.numeric]
+            body = [[markdown_text(display(cell)) for cell in row] for row in table.rows]
+            blocks.append(
+                "\n".join(f"| {' | '.join(row)} |" for row in [table.titles, rule, *body])
+            )
+    return "\n\n".join(blocks) + "\n"
+
+
+def _csv_cell(cell: str | float | None) -> str | float | None:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{cell}"
+    return cell
+
+
+def to_csv(table: Table) -> str:
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    writer.writerow(
+        name.removesuffix("*") + suffix
+        for name in table.header
+        for suffix in (("", "_low", "_high") if name.endswith("*") else ("",))
+    )
+    for row in table.rows:
+        cells: list[str | float | None] = []
+        for name, cell in zip(table.header, row, strict=True):
+            if isinstance(cell, Estimate):
+                cells += cell
+            else:
+                cells += [_csv_cell(cell)] * (3 if name.endswith("*") else 1)
+        writer.writerow(cells)
+    return buffer.getvalue()

@@ -1,0 +1,222 @@
+"""Sorting runs into tasks (what was played) and agents (who played), from their configs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dqn.report.runs import Run
+
+UNSET = "unset"
+BASELINE = "baseline"
+_NO_EFFECT_ON_LEARNING = {
+    "format_version",
+    "seed",
+    "seeds",
+    "run_dir",
+    "device",
+    "threads",
+    "checkpoint_every",
+    "log_every",
+}
+_NAMES_THE_ENV = {"env", "env._target_", "env.id", "env.game"}
+_ENV_PREFIXES = {"AtariEnv": "ALE", "MinAtarEnv": "MinAtar"}
+
+
+class Task(NamedTuple):
+    name: str
+    atari_game: str | None = None
+    protocol: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """Runs that differ only in seed, task, and what follows from the task."""
+
+    label: str
+    runs: dict[Task, list[Run]]
+    # The settings that are not the same in the whole report, with the values this agent has.
+    settings: dict[str, list[str]]
+
+
+class _Entry(NamedTuple):
+    run: Run
+    task: Task
+    settings: dict[str, str]
+
+    def get(self, key: str) -> str:
+        return self.settings.get(key, UNSET)
+
+
+def group_runs(runs: list[Run]) -> list[Agent]:
+    entries = [
+        _Entry(run, task, _agent_settings(run.config))
+        for run, task in zip(runs, _tasks(runs), strict=True)
+    ]
+    all_keys = {key for entry in entries for key in entry.settings}
+    differing = sorted(key for key in all_keys if len(_values(entries, key)) > 1)
+    keys = sorted(differing, key=lambda key: _precedence(entries, key))
+    groups = _split(entries, keys, [])
+    agents = [
+        Agent(
+            label,
+            {
+                task: [entry.run for entry in same_task]
+                for task, same_task in _partition(members, lambda entry: entry.task).items()
+            },
+            {key: _values(members, key) for key in differing},
+        )
+        for label, (members, _) in zip(_labels(entries, keys, groups), groups, strict=True)
+    ]
+    return sorted(agents, key=lambda agent: agent.label != BASELINE)
+
+
+def _flatten(node: dict[Any, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in node.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        elif value is None or isinstance(value, bool):
+            flat[f"{prefix}{key}"] = "null" if value is None else str(value).lower()
+        else:
+            whole = isinstance(value, float) and value.is_integer()  # 1e5 is 100000
+            flat[f"{prefix}{key}"] = str(int(value) if whole else value)
+    return flat
+
+
+def _changes_the_task(key: str) -> bool:
+    return key == "env.protocol" or key.startswith("env.kwargs")
+
+
+def _agent_settings(config: dict[str, Any]) -> dict[str, str]:
+    """Dotted keys, where a component's own key holds the name of its option: head=scalar."""
+    own = {key: value for key, value in config.items() if key != "choices"}
+    settings = _flatten(own) | _flatten(config.get("choices", {}))
+    return {
+        key: value
+        for key, value in settings.items()
+        if key not in _NO_EFFECT_ON_LEARNING | _NAMES_THE_ENV
+        and not _changes_the_task(key)
+        and not key.startswith("hydra")
+    }
+
+
+def _tasks(runs: list[Run]) -> list[Task]:
+    envs = [_flatten(run.config["env"], "env.") for run in runs]
+    # A run killed before its first summary borrows the name from a run on the same env.
+    recorded = {
+        frozenset(env.items()): run.env_name
+        for run, env in zip(runs, envs, strict=True)
+        if run.env_name
+    }
+    names = [
+        run.env_name or recorded.get(frozenset(env.items())) or _env_name(env)
+        for run, env in zip(runs, envs, strict=True)
+    ]
+    variants: dict[str, set[frozenset[tuple[str, str]]]] = defaultdict(set)
+    rules = [frozenset(item for item in env.items() if _changes_the_task(item[0])) for env in envs]
+    for name, rule in zip(names, rules, strict=True):
+        variants[name].add(rule)
+    tasks = []
+    for name, env, rule in zip(names, envs, rules, strict=True):
+        special = sorted(rule - frozenset.intersection(*variants[name]))
+        detail = ", ".join(
+            f"{key.removeprefix('env.').removeprefix('kwargs.')}={value}" for key, value in special
+        )
+        game = env.get("env.game") if _env_class(env) == "AtariEnv" else None
+        tasks.append(Task(f"{name} ({detail})" if detail else name, game, env.get("env.protocol")))
+    return tasks
+
+
+def _env_class(env: dict[str, str]) -> str:
+    return env.get("env._target_", "env").rpartition(".")[2]
+
+
+def _env_name(env: dict[str, str]) -> str:
+    kind = _env_class(env)
+    if "env.game" in env:
+        return f"{_ENV_PREFIXES.get(kind, kind)}/{env['env.game']}"
+    return env.get("env.id", kind)
+
+
+def _partition(
+    entries: Iterable[_Entry], by: Callable[[_Entry], Hashable]
+) -> dict[Any, list[_Entry]]:
+    parts = defaultdict(list)
+    for entry in entries:
+        parts[by(entry)].append(entry)
+    return dict(parts)
+
+
+def _natural_order(value: str) -> tuple[float, str]:
+    try:
+        return float(value), value
+    except ValueError:
+        return float("inf"), value
+
+
+def _values(entries: list[_Entry], key: str) -> list[str]:
+    return sorted({entry.get(key) for entry in entries}, key=_natural_order)
+
+
+def _varies_within(entries: list[_Entry], key: str, by: Callable[[_Entry], Hashable]) -> bool:
+    return any(len(_values(part, key)) > 1 for part in _partition(entries, by).values())
+
+
+def _precedence(entries: list[_Entry], key: str) -> tuple[bool, bool, bool, int]:
+    """Causes come before their effects, and keys whose values carry across tasks before others."""
+    parts = _partition(entries, lambda entry: entry.get(key)).values()
+    carries = any(len({entry.task for entry in part}) > 1 for part in parts)
+    is_choice = any(key in entry.run.config.get("choices", {}) for entry in entries)
+    return not carries, key != "experiment", not is_choice, key.count(".")
+
+
+_Group = tuple[list[_Entry], list[str]]
+
+
+def _split(entries: list[_Entry], keys: list[str], used: list[str]) -> list[_Group]:
+    """Divide until runs on one task agree in everything; gives each part and the keys it took.
+
+    A key that never differs within a task divides nothing, so per-env tuning leaves an agent whole.
+    """
+    for key in keys:
+        if _varies_within(entries, key, lambda entry: entry.task):
+            return [
+                group
+                for value in _values(entries, key)
+                for group in _split([e for e in entries if e.get(key) == value], keys, [*used, key])
+            ]
+    return [(entries, used)]
+
+
+def _varies_freely(entries: list[_Entry], key: str) -> bool:
+    """Whether the key differs even where task, experiment and its component's option agree."""
+    component = key.partition(".")[0] if "." in key else ""
+    return _varies_within(
+        entries, key, lambda entry: (entry.task, entry.get("experiment"), entry.get(component))
+    )
+
+
+def _labels(entries: list[_Entry], keys: list[str], groups: list[_Group]) -> list[str]:
+    if len(groups) == 1:
+        experiment, *others = _values(entries, "experiment")
+        return ["all runs" if others or experiment in ("null", UNSET) else experiment]
+    # Two keys changed together are both named, or the label would credit the wrong one.
+    free = {key for key in keys if _varies_freely(entries, key)}
+    descriptions = []
+    for members, used in groups:
+        values = {key: _values(members, key) for key in keys if key in used or key in free}
+        descriptions.append(
+            [
+                f"{key}={value}"
+                for key, (value, *others) in values.items()
+                if key in used or not (others or value == UNSET)
+            ]
+        )
+    if max(map(len, descriptions)) > 2:
+        # In an ablation, name what each agent changes, not the many things it keeps.
+        counts = Counter(part for parts in descriptions for part in parts)
+        short = [[p for p in parts if counts[p] <= len(groups) / 2] for parts in descriptions]
+        if len(set(map(tuple, short))) == len(groups):
+            descriptions = short
+    return [", ".join(parts) or BASELINE for parts in descriptions]

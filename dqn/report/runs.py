@@ -1,0 +1,158 @@
+"""Finding run folders and reading them as plain data."""
+
+import csv
+import json
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+
+from dqn.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+class Series(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    name: str
+    config: dict[str, Any]
+    env_name: str | None
+    finished: bool
+    final_score: float | None
+    best_score: float | None
+    env_steps: float | None
+    wall_seconds: float | None
+    training: Series
+    evaluation_by_step: Series
+    evaluation_by_time: Series
+
+
+def load_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:
+    """Every run at or below `paths`, once each, and a line for each one that had to be left out."""
+    runs: list[Run] = []
+    problems: list[str] = []
+    visited: set[Path] = set()
+    paths = list(paths)
+    for path in paths:
+        if not path.is_dir():
+            reason = "is not a folder" if path.exists() else "does not exist"
+            raise UserError(f"{path} {reason}; name run folders, or folders that hold them")
+        for name, children, files in os.walk(
+            path, followlinks=True, onerror=lambda error: problems.append(f"Left out: {error}.")
+        ):
+            folder = Path(name)
+            if folder.resolve() in visited:
+                children.clear()
+                continue
+            visited.add(folder.resolve())
+            # Hydra keeps a config.yaml of its own in .hydra.
+            children[:] = sorted(child for child in children if not child.startswith("."))
+            if "config.yaml" not in files and "episodes.csv" not in files:
+                continue
+            try:
+                config = _read_mapping(folder / "config.yaml")
+                if "episodes.csv" in files:
+                    runs.append(_read_run(folder, config))
+                elif isinstance(seeds := config.get("seeds"), int) and seeds > 1:
+                    found = sum(child.startswith("seed_") for child in children)
+                    if found < seeds:
+                        problems.append(f"{folder} holds only {found} of its {seeds} seeds.")
+                elif "format_version" in config:
+                    runs.append(_read_run(folder, config))
+            except UserError as error:
+                problems.append(f"Left out {folder}: {error}.")
+    if not runs:
+        where = ", ".join(map(str, paths))
+        raise UserError("\n".join([f"found no readable run in {where}", *problems]))
+    return runs, problems
+
+
+def _read_run(folder: Path, config: dict[str, Any]) -> Run:
+    if not isinstance(config.get("env"), dict):
+        raise UserError("config.yaml has no env section")
+    if not isinstance(config.get("choices", {}), dict):
+        raise UserError("choices in config.yaml is not a mapping")
+    summary_file = folder / "summary.json"
+    summary = _read_mapping(summary_file) if summary_file.exists() else {}
+    finished = summary.get("finished") is True
+    episode_steps, returns = _read_columns(folder / "episodes.csv", "step", "return")
+    steps, seconds, means = _read_columns(
+        folder / "evaluations.csv", "step", "wall_seconds", "return_mean"
+    )
+    return Run(
+        name=str(folder),
+        config=config,
+        env_name=str(summary["env"]) if summary.get("env") else None,
+        finished=finished,
+        final_score=_number(summary, "eval_return_mean") if finished else None,
+        best_score=_number(summary, "best_eval_return_mean"),
+        env_steps=_number(summary, "env_steps"),
+        wall_seconds=_number(summary, "wall_seconds"),
+        training=Series(episode_steps, returns),
+        evaluation_by_step=Series(steps, means),
+        evaluation_by_time=Series(seconds, means),
+    )
+
+
+def _read_text(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"cannot read {file.name} ({error.strerror})") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{file.name} is not UTF-8 text") from error
+
+
+def _read_mapping(file: Path) -> dict[str, Any]:
+    text = _read_text(file)
+    try:
+        content = json.loads(text) if file.suffix == ".json" else yaml.safe_load(text)
+    except (ValueError, yaml.YAMLError) as error:
+        raise UserError(f"{file.name} is damaged ({' '.join(str(error).split())})") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{file.name} does not hold a mapping")
+    version = content.get("format_version", FORMAT_VERSION)
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise UserError(
+            f"{file.name} has format_version {version!r} and this dqn reads up to "
+            f"{FORMAT_VERSION}; upgrade dqn"
+        )
+    return content
+
+
+def _number(summary: dict[str, Any], key: str) -> float | None:
+    value = summary.get(key)
+    if value is not None and not (isinstance(value, int | float) and math.isfinite(value)):
+        raise UserError(f"{key} in summary.json is {value!r}, not a finite number")
+    return value
+
+
+def _read_columns(file: Path, *names: str) -> np.ndarray:
+    """The named columns, [len(names), rows], in order of the first."""
+    # What follows the last newline is nothing, or a row that a kill cut short.
+    lines = _read_text(file).split("\n")[:-1] if file.exists() else []
+    if not lines:
+        return np.empty((len(names), 0))
+    reader = csv.reader(lines)
+    try:
+        header = next(reader)
+        columns = [header.index(name) for name in names]
+        rows = [[float(row[column]) for column in columns] for row in reader if row]
+    except (ValueError, IndexError, csv.Error) as error:
+        raise UserError(
+            f"{file.name} is damaged at line {reader.line_num} (needs {', '.join(names)})"
+        ) from error
+    table = np.array(rows).reshape(-1, len(names))
+    if not np.isfinite(table).all():
+        raise UserError(f"{file.name} holds a number that is not finite")
+    return table[np.argsort(table[:, 0], kind="stable")].T

@@ -1,0 +1,112 @@
+import itertools
+
+import pytest
+from synthetic_runs import ACROBOT, CARTPOLE, atari, write_run
+
+from dqn.report.comparison import all_tasks, improvements, suites
+from dqn.report.grouping import group_runs
+from dqn.report.runs import load_runs
+
+
+@pytest.fixture
+def agents_of(tmp_path):
+    def build(*runs):
+        for index, settings in enumerate(runs):
+            write_run(tmp_path / str(index), **settings)
+        return group_runs(load_runs([tmp_path])[0])
+
+    return build
+
+
+def sizes(agents):
+    return {agent.label: sum(map(len, agent.runs.values())) for agent in agents}
+
+
+def finals(suite):
+    return {agent.label: estimate.value for agent, estimate in suite.iqm["final"].items()}
+
+
+def test_bookkeeping_does_not_split(agents_of):
+    other = {"seed": 1, "device": "cuda", "threads": 2, "checkpoint_every": 5, "log_every": 5}
+    assert sizes(agents_of({}, other, {"total_steps": 200.0})) == {"all runs": 3}
+
+
+def test_per_env_tuning_does_not_split(agents_of):
+    tunings = [{"env": CARTPOLE, "lr": 0.1}, {"env": ACROBOT, "lr": 0.2, "total_steps": 9}]
+    runs = [tuning | {"head": head} for tuning in tunings for head in ("scalar", "categorical")]
+    assert sizes(agents_of(*runs)) == {"head=categorical": 2, "head=scalar": 2}
+
+
+def test_agents_tuned_apart_on_each_env_stay_whole(agents_of):
+    grid = itertools.product([CARTPOLE, ACROBOT], ["scalar", "categorical"])
+    runs = [
+        {"env": env, "head": head, "lr": index, "experiment": f"tuned_{index}"}
+        for index, (env, head) in enumerate(grid)
+    ]
+    assert sizes(agents_of(*runs)) == {"head=categorical": 2, "head=scalar": 2}
+
+
+def test_an_experiment_stands_for_what_it_sets(agents_of):
+    rainbow = {"experiment": "rainbow", "head": "categorical", "n_step": 3}
+    assert list(sizes(agents_of({"experiment": "dqn"}, rainbow))) == [
+        "experiment=dqn",
+        "experiment=rainbow",
+    ]
+
+
+def test_keys_changed_together_are_both_named(agents_of):
+    agents = agents_of({}, {"lr": 0.5, "n_step": 3})
+    assert list(sizes(agents)) == ["lr=0.001, n_step=1", "lr=0.5, n_step=3"]
+
+
+def test_a_setting_within_a_component_splits(agents_of):
+    agents = agents_of({}, {"head_settings": {"loss": "mse"}}, {"head": "categorical"})
+    assert list(sizes(agents)) == [
+        "head=categorical",
+        "head=scalar, head.loss=huber",
+        "head=scalar, head.loss=mse",
+    ]
+
+
+def test_an_ablation_names_what_changed(agents_of):
+    agents = agents_of({"lr": 0.5}, {"n_step": 3}, {"head": "categorical"}, {})
+    assert agents[0].label == "baseline"
+    assert set(sizes(agents[1:])) == {"lr=0.5", "n_step=3", "head=categorical"}
+
+
+def test_other_rules_make_another_task(agents_of):
+    agents = agents_of({"env": atari("pong")}, {"env": atari("pong", "classic")})
+    assert [task.name for task in all_tasks(agents)] == [
+        "ALE/pong (protocol=classic)",
+        "ALE/pong (protocol=sticky)",
+    ]
+    assert [suite.name for suite in suites(agents)[0]] == ["Atari (classic)", "Atari (sticky)"]
+
+
+def test_atari_is_human_normalised_and_apart_from_the_rest(agents_of):
+    agents = agents_of(
+        {"env": atari("pong"), "final": 14.6},  # the human score
+        {"env": atari("breakout"), "final": 16.1},  # halfway from 1.7 to 30.5
+        {"final": 400},
+    )
+    games, cartpole = suites(agents)[0]
+    assert finals(games) == pytest.approx({"all runs": 0.75})
+    assert finals(cartpole) == {"all runs": 400}
+
+
+def test_a_large_scale_does_not_outweigh_a_small_one(agents_of):
+    agents = agents_of(
+        {"lr": 1, "final": 5000},
+        {"lr": 2, "final": 1000},
+        {"lr": 1, "env": ACROBOT, "final": -2},
+        {"lr": 2, "env": ACROBOT, "final": -1},
+    )
+    assert finals(suites(agents)[0][0]) == {"lr=1": 0.5, "lr=2": 0.5}
+
+
+def test_agents_are_compared_on_shared_tasks_only(agents_of):
+    agents = agents_of({"lr": 1, "final": 5}, {"lr": 2, "final": 3}, {"lr": 2, "env": ACROBOT})
+    (suite,), (note,) = suites(agents)
+    assert finals(suite) == {"lr=1": 5, "lr=2": 3}
+    assert "Acrobot-v1" in note
+    assert [(pair.tasks, pair.probability.value) for pair in improvements(agents)] == [(1, 1.0)]
