@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import json
 import sys
 from pathlib import Path
@@ -45,6 +46,8 @@ def main(argv: list[str]) -> None:
     if gamma is None:
         gamma = DEFAULT_GAMMA if mdp.gamma is None else mdp.gamma
     solution = policy_iteration(mdp, gamma)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A Windows pipe's default has no arrows.
     print(json.dumps(as_data(mdp, solution)) if arguments.json else as_text(mdp, solution))
 
 
@@ -54,7 +57,7 @@ def load_model(source: str) -> MDP:
     if is_file and env_id not in gymnasium.registry:
         return load_mdp(source)
     # Whatever a user's env prints must stay out of the JSON.
-    with contextlib.redirect_stdout(sys.stderr), make_env(env_id) as env:
+    with contextlib.redirect_stdout(sys.stderr), contextlib.closing(make_env(env_id)) as env:
         try:
             return require_model(env)
         except UserError as error:

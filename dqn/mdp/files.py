@@ -1,7 +1,10 @@
 """Reads an MDP file into plain data."""
 
+import contextlib
+import gc
 import json
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,19 @@ MAX_ALIASED_VALUES = 10_000_000
 MAX_DEPTH = 20
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large model is millions of objects with no cycles, which Python would rescan many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def load_mdp(path: str | Path) -> MDP:
     data = read_mdp_data(path)
     try:
@@ -25,13 +41,13 @@ def load_mdp(path: str | Path) -> MDP:
         raise UserError(f"{path}: {error}") from None
 
 
+@_collector_paused()
 def read_mdp_data(path: str | Path) -> Any:
     """The JSON-able contents of a YAML or JSON file, for `parse_mdp`. Key order matters."""
     try:
         with Path(path).open("rb") as file:
-            too_large = Path(path).stat().st_size > MAX_FILE_BYTES
-            content = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
-        if too_large or len(content) > MAX_FILE_BYTES:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
             raise UserError(f"the file is over the limit of {MAX_FILE_BYTES // 10**6} MB.")
         if Path(path).suffix.lower() == ".json":
             return json.loads(content, object_pairs_hook=_without_duplicates)
@@ -40,11 +56,15 @@ def read_mdp_data(path: str | Path) -> Any:
         raise UserError(f"cannot read {path}: {error.strerror}.") from None
     except RecursionError:
         raise UserError(f"{path}: the file is nested too deeply.") from None
-    except (UnicodeError, yaml.reader.ReaderError) as error:
+    except (UnicodeDecodeError, yaml.reader.ReaderError) as error:
         raise UserError(f"{path}: not plain UTF-8 text ({error.reason}).") from None
-    except (ValueError, yaml.YAMLError) as error:
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}: not valid JSON: {error}") from None
+    except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<byte string>",', "at").split())
-        raise UserError(f"{path}: {problem}") from None
+        raise UserError(f"{path}: not valid YAML: {problem}") from None
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -93,7 +113,9 @@ def _read_yaml(content: bytes) -> Any:
             if aliased > MAX_ALIASED_VALUES:
                 raise _error_at(event, f"aliases expand to over {MAX_ALIASED_VALUES:,} values.")
     documents = [document for document in documents if document != ""]
-    if len(documents) != 1:
+    if not documents:
+        raise UserError("the file is empty.")
+    if len(documents) > 1:
         raise UserError(f"expected one YAML document, found {len(documents)}.")
     return documents[0]
 

@@ -25,7 +25,7 @@ class Outcomes(NamedTuple):
     terminated: np.ndarray
 
     @classmethod
-    def from_rows(cls, rows: Sequence[tuple[int, float, int, float, bool]]) -> "Outcomes":
+    def from_rows(cls, rows: Sequence[tuple]) -> "Outcomes":
         table = np.array(rows, dtype=list(zip(cls._fields, "qdqd?", strict=True)))
         return cls(*(table[field] for field in cls._fields))
 

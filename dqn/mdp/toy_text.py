@@ -104,7 +104,7 @@ def _start(core: Any, num_states: int) -> np.ndarray:
 
 def _grid(core: Any) -> np.ndarray | None:
     if type(core) is FrozenLakeEnv:
-        return np.arange(core.desc.size).reshape(core.desc.shape)
+        return np.arange(core.nrow * core.ncol).reshape(core.nrow, core.ncol)
     if type(core) is CliffWalkingEnv:
         return np.arange(core.nS).reshape(core.shape)
     return None
