@@ -1,0 +1,7 @@
+"""Learners: what turns stored experience into better values."""
+
+from dqn.learners.base import Learner
+from dqn.learners.deep import DeepLearner
+from dqn.learners.descent import Descent
+
+__all__ = ["DeepLearner", "Descent", "Learner"]

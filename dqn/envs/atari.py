@@ -1,0 +1,119 @@
+"""Atari games on ale-py's threaded vector env."""
+
+import re
+from typing import Literal
+
+import numpy as np
+from ale_py import ALEInterface, LoggerMode, roms
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.spaces import Box
+
+from dqn.checks import Count, CountOrZero, checked
+from dqn.envs.backend import Step
+from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.errors import UserError, suggestion
+from dqn.hardware import usable_cores
+
+FRAME_SKIP = 4
+FRAME_STACK = 4
+SCREEN = (84, 84)
+
+
+def rom_name(game: str) -> str:
+    """`ms_pacman`, from that or from `MsPacman`, `ALE/MsPacman-v5`, `MsPacmanNoFrameskip-v4`."""
+    names = {name.replace("_", ""): name for name in roms.get_all_rom_ids()}
+    bare = re.sub(r"^ale/|(noframeskip|deterministic)?-v\d+$|[-_ ]", "", game.strip().lower())
+    if bare not in names:
+        raise UserError(f"unknown Atari game {game!r}.{suggestion(bare, names.values())}")
+    return names[bare]
+
+
+class AtariEnv:
+    """`sticky` repeats the last action with probability 0.25 and plays whole games.
+
+    `classic` starts with up to 30 no-ops, and a lost life is terminal for the learner.
+    """
+
+    @checked
+    def __init__(
+        self,
+        game: str = "pong",
+        protocol: Literal["sticky", "classic"] = "sticky",
+        full_action_space: bool = False,
+        max_episode_steps: Count = 27_000,
+        threads: CountOrZero = 0,
+        reseed_after: Count = 20_000,
+    ) -> None:
+        self.game, self.protocol = rom_name(game), protocol
+        self.full_action_space, self.max_episode_steps = full_action_space, max_episode_steps
+        self.threads, self.reseed_after = threads, reseed_after
+
+    @property
+    def name(self) -> str:
+        return f"ALE/{self.game}"
+
+    def make(self, count: int) -> "AtariBackend":
+        return AtariBackend(self, count)
+
+
+class AtariBackend:
+    def __init__(self, spec: AtariEnv, count: int) -> None:
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        # The emulator ends the process, rather than raising, on a ROM it has no rules for.
+        if ALEInterface.isSupportedROM(roms.get_rom_path(spec.game)) is None:
+            raise UserError(f"the emulator cannot play {spec.game!r} as a one-player game.")
+        self.count, self.reseed_after = count, spec.reseed_after
+        self._classic = spec.protocol == "classic"
+        self.emulator = AtariVectorEnv(
+            spec.game,
+            count,
+            num_threads=min(spec.threads or usable_cores(), count),
+            max_num_frames_per_episode=spec.max_episode_steps * FRAME_SKIP,
+            repeat_action_probability=0.0 if self._classic else 0.25,
+            noop_max=30 if self._classic else 0,
+            full_action_space=spec.full_action_space,
+            frameskip=FRAME_SKIP,
+            stack_num=1,  # the ring stores each frame once
+            reward_clipping=False,
+            use_fire_reset=False,
+            # One of these restarts the game and the other skips the reset, so we count lives.
+            episodic_life=False,
+            life_loss_info=False,
+        )
+        fields = tuple(fields_of(Box(0, 255, SCREEN, np.uint8)))
+        self.spaces = Spaces(fields, Actions.of(self.emulator.single_action_space), FRAME_STACK)
+        self._lives = np.zeros(count, np.int32)
+        self._ended = np.zeros(count, bool)
+        self._seeds: dict[int, int] = {}
+
+    def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
+        self._seeds = seeds
+        if len(seeds) < self.count:
+            self.emulator.send(np.maximum(actions, 0))
+
+    def recv(self) -> Step:
+        if len(self._seeds) < self.count:
+            frames, reward, terminated, truncated, info = self.emulator.recv()
+        else:
+            reward, (terminated, truncated) = np.zeros(self.count), np.zeros((2, self.count), bool)
+        first = self._ended
+        if self._seeds:
+            seeded = np.isin(np.arange(self.count), list(self._seeds))
+            seeds = np.array([self._seeds[env] for env in sorted(self._seeds)])
+            frames, info = self.emulator.reset(seed=seeds, options={"reset_mask": seeded})
+            first = first | seeded
+        playing = ~first
+        life_lost = (info["lives"] < self._lives) & playing & self._classic
+        step = Step(
+            [frames[:, 0]],
+            reward * playing,
+            terminated & playing,
+            truncated & playing,
+            first,
+            life_lost,
+        )
+        self._lives, self._ended = info["lives"], step.ended
+        return step
+
+    def close(self) -> None:
+        self.emulator.close()

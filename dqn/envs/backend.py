@@ -1,0 +1,55 @@
+"""The batched interface that every kind of env is put behind."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from dqn.envs.spaces import Spaces
+
+IDLE = -1  # the action for an env whose result will not be read
+
+
+@dataclass
+class Step:
+    """What each env of a batch shows after one tick. Every array starts with the env axis.
+
+    The tick after an ending ignores its action and shows the next episode's first observation.
+    """
+
+    obs: list[np.ndarray]  # one frame of each field
+    reward: np.ndarray  # unclipped; 0 at an episode's start
+    terminated: np.ndarray
+    truncated: np.ndarray
+    first: np.ndarray  # this tick was a reset
+    life_lost: np.ndarray  # terminal for the learner, though the episode goes on
+    mask: np.ndarray | None = None  # legal actions
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+
+class Backend(Protocol):
+    """A batch of envs. A seeded reset must make an env independent of its history."""
+
+    spaces: Spaces
+    count: int
+    reseed_after: int  # ticks; sets the cost of seeded resets against the time a resume takes
+
+    def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
+        """Start a tick. The envs in `seeds` are reset with their seed instead of stepped."""
+
+    def recv(self) -> Step:
+        """Finish the tick. The arrays are the caller's to keep."""
+
+    def close(self) -> None: ...
+
+
+class EnvSpec(Protocol):
+    """The `env` node of a config: says what to play, and makes batches of it."""
+
+    @property
+    def name(self) -> str: ...
+
+    def make(self, count: int) -> Backend: ...

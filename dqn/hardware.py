@@ -1,0 +1,27 @@
+"""What this machine has to offer."""
+
+import os
+from pathlib import Path
+
+import psutil
+
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def free_host_memory() -> int:
+    """Bytes that this process can still take. In a container, psutil sees the whole host."""
+    free = psutil.virtual_memory().available
+    if _CGROUP_LIMIT.exists() and (limit := _CGROUP_LIMIT.read_text().strip()).isdigit():
+        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return free
+
+
+def in_units(size: float) -> str:
+    """A number of bytes, for people."""
+    return f"{size / 1e9:,.2f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

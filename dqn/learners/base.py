@@ -1,0 +1,93 @@
+"""What the loop asks of a learner."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dqn.exploration import Exploration
+from dqn.networks import Population
+from dqn.replay import Ring, Timestep
+from dqn.schedules import Clock
+
+
+class Averages:
+    """Per-member means of figures that accumulate on the device until somebody asks."""
+
+    def __init__(self, members: int) -> None:
+        self._members = members
+        self._sums: dict[str, Tensor] = {}
+
+    def add(self, **figures: Tensor) -> None:
+        """Each figure has one value per row of the batch, or one per member."""
+        figures["count"] = torch.ones((self._members,), device=next(iter(figures.values())).device)
+        if not self._sums:
+            self._sums = {name: torch.zeros_like(figure) for name, figure in figures.items()}
+        torch._foreach_add_(list(self._sums.values()), list(figures.values()))
+
+    def pop(self) -> dict[str, list[float]]:
+        """The means since the last call."""
+        means = {name: sums.view(self._members, -1).mean(1) for name, sums in self._sums.items()}
+        count = means.pop("count", None)
+        if count is None or not count.any():
+            return {}
+        for sums in self._sums.values():
+            sums.zero_()
+        return {name: (mean / count).tolist() for name, mean in means.items()}
+
+
+class Learner(ABC):
+    """`store` and `update` may be captured as CUDA graphs; host work belongs in the others."""
+
+    ring: Ring
+
+    def __init__(
+        self,
+        network: Population,
+        encoder: nn.Module,
+        exploration: Exploration,
+        device: torch.device,
+    ) -> None:
+        self.device = device
+        self.network, self.encoder = network.to(device), encoder.to(device)
+        self.exploration = exploration.to(device)
+        self.acting = self.network.view()
+        self.averages = Averages(network.size)
+        self.updates = 0
+
+    @abstractmethod
+    def store(self, step: Timestep, action: Tensor) -> None:
+        """Take in one tick, and the actions chosen on seeing it."""
+
+    @abstractmethod
+    def prepare(self, clock: Clock) -> int:
+        """Catch up with the clock, and return the number of updates that are due."""
+
+    @abstractmethod
+    def update(self) -> None:
+        """Learn from one batch."""
+
+    def finish_update(self) -> None:
+        self.updates += 1
+
+    @abstractmethod
+    def describe(self) -> str:
+        """How often it learns, and from how much, for the lines shown at the start."""
+
+    def schedules(self) -> dict[str, float]:
+        """The present value of everything that follows a schedule."""
+        return self.exploration.metrics()
+
+    def parts(self) -> dict[str, Any]:
+        """Everything with a `state_dict` that a checkpoint must hold."""
+        return {"network": self.network, "exploration": self.exploration, "ring": self.ring}
+
+    def state_dict(self) -> dict[str, Any]:
+        states = {name: part.state_dict() for name, part in self.parts().items()}
+        return states | {"updates": self.updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.updates = state["updates"]
+        for name, part in self.parts().items():
+            part.load_state_dict(state[name])

@@ -1,0 +1,113 @@
+"""One step of gradient descent on a head's loss, for every learner that has a network."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dqn.learners.base import Averages
+from dqn.networks import Population
+from dqn.networks.encoder import Inputs
+from dqn.schedules import Clock, Scheduled, ScheduleLike
+from dqn.values import Atoms
+
+MakeOptimizer = Callable[..., torch.optim.Optimizer]
+
+
+def weighted_loss(losses: Tensor, weights: Tensor | None, members: int = 1) -> Tensor:
+    """Σ over members of mean_i(w_i · loss_i), so each member gets the gradient it would alone."""
+    mean = (losses if weights is None else losses * weights).mean()
+    return mean if members == 1 else mean * members
+
+
+def clip_gradients(gradients: list[Tensor], limit: float | None, members: int) -> Tensor:
+    """Scale each member's gradient down to the norm `limit`. Returns the norms from before."""
+    if members == 1:
+        parts = torch.stack(torch._foreach_norm(gradients)).unsqueeze(1)
+    else:
+        parts = torch.stack([g.reshape(members, -1).norm(dim=1) for g in gradients])
+    norms = torch.linalg.vector_norm(parts, dim=0)
+    if limit is not None:
+        scale = (limit / norms).clamp_(max=1)
+        if members == 1:
+            torch._foreach_mul_(gradients, scale.squeeze(0))
+        else:
+            for gradient in gradients:
+                gradient.mul_(scale.view(-1, *[1] * (gradient.ndim - 1)))
+    return norms
+
+
+class Descent:
+    """The learning rate is `lr` times `lr_schedule`."""
+
+    def __init__(
+        self,
+        optimizer: MakeOptimizer = torch.optim.Adam,
+        lr: float = 1e-3,
+        lr_schedule: ScheduleLike = 1.0,
+        max_grad_norm: float | None = 10.0,
+    ) -> None:
+        self._make_optimizer, self._peak_lr, self._limit = optimizer, lr, max_grad_norm
+        self._factor = Scheduled("lr_schedule", lr_schedule)
+        self.lr = lr * self._factor.number
+
+    def attach(self, network: Population, averages: Averages) -> None:
+        self._network, self._averages = network, averages
+        self._weights = [weight for weight in network.parameters() if weight.requires_grad]
+        on_gpu = self._weights[0].is_cuda
+        # A captured graph sees a change only in a tensor; on a CPU, a float is faster.
+        self._lr_tensor = torch.tensor(self.lr, device=self._weights[0].device) if on_gpu else None
+        parameters = inspect.signature(self._make_optimizer).parameters
+        unset = {name for name, parameter in parameters.items() if not parameter.default}
+        chosen = getattr(self._make_optimizer, "keywords", {})
+        wanted = {"fused": not chosen.get("foreach"), "capturable": on_gpu}
+        options = {key: on for key, on in wanted.items() if on and key in unset - set(chosen)}
+        self.optimizer = self._make_optimizer(self._weights, lr=self.lr, **options)
+        self._publish_lr()
+
+    def advance(self, clock: Clock) -> None:
+        self._factor.advance(clock)
+        if (lr := self._peak_lr * self._factor.number) != self.lr:
+            self.lr = lr
+            self._publish_lr()
+
+    def _publish_lr(self) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.lr if self._lr_tensor is None else self._lr_tensor.fill_(self.lr)
+
+    def step(self, inputs: Inputs, action: Tensor, target: Atoms, weights: Tensor | None) -> Tensor:
+        """Move Q(inputs, action) towards `target`. Returns each row's priority."""
+        network = self._network
+        head = network.network.head
+        with torch.enable_grad():
+            outputs = network.values(inputs).outputs_of(action)
+            losses = head.loss(outputs, target)
+            for weight in self._weights:
+                weight.grad = None
+            weighted_loss(losses, weights, network.size).backward()
+        with torch.no_grad():
+            gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+            norms = clip_gradients(gradients, self._limit, network.size)
+            self.optimizer.step()
+            q = head.expected(outputs)
+            error = (q - target.mean()).abs()
+            figures = {"loss": losses, "q": q, "td_error": error} | head.diagnostics(target)
+            if weights is not None:
+                # Rows of weight 0 only pad the batch.
+                real = (weights > 0).view(network.size, -1)
+                share = (real / real.float().mean(1, keepdim=True).clamp(min=1e-9)).view(-1)
+                figures = {name: figure * share for name, figure in figures.items()}
+            self._averages.add(grad_norm=norms, **figures)
+            return head.priority(losses, error)
+
+    def state_dict(self) -> dict[str, Any]:
+        # Not the options: `fused`, `capturable` and the learning rate's form depend on the device.
+        return self.optimizer.state_dict()["state"]
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict({"state": copy.deepcopy(state), "param_groups": groups})
+        self._publish_lr()

@@ -1,0 +1,88 @@
+"""What the deep and the tabular learner share: a ring, a sampler, a rule and a target network."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dqn.exploration import Exploration
+from dqn.learners.base import Learner
+from dqn.networks import Population
+from dqn.replay import Batch, Cadence, Ring, Sampler, Timestep
+from dqn.replay.ring import MakeRing
+from dqn.schedules import Clock
+from dqn.target_sync import Follower, TargetSync
+from dqn.targets import Estimates, TargetRule
+
+
+class ReplayLearner(Learner):
+    """One update: sample, gather, `learn`, new priorities; then the target network follows."""
+
+    def __init__(
+        self,
+        network: Population,
+        encoder: nn.Module,
+        exploration: Exploration,
+        target: TargetRule,
+        target_sync: TargetSync | None,
+        replay: Sampler,
+        make_ring: MakeRing,
+        cadence: Cadence,
+        num_envs: int,
+        device: torch.device,
+    ) -> None:
+        """With no `target_sync`, there is no target network."""
+        super().__init__(network, encoder, exploration, device)
+        self.rule, self.sync, self.sampler = target, target_sync, replay
+        self.ring: Ring = make_ring(replay.plan(cadence, num_envs))
+        replay.attach(self.ring)
+        replay.to(self.ring.device)
+        self.target_network = self.acting
+        if self.sync is not None:
+            self.target_network = copy.deepcopy(self.acting).requires_grad_(False)
+            self._follower = Follower(self.target_network, self.network)
+        self.estimates = Estimates(self.acting.values, self.target_network.values, exploration)
+
+    def learn(self, batch: Batch, weights: Tensor | None) -> Tensor:
+        """Improve the network on a batch with encoded observations. Returns its priorities."""
+        raise NotImplementedError
+
+    def store(self, step: Timestep, action: Tensor) -> None:
+        self.sampler.admit(*self.ring.add(step, action))
+
+    def prepare(self, clock: Clock) -> int:
+        self.sampler.advance(clock)
+        return self.sampler.updates_earned(clock) - self.updates
+
+    def update(self) -> None:
+        rows, weights = self.sampler.sample()
+        batch = self.ring.gather(rows.view(-1), self.device)
+        batch = batch._replace(obs=self.encoder(batch.obs), next_obs=self.encoder(batch.next_obs))
+        priorities = self.learn(
+            batch, None if weights is None else weights.view(-1).to(self.device)
+        )
+        self.sampler.reprioritize(rows, priorities.view_as(rows).to(self.ring.device))
+
+    def finish_update(self) -> None:
+        super().finish_update()
+        if self.sync is not None:
+            # Counted from the updates, so that the number of envs cannot distort the period.
+            steps = self.sampler.cadence.steps_per_update
+            self._follower.move(self.sync.rate((self.updates - 1) * steps, self.updates * steps))
+
+    def describe(self) -> str:
+        cadence = self.sampler.cadence
+        text = f"a batch of {cadence.batch_size} every {cadence.steps_per_update} steps"
+        return text + (f" from step {cadence.warmup_steps:,}" if cadence.warmup_steps else "")
+
+    def schedules(self) -> dict[str, float]:
+        return super().schedules() | self.sampler.metrics()
+
+    def parts(self) -> dict[str, Any]:
+        parts = super().parts() | {"sampler": self.sampler}
+        if self.sync is not None:
+            parts["target_network"] = self.target_network
+        if hasattr(self.rule, "state_dict"):
+            parts["rule"] = self.rule
+        return parts

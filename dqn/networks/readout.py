@@ -1,0 +1,57 @@
+"""The last layers of every head: features in, K numbers per action out, dueling or not."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+Dueling = Literal["none", "mean", "max"]
+Expected = Callable[[Tensor], Tensor]
+
+
+def combine(value: Tensor, advantage: Tensor, dueling: Dueling, expected: Expected) -> Tensor:
+    """V + A − mean_a A, or V + A − A(a*), for `value` [B, 1, K] and `advantage` [B, A, K]."""
+    if dueling == "mean":
+        return advantage + (value - advantage.mean(1, keepdim=True))
+    best = expected((value + advantage).detach()).argmax(1)
+    index = best.view(-1, 1, 1).expand(-1, 1, advantage.shape[-1])
+    return advantage + (value - torch.gather(advantage, 1, index))
+
+
+class Readout(nn.Module):
+    """With `hidden`, each stream has a hidden layer of its own, as the published agents do."""
+
+    def __init__(
+        self,
+        features: int,
+        per_action: int,
+        num_actions: int,
+        dueling: Dueling = "none",
+        hidden: int = 0,
+        linear: Callable[[int, int], nn.Module] = nn.Linear,
+    ) -> None:
+        super().__init__()
+        self.num_actions, self.per_action, self.dueling = num_actions, per_action, dueling
+        rows = [num_actions] if dueling == "none" else [1, num_actions]
+        if hidden:
+            self.streams = nn.ModuleList(
+                nn.Sequential(linear(features, hidden), nn.ReLU(), linear(hidden, n * per_action))
+                for n in rows
+            )
+        else:
+            self.streams = nn.ModuleList([linear(features, sum(rows) * per_action)])
+
+    def forward(self, features: Tensor, expected: Expected) -> Tensor:
+        """[B, F] to [B, A, K]. `expected` is the head's way from outputs to values."""
+        parts = [stream(features) for stream in self.streams]
+        outputs = (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).unflatten(
+            1, (-1, self.per_action)
+        )
+        if self.dueling == "none":
+            return outputs
+        value, advantage = outputs.split([1, self.num_actions], 1)
+        return combine(value, advantage, self.dueling, expected)
+
+
+MakeReadout = Callable[[int, int], Readout]  # from the features, and the outputs per action

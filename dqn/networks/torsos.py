@@ -1,0 +1,115 @@
+"""Torsos turn encoded observations into features [B, F]. Any `nn.Module` that does so will do."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dqn.checks import Width, checked
+from dqn.errors import UserError
+from dqn.networks.encoder import Inputs, InputShape, Shape
+
+Convolutions = Sequence[tuple[Width, Width, Width]]  # channels, kernel, stride
+
+NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL = ((16, 3, 1),)
+_SMALLEST_FOR_NATURE = 36
+
+
+class Flatten(nn.Module):
+    """All inputs as one vector. As a torso, it leaves the head linear in the observation."""
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        if isinstance(inputs, dict):
+            return torch.cat([self.forward(part) for part in inputs.values()], 1)
+        # Images have their channels innermost, so this order needs no copy.
+        return (inputs.permute(0, 2, 3, 1) if inputs.ndim == 4 else inputs).flatten(1)
+
+
+def dense_layers(features: int, hidden: Sequence[int], layer_norm: bool) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for width in hidden:
+        norm = [nn.LayerNorm(width)] if layer_norm else []
+        layers += [nn.Linear(features, width), *norm, nn.ReLU()]
+        features = width
+    return layers
+
+
+def image_shape(input_shape: InputShape) -> Shape:
+    """`input_shape`, once it is known to be one image."""
+    if isinstance(input_shape, dict) or len(input_shape) != 3:
+        raise UserError(
+            f"this torso needs one image, but the observation has shape {input_shape}. "
+            "Use torso=auto or torso=mlp."
+        )
+    return input_shape
+
+
+class MLP(nn.Sequential):
+    @checked
+    def __init__(
+        self,
+        input_shape: InputShape,
+        hidden: Sequence[Width] = (128, 128),
+        layer_norm: bool = False,
+    ) -> None:
+        shapes = input_shape.values() if isinstance(input_shape, dict) else [input_shape]
+        super().__init__(Flatten(), *dense_layers(sum(map(math.prod, shapes)), hidden, layer_norm))
+
+
+class ConvNet(nn.Sequential):
+    """Unpadded convolutions, then dense layers. The defaults are the Nature DQN's."""
+
+    @checked
+    def __init__(
+        self,
+        input_shape: InputShape,
+        convolutions: Convolutions = NATURE,
+        hidden: Sequence[Width] = (512,),
+        layer_norm: bool = False,
+    ) -> None:
+        channels, height, width = image_shape(input_shape)
+        layers: list[nn.Module] = []
+        for filters, kernel, stride in convolutions:
+            if min(height, width) < kernel:
+                raise UserError(f"an image of shape {input_shape} is too small for this torso.")
+            # One group normalises over the whole feature map, as layer norm does.
+            norm = [nn.GroupNorm(1, filters)] if layer_norm else []
+            layers += [nn.Conv2d(channels, filters, kernel, stride), *norm, nn.ReLU(inplace=True)]
+            channels = filters
+            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        dense = dense_layers(channels * height * width, hidden, layer_norm)
+        super().__init__(*layers, Flatten(), *dense)
+
+
+class Combined(nn.Module):
+    """A convolutional net for each image; their features and the vector then share an MLP."""
+
+    def __init__(
+        self, input_shape: dict[str, Shape], hidden: Sequence[int], layer_norm: bool
+    ) -> None:
+        super().__init__()
+        self.names = list(input_shape)
+        self.branches = nn.ModuleList(
+            auto(shape, hidden[:1], layer_norm) for shape in input_shape.values()
+        )
+        self.shared = MLP((hidden[0] * len(input_shape),), hidden[-1:], layer_norm)
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        pairs = zip(self.names, self.branches, strict=True)
+        return self.shared(torch.cat([branch(inputs[name]) for name, branch in pairs], 1))
+
+
+@checked
+def auto(
+    input_shape: InputShape, hidden: Sequence[Width] | None = None, layer_norm: bool = False
+) -> nn.Module:
+    """An MLP for a vector, the Nature CNN for an image, or one convolution for a small image."""
+    if isinstance(input_shape, dict):
+        return Combined(input_shape, hidden or (128,), layer_norm)
+    if len(input_shape) == 1:
+        return MLP(input_shape, (128, 128) if hidden is None else hidden, layer_norm)
+    large = min(input_shape[1:]) >= _SMALLEST_FOR_NATURE
+    convolutions, usual = (NATURE, (512,)) if large else (_SMALL, (128,))
+    return ConvNet(input_shape, convolutions, usual if hidden is None else hidden, layer_norm)

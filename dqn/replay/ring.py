@@ -1,0 +1,217 @@
+"""The one store of experience: a ring of rows, time × env, each holding a single frame."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dqn.envs.spaces import Spaces
+from dqn.errors import UserError
+from dqn.hardware import free_host_memory, in_units
+
+_SAMPLER_BYTES_PER_ROW = 24  # what the largest built-in sampler adds
+_GPU_SHARE = 0.8  # of free GPU memory; the rest is left to the networks
+
+
+class Timestep(NamedTuple):
+    """One tick of all envs: what they show, and what came with it."""
+
+    frames: tuple[Tensor, ...]
+    reward: Tensor
+    terminal: Tensor  # nothing is bootstrapped from here
+    last: Tensor  # the episode ends here, so no transition starts here
+    first: Tensor
+    mask: Tensor | None
+
+
+class Batch(NamedTuple):
+    """n-step transitions. The target is `reward + discount · B(next_obs)`."""
+
+    obs: Any
+    action: Tensor
+    reward: Tensor  # Σ_{i<m} γ^i r_i over the m ≤ n steps before the episode's end
+    discount: Tensor  # γ^m, or 0 after a termination
+    next_obs: Any
+    next_action: Tensor
+    mask: Tensor | None
+    next_mask: Tensor | None
+
+
+class Rows(NamedTuple):
+    """One tick's rows, as [members, envs], and which of them start a transition."""
+
+    index: Tensor
+    valid: Tensor
+
+
+class Ring:
+    """Keeps the last `capacity` rows of each member that can start a transition.
+
+    Row `slot · width + column` is one env at one tick; member m has the columns from m · envs.
+    Stacks and n-step windows are put together in `gather`. No method waits for the device.
+    """
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        capacity: int,
+        envs: int,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        members: int = 1,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.envs, self.members, self.n_step = envs, members, n_step
+        self.width, self.stack = envs * members, spaces.frame_stack
+        # Two ticks at least, since one may hold nothing but last observations.
+        self.live_ticks = max(2, math.ceil(capacity / envs))
+        self.length = self.live_ticks + n_step + self.stack
+        self.size = self.length * self.width
+
+        layout = {f"frames{i}": (f.shape, f.dtype) for i, f in enumerate(spaces.fields)}
+        self._frames = list(layout)
+        layout |= {"action": ((), "int64"), "reward": ((), "float32")}
+        layout |= {"terminal": ((), "bool"), "last": ((), "bool")}
+        if self.stack > 1:
+            layout["age"] = ((), "uint8")  # frames since the episode's first, up to the stack
+        if spaces.masked:
+            layout["mask"] = ((spaces.actions.count,), "bool")
+        row_bytes = sum(
+            math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layout.values()
+        )
+        self.nbytes = self.size * (row_bytes + _SAMPLER_BYTES_PER_ROW)
+        self.device = device = _place(self.nbytes, torch.device(device), capacity)
+        self.data = {
+            name: _zeros((self.size, *shape), kind, device)
+            for name, (shape, kind) in layout.items()
+        }
+        self.data["last"].fill_(True)  # so that unwritten rows start nothing
+        self.ticks = torch.zeros((), dtype=torch.int64, device=device)
+
+        def steps(start: int, end: int) -> Tensor:
+            return torch.arange(start, end, device=device)
+
+        lags = torch.tensor([0, 1, n_step, n_step + self.live_ticks], device=device)
+        self._lagged_columns = steps(0, self.width) - lags[:, None] * self.width
+        self._window = steps(1, n_step + 1) * self.width
+        self._stack_rows = steps(1 - self.stack, 1) * self.width
+        self._stack_ages = -steps(1 - self.stack, 1)
+        self._window_steps = steps(0, n_step)
+        powers = (gamma ** steps(0, n_step + 1).double()).float()
+        self._reward_weights, self._discounts = powers[:-1], powers[1:]
+
+    def add(self, step: Timestep, action: Tensor) -> tuple[Rows, Rows]:
+        """Store a tick. Returns the rows whose window is now whole, and those that expire."""
+        lagged = torch.add(self._lagged_columns, self.ticks, alpha=self.width) % self.size
+        now = lagged[0]
+        values = dict(zip(self._frames, step.frames, strict=True))
+        values |= {"action": action, "reward": step.reward}
+        values |= {"terminal": step.terminal, "last": step.last}
+        if step.mask is not None:
+            values["mask"] = step.mask
+        if self.stack > 1:
+            age = (self.data["age"].index_select(0, lagged[1]) + 1).clamp_(max=self.stack)
+            values["age"] = age.masked_fill_(step.first.to(self.device), 0)
+        for name, value in values.items():
+            self.data[name].index_copy_(0, now, value.to(self.device))
+        self.ticks += 1
+        changed = lagged[2:].view(2, self.members, self.envs)
+        valid = self.can_start(changed)
+        return Rows(changed[0], valid[0]), Rows(changed[1], valid[1])
+
+    def can_start(self, rows: Tensor) -> Tensor:
+        return ~self.data["last"].take(rows)
+
+    def gather(self, rows: Tensor, device: torch.device | None = None) -> Batch:
+        """The transitions that start at `rows` [B], with raw stacked frames as observations."""
+        data = self.data
+        window = (rows.unsqueeze(1) + self._window) % self.size
+        terminal = data["terminal"].take(window)
+        if self.n_step == 1:
+            next_rows = window.squeeze(1)
+            reward = data["reward"].take(next_rows)
+            discount = self._discounts * ~terminal.squeeze(1)
+        else:
+            stops = terminal | data["last"].take(window)
+            end = torch.where(stops, self._window_steps, self.n_step - 1).amin(1, keepdim=True)
+            next_rows = window.gather(1, end).squeeze(1)
+            rewards = data["reward"].take(window) * (self._window_steps <= end)
+            # Not a matrix product, which a GPU may round to TF32.
+            reward = (rewards * self._reward_weights).sum(1)
+            discount = (self._discounts.take(end) * ~terminal.gather(1, end)).squeeze(1)
+
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor.to(device or self.device)
+
+        def state(at: Tensor) -> tuple[tuple[Tensor, ...], Tensor, Tensor | None]:
+            mask = moved(data["mask"].index_select(0, at)) if "mask" in data else None
+            return tuple(map(moved, self.stacks(at))), moved(data["action"].take(at)), mask
+
+        (obs, action, mask), (next_obs, next_action, next_mask) = state(rows), state(next_rows)
+        return Batch(
+            obs, action, moved(reward), moved(discount), next_obs, next_action, mask, next_mask
+        )
+
+    def stacks(self, rows: Tensor) -> tuple[Tensor, ...]:
+        """Each field as [B, stack, ...], oldest frame first, zeros before the episode's start."""
+        frames = [self.data[name] for name in self._frames]
+        if self.stack == 1:
+            return tuple(field.index_select(0, rows).unsqueeze(1) for field in frames)
+        index = (rows.unsqueeze(1) + self._stack_rows) % self.size
+        seen = self.data["age"].take(rows).unsqueeze(1) >= self._stack_ages
+        stacks = []
+        for field in frames:
+            flat = field.view(self.size, -1).index_select(0, index.view(-1))
+            stacks.append(flat.mul_(seen.view(-1, 1)).view(*index.shape, *field.shape[1:]))
+        return tuple(stacks)
+
+    def to_local(self, rows: Tensor) -> Tensor:
+        """Rows [members, B] numbered within each member, from 0 to length · envs."""
+        if self.members == 1:
+            return rows
+        return rows // self.width * self.envs + rows % self.envs
+
+    def from_local(self, local: Tensor) -> Tensor:
+        if self.members == 1:
+            return local
+        first_column = torch.arange(0, self.width, self.envs, device=self.device).unsqueeze(1)
+        return local // self.envs * self.width + local % self.envs + first_column
+
+    def state_dict(self) -> dict[str, Any]:
+        ticks = int(self.ticks)
+        filled = min(ticks, self.length) * self.width
+        # Through DLPack the filled part becomes a storage of its own, with no copy made.
+        # A plain slice would be saved with the whole ring behind it.
+        share: Callable[[Tensor], Tensor] = torch.from_dlpack if filled else torch.clone
+        return {"ticks": ticks, "rows": {k: share(v[:filled]) for k, v in self.data.items()}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.ticks.fill_(state["ticks"])
+        for name, tensor in self.data.items():
+            rows = state["rows"][name]
+            tensor[: len(rows)].copy_(rows)
+
+
+def _place(nbytes: int, device: torch.device, capacity: int) -> torch.device:
+    """The training device if the ring fits there, or else the host."""
+    if device.type == "cuda" and nbytes <= _GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
+        return device
+    if nbytes > (free := free_host_memory()):
+        raise UserError(
+            f"a replay of {capacity:,} transitions cannot fit: it needs {in_units(nbytes)} "
+            f"({nbytes:,} bytes), and {in_units(free)} of memory is free. Lower replay.capacity."
+        )
+    return torch.device("cpu")
+
+
+def _zeros(shape: tuple[int, ...], dtype: str, device: torch.device) -> Tensor:
+    if device.type == "cpu":
+        # NumPy's zeros take no memory or time until written, so a short run starts at once.
+        return torch.from_numpy(np.zeros(shape, dtype))
+    return torch.zeros(shape, dtype=getattr(torch, dtype), device=device)
+
+
+MakeRing = Callable[..., Ring]  # from the capacity; the learner's builder knows the rest

@@ -1,0 +1,111 @@
+"""Samplers choose rows of the ring, and say how many updates a run has earned."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from dqn.checks import Count, checked
+from dqn.replay.ring import Ring, Rows
+from dqn.schedules import Clock
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """One update of `batch_size` transitions per `steps_per_update` steps, after the warm-up."""
+
+    batch_size: int = 32
+    steps_per_update: int = 4
+    warmup_steps: int = 0
+
+
+class Sampler(nn.Module):
+    """The base of every `replay=` option. Keep state in buffers, which checkpoints include."""
+
+    @checked
+    def __init__(self, capacity: Count = 100_000) -> None:
+        super().__init__()
+        self.capacity = capacity
+
+    def plan(self, cadence: Cadence, envs: int) -> int:
+        """Take note of the cadence, and return the number of transitions to keep."""
+        self.cadence = cadence
+        return self.capacity
+
+    def attach(self, ring: Ring) -> None:
+        """Make the buffers that depend on the ring's size. They are moved to its device after."""
+        self.ring = ring
+
+    def admit(self, new: Rows, expired: Rows) -> None:
+        """Called each tick. Only the `valid` ones of the `new` rows may ever be drawn."""
+
+    def sample(self) -> tuple[Tensor, Tensor | None]:
+        """Rows [members, batch], and the weights of their losses unless all are 1."""
+        raise NotImplementedError
+
+    def reprioritize(self, rows: Tensor, priorities: Tensor) -> None:
+        """Hear how surprising the drawn rows were."""
+
+    def advance(self, clock: Clock) -> None:
+        """Work on the host between updates, such as following a schedule."""
+
+    def updates_earned(self, clock: Clock) -> int:
+        """How many updates the run should have made by now."""
+        start = max(self.cadence.warmup_steps, (self.ring.n_step + 1) * self.ring.envs)
+        return max(0, (clock.steps - start) // self.cadence.steps_per_update)
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+
+class Uniform(Sampler):
+    """Draws evenly from a queue of the valid rows, so a draw costs the same at any capacity."""
+
+    def attach(self, ring: Ring) -> None:
+        super().attach(ring)
+        self._length = (ring.live_ticks + 1) * ring.envs + 1
+        self.queue = nn.Buffer(torch.zeros(ring.members, self._length, dtype=torch.int64))
+        self.head = nn.Buffer(torch.zeros(ring.members, 1, dtype=torch.int64))
+        self.tail = nn.Buffer(torch.zeros(ring.members, 1, dtype=torch.int64))
+
+    def admit(self, new: Rows, expired: Rows) -> None:
+        count = new.valid.cumsum(1)
+        # Invalid rows land on a spare place beyond the tail, which keeps the shapes fixed.
+        places = self.tail + torch.where(new.valid, count - 1, self.ring.envs)
+        self.queue.scatter_(1, places % self._length, new.index)
+        self.tail.add_(count[:, -1:])
+        self.head.add_(expired.valid.sum(1, keepdim=True))
+
+    def sample(self) -> tuple[Tensor, None]:
+        head = self.head
+        draws = torch.rand(
+            len(head), self.cadence.batch_size, dtype=torch.float64, device=head.device
+        )
+        places = head + (draws * (self.tail - head)).long()
+        return self.queue.gather(1, places % self._length), None
+
+
+class Recent(Sampler):
+    """No replay: each transition once, in order, `steps_per_update` rows to a batch."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def plan(self, cadence: Cadence, envs: int) -> int:
+        self.cadence = Cadence(cadence.steps_per_update, cadence.steps_per_update)
+        self.capacity = cadence.steps_per_update + envs
+        return self.capacity
+
+    def attach(self, ring: Ring) -> None:
+        super().attach(ring)
+        self.upcoming = nn.Buffer(torch.arange(self.cadence.batch_size).repeat(ring.members, 1))
+
+    def sample(self) -> tuple[Tensor, Tensor]:
+        ring = self.ring
+        rows = ring.from_local(self.upcoming % (ring.length * ring.envs))
+        self.upcoming.add_(self.cadence.batch_size)
+        return rows, ring.can_start(rows).float()
+
+    def updates_earned(self, clock: Clock) -> int:
+        whole_rows = (clock.ticks - self.ring.n_step) * self.ring.envs
+        return max(0, whole_rows // self.cadence.batch_size)

@@ -1,0 +1,57 @@
+"""How the target weights w⁻ follow the online weights w."""
+
+from typing import Annotated, Protocol
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from dqn.checks import Count, checked
+
+
+class TargetSync(Protocol):
+    def rate(self, start: int, end: int) -> float:
+        """τ in w⁻ ← τw + (1−τ)w⁻, after the update that stands for steps `start` to `end`."""
+
+
+class PeriodicCopy:
+    """Copies the weights every `period` agent steps."""
+
+    @checked
+    def __init__(self, period: Count = 1000) -> None:
+        self.period = period
+
+    def rate(self, start: int, end: int) -> float:
+        return float(end // self.period > start // self.period)
+
+
+class SoftAverage:
+    """Moves the target weights by the share `tau` after every update."""
+
+    @checked
+    def __init__(self, tau: Annotated[float, Field(gt=0, le=1)] = 0.005) -> None:
+        self.tau = tau
+
+    def rate(self, start: int, end: int) -> float:
+        return self.tau
+
+
+class Follower:
+    """Moves one network's parameters and buffers towards another's."""
+
+    def __init__(self, target: nn.Module, online: nn.Module) -> None:
+        pairs = list(zip(target.state_dict().values(), online.state_dict().values(), strict=True))
+        self._averaged = [pair for pair in pairs if pair[0].is_floating_point()]
+        # Counters, such as batch norm's, have no average.
+        self._copied = [pair for pair in pairs if not pair[0].is_floating_point()]
+
+    def move(self, rate: float) -> None:
+        if rate == 0:
+            return
+        targets, sources = zip(*self._averaged, strict=True)
+        if rate == 1:
+            torch._foreach_copy_(targets, sources)
+        else:
+            torch._foreach_lerp_(targets, sources, rate)
+        for target, source in self._copied:
+            target.copy_(source)
