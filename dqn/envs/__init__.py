@@ -1,9 +1,22 @@
-"""Gymnasium and Atari envs behind one batched interface."""
+"""Gymnasium, Atari, MinAtar and MDP envs behind one batched interface."""
 
 from dqn.envs.atari import AtariEnv
-from dqn.envs.backend import EnvSpec, Step
+from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step
 from dqn.envs.batch import Envs
 from dqn.envs.gym import GymEnv
+from dqn.envs.mdp_file import MDPFileEnv
+from dqn.envs.minatar import MinAtarEnv
 from dqn.envs.spaces import Spaces
 
-__all__ = ["AtariEnv", "EnvSpec", "Envs", "GymEnv", "Spaces", "Step"]
+__all__ = [
+    "AtariEnv",
+    "Backend",
+    "EnvSpec",
+    "Envs",
+    "GymEnv",
+    "MDPFileEnv",
+    "MinAtarEnv",
+    "RenderedBackend",
+    "Spaces",
+    "Step",
+]

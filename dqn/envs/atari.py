@@ -17,6 +17,8 @@ from dqn.hardware import usable_cores
 FRAME_SKIP = 4
 FRAME_STACK = 4
 SCREEN = (84, 84)
+PICTURE = (210, 160)
+MAX_FRAMES = 2**30  # the emulator counts them in 32 bits
 
 
 def rom_name(game: str) -> str:
@@ -32,6 +34,9 @@ class AtariEnv:
     """`sticky` repeats the last action with probability 0.25 and plays whole games.
 
     `classic` starts with up to 30 no-ops, and a lost life is terminal for the learner.
+
+    A seeded reset takes as long as 200 steps, so an env gets one only at its first ending after
+    `reseed_after` steps. A resume plays the steps since then again.
     """
 
     @checked
@@ -42,7 +47,7 @@ class AtariEnv:
         full_action_space: bool = False,
         max_episode_steps: Count = 27_000,
         threads: CountOrZero = 0,
-        reseed_after: Count = 20_000,
+        reseed_after: Count = 10_000,
     ) -> None:
         self.game, self.protocol = rom_name(game), protocol
         self.full_action_space, self.max_episode_steps = full_action_space, max_episode_steps
@@ -55,31 +60,44 @@ class AtariEnv:
     def make(self, count: int) -> "AtariBackend":
         return AtariBackend(self, count)
 
+    def make_rendered(self) -> "RenderedAtariBackend":
+        return RenderedAtariBackend(self)
+
+
+def _emulator(spec: AtariEnv, count: int, for_people: bool = False) -> AtariVectorEnv:
+    ALEInterface.setLoggerMode(LoggerMode.Error)
+    # The emulator ends the process, rather than raising, on a ROM it has no rules for.
+    if ALEInterface.isSupportedROM(roms.get_rom_path(spec.game)) is None:
+        raise UserError(f"the emulator cannot play {spec.game!r} as a one-player game.")
+    classic = spec.protocol == "classic"
+    height, width = PICTURE if for_people else SCREEN
+    return AtariVectorEnv(
+        spec.game,
+        count,
+        num_threads=min(spec.threads or usable_cores(), count),
+        max_num_frames_per_episode=min(spec.max_episode_steps * FRAME_SKIP, MAX_FRAMES),
+        repeat_action_probability=0.0 if classic else 0.25,
+        noop_max=30 if classic else 0,
+        full_action_space=spec.full_action_space,
+        img_height=height,
+        img_width=width,
+        grayscale=not for_people,
+        frameskip=FRAME_SKIP,
+        maxpool=True,
+        stack_num=1,  # the ring stores each frame once
+        reward_clipping=False,
+        use_fire_reset=False,
+        # One of these restarts the game and the other skips the reset, so we count lives.
+        episodic_life=False,
+        life_loss_info=False,
+    )
+
 
 class AtariBackend:
-    def __init__(self, spec: AtariEnv, count: int) -> None:
-        ALEInterface.setLoggerMode(LoggerMode.Error)
-        # The emulator ends the process, rather than raising, on a ROM it has no rules for.
-        if ALEInterface.isSupportedROM(roms.get_rom_path(spec.game)) is None:
-            raise UserError(f"the emulator cannot play {spec.game!r} as a one-player game.")
+    def __init__(self, spec: AtariEnv, count: int, for_people: bool = False) -> None:
         self.count, self.reseed_after = count, spec.reseed_after
         self._classic = spec.protocol == "classic"
-        self.emulator = AtariVectorEnv(
-            spec.game,
-            count,
-            num_threads=min(spec.threads or usable_cores(), count),
-            max_num_frames_per_episode=spec.max_episode_steps * FRAME_SKIP,
-            repeat_action_probability=0.0 if self._classic else 0.25,
-            noop_max=30 if self._classic else 0,
-            full_action_space=spec.full_action_space,
-            frameskip=FRAME_SKIP,
-            stack_num=1,  # the ring stores each frame once
-            reward_clipping=False,
-            use_fire_reset=False,
-            # One of these restarts the game and the other skips the reset, so we count lives.
-            episodic_life=False,
-            life_loss_info=False,
-        )
+        self.emulator = _emulator(spec, count, for_people)
         fields = tuple(fields_of(Box(0, 255, SCREEN, np.uint8)))
         self.spaces = Spaces(fields, Actions.of(self.emulator.single_action_space), FRAME_STACK)
         self._lives = np.zeros(count, np.int32)
@@ -89,7 +107,7 @@ class AtariBackend:
     def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
         self._seeds = seeds
         if len(seeds) < self.count:
-            self.emulator.send(np.maximum(actions, 0))
+            self.emulator.send(np.maximum(actions, 0, dtype=np.int64))
 
     def recv(self) -> Step:
         if len(self._seeds) < self.count:
@@ -106,7 +124,7 @@ class AtariBackend:
         life_lost = (info["lives"] < self._lives) & playing & self._classic
         step = Step(
             [frames[:, 0]],
-            reward * playing,
+            np.where(playing, reward, 0.0),
             terminated & playing,
             truncated & playing,
             first,
@@ -117,3 +135,27 @@ class AtariBackend:
 
     def close(self) -> None:
         self.emulator.close()
+
+
+class RenderedAtariBackend(AtariBackend):
+    """The vector env cannot render, so a twin gets the same seeds and actions and keeps colour."""
+
+    def __init__(self, spec: AtariEnv) -> None:
+        super().__init__(spec, 1)
+        self._twin = AtariBackend(spec, 1, for_people=True)
+        self._picture = np.zeros((*PICTURE, 3), np.uint8)
+
+    def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
+        super().send(actions, seeds)
+        self._twin.send(actions, seeds)
+
+    def recv(self) -> Step:
+        self._picture = self._twin.recv().obs[0][0]
+        return super().recv()
+
+    def render(self) -> np.ndarray:
+        return self._picture
+
+    def close(self) -> None:
+        super().close()
+        self._twin.close()

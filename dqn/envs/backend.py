@@ -1,5 +1,6 @@
 """The batched interface that every kind of env is put behind."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -29,6 +30,17 @@ class Step:
     def ended(self) -> np.ndarray:
         return self.terminated | self.truncated
 
+    @classmethod
+    def joined(cls, steps: Sequence["Step"]) -> "Step":
+        """The steps of several batches as that of one."""
+        arrays = {
+            name: np.concatenate([getattr(step, name) for step in steps])
+            for name, value in vars(steps[0]).items()
+            if isinstance(value, np.ndarray)
+        }
+        fields = zip(*(step.obs for step in steps), strict=True)
+        return cls([np.concatenate(frames) for frames in fields], **arrays)
+
 
 class Backend(Protocol):
     """A batch of envs. A seeded reset must make an env independent of its history."""
@@ -46,6 +58,13 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
+class RenderedBackend(Backend, Protocol):
+    """One env that people can watch. The agent sees what it would in training."""
+
+    def render(self) -> np.ndarray:
+        """The picture that goes with the last `recv`: H×W×3, uint8."""
+
+
 class EnvSpec(Protocol):
     """The `env` node of a config: says what to play, and makes batches of it."""
 
@@ -53,3 +72,5 @@ class EnvSpec(Protocol):
     def name(self) -> str: ...
 
     def make(self, count: int) -> Backend: ...
+
+    def make_rendered(self) -> RenderedBackend: ...

@@ -9,6 +9,11 @@ import numpy as np
 from dqn.envs.backend import IDLE, Backend, EnvSpec, Step
 from dqn.errors import UserError
 
+# Bounds the log, and the time a resume takes, for envs that never end. An env that was seeded
+# longer ago than this comes back in a new episode.
+MAX_REPEATED_TICKS = 100_000
+MAX_REWARD = float(np.finfo(np.float32).max)
+
 
 class Purpose(IntEnum):
     """Keeps the random streams of one run apart, and apart from those of every other seed."""
@@ -27,16 +32,23 @@ def derive_seed(*key: int) -> int:
 
 
 class Envs:
-    """`per_seed` envs for each of `seeds`, stepped together."""
+    """`per_seed` envs for each of `seeds`, stepped together, on `backend` if one is given."""
 
-    def __init__(self, spec: EnvSpec, per_seed: int, seeds: Sequence[int] = (0,)) -> None:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        per_seed: int,
+        seeds: Sequence[int] = (0,),
+        backend: Backend | None = None,
+    ) -> None:
         self.spec, self.per_seed, self.seeds = spec, per_seed, list(seeds)
         self.count = per_seed * len(seeds)
-        self.backend: Backend = spec.make(self.count)
+        self.backend: Backend = backend or spec.make(self.count)
         self.spaces = self.backend.spaces
         self._stream: tuple[int, ...] = ()
         self._ticks = 0
         self._seeded_at = np.zeros(self.count, np.int64)  # the tick of each env's last seeding
+        self._oldest = 0  # the earliest of those
         self._log = bytearray()  # int16 actions, for the ticks since the oldest seeding
         self._ended = np.zeros(self.count, bool)
         self._overdue = np.zeros(self.count, bool)  # to be seeded at the next tick, come what may
@@ -51,20 +63,23 @@ class Envs:
 
     def send(self, actions: np.ndarray) -> None:
         old = self._seeded_at <= self._ticks - self.backend.reseed_after
-        due = np.flatnonzero(self._overdue | (self._ended & old))
-        self._log += actions.astype(np.int16).tobytes()
+        due = (self._overdue | (self._ended & old)).nonzero()[0]
+        seeds = {}
         if len(due):
-            oldest = self._seeded_at.min()
             self._seeded_at[due], self._overdue[:] = self._ticks, False
-            del self._log[: 2 * self.count * (self._seeded_at.min() - oldest)]
+            self._oldest = int(self._seeded_at.min())
+            seeds = self._seeds_of(due)
         self._ticks += 1
-        self.backend.send(actions, self._seeds_of(due))
+        self._log += actions.astype(np.int16).tobytes()
+        kept = min(self._ticks - self._oldest, MAX_REPEATED_TICKS)
+        del self._log[: -2 * self.count * kept]
+        self.backend.send(actions, seeds)
 
     def recv(self) -> Step:
         step = self.backend.recv()
         self._ended = step.ended
-        if not np.isfinite(step.reward.astype(np.float32)).all():
-            env = int(np.isfinite(step.reward.astype(np.float32)).argmin())
+        if not (storable := np.abs(step.reward) <= MAX_REWARD).all():  # NaN fails this too
+            env = int(storable.argmin())
             raise UserError(f"env {env}: the reward is {step.reward[env]}")
         for field, values in zip(self.spaces.fields, step.obs, strict=True):
             if field.check(values):
@@ -91,7 +106,8 @@ class Envs:
         """
         self._stream, self._ticks = tuple(state["stream"]), state["ticks"]
         self._seeded_at = np.asarray(state["seeded_at"]).copy()
-        actions = np.asarray(state["actions"])
+        self._oldest = int(self._seeded_at.min())
+        actions = np.asarray(state["actions"], np.int16)
         self._log = bytearray(actions.tobytes())
         try:
             lost = self._repeat(actions, step)
@@ -110,18 +126,19 @@ class Envs:
         everyone = np.arange(self.count)
         self.backend.send(np.zeros(self.count, np.int64), self._seeds_of(everyone))
         step = self.backend.recv()
-        lost = np.zeros(self.count, bool)
-        oldest = int(self._seeded_at.min())
-        for tick, logged in enumerate(log[1:].astype(np.int64), oldest + 1):
+        lost = self._seeded_at < self._ticks - len(log)
+        start = int(self._seeded_at[~lost].min(initial=self._ticks))
+        for tick in range(start + 1, self._ticks):
+            logged = log[tick - self._ticks].astype(np.int64)
             playing = self._seeded_at < tick
             if step.mask is not None:
                 lost |= playing & ~step.ended & ~step.mask[everyone, logged]
             starting = np.flatnonzero(self._seeded_at == tick)
             self.backend.send(np.where(playing & ~lost, logged, IDLE), self._seeds_of(starting))
             step = self.backend.recv()
-        for seen, stored in zip(step.obs, expected.obs, strict=True):
+        for seen, stored in zip(_evidence(step), _evidence(expected), strict=True):
             lost |= (seen != stored).reshape(self.count, -1).any(1)
-        return lost | (step.ended != expected.ended)
+        return lost
 
     def _seeds_of(self, envs: np.ndarray) -> dict[int, int]:
         return {
@@ -133,3 +150,8 @@ class Envs:
             )
             for env in envs.tolist()
         }
+
+
+def _evidence(step: Step) -> list[np.ndarray]:
+    masks = [] if step.mask is None else [step.mask]
+    return [*step.obs, *masks, step.reward.astype(np.float32), step.ended, step.first]

@@ -1,29 +1,40 @@
 """Gymnasium envs stepped one after another in this process."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
 
 from dqn.envs.backend import IDLE, Step
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.spaces import Actions, Field, Spaces, fields_of
 from dqn.errors import UserError
 
 MakeEnv = Callable[[], gymnasium.Env[Any, Any]]
+# What becomes of `info["action_mask"]`. Where none is expected, meeting one is an error.
+Masks = Literal["used", "ignored", "unexpected"]
+
+_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
+_LABELS = frozenset({int, np.int64})
 
 
 class SerialBackend:
-    """Unlike Gymnasium's vector envs, it can seed one env, or rest it, while the others step."""
+    """Unlike Gymnasium's vector envs, it can seed one env, or rest it, while the others step.
 
-    reseed_after = 100
+    Messages number its envs from `first_env`.
+    """
 
-    def __init__(self, make_env: MakeEnv, count: int, frame_stack: int, masked: bool) -> None:
+    reseed_after = 500
+
+    def __init__(
+        self, make_env: MakeEnv, count: int, frame_stack: int, masks: Masks, first_env: int = 0
+    ) -> None:
         env = make_env()
         fields, actions = fields_of(env.observation_space), Actions.of(env.action_space)
-        self.spaces = Spaces(tuple(fields), actions, frame_stack, masked)
-        self.count = count
+        self.spaces = Spaces(tuple(fields), actions, frame_stack, masks == "used")
+        self.count, self._first_env, self._reads_masks = count, first_env, masks != "ignored"
         self.envs = [env, *(make_env() for _ in range(count - 1))]
+        self._decode = None if actions.is_plain else actions.decode
         self._ended = [True] * count
         self._orders: tuple[list[int], dict[int, int]] = ([], {})
 
@@ -33,48 +44,129 @@ class SerialBackend:
 
     def recv(self) -> Step:
         count, spaces = self.count, self.spaces
-        terminated, truncated, first, life_lost = np.zeros((4, count), bool)
+        flags = np.zeros((4, count), bool)
         obs = [np.zeros((count, *field.shape), field.dtype) for field in spaces.fields]
         mask = np.ones((count, spaces.actions.count), bool) if spaces.masked else None
-        step = Step(obs, np.zeros(count), terminated, truncated, first, life_lost, mask)
-        actions, seeds = self._orders
-        for index, action in enumerate(actions):
-            if action != IDLE or index in seeds:
-                try:
-                    self._advance(index, action, seeds.get(index), step)
-                except UserError as error:
-                    raise UserError(f"env {index}: {error}") from None
+        step = Step(obs, np.zeros(count), flags[0], flags[1], flags[2], flags[3], mask)
+        self._play(step)
+        if mask is not None and not (has_action := mask.any(1)).all():
+            if (stuck := ~has_action & ~step.ended).any():
+                raise UserError(
+                    f"env {self._first_env + stuck.argmax()}: the action mask allows nothing, "
+                    "yet the episode goes on"
+                )
+            mask[~has_action] = True
         return step
 
-    def _advance(self, index: int, action: int, seed: int | None, step: Step) -> None:
-        env = self.envs[index]
-        if seed is not None or self._ended[index]:
-            observation, info = env.reset(seed=seed)
-            step.first[index], self._ended[index] = True, False
-        else:
-            observation, reward, terminated, truncated, info = env.step(
-                self.spaces.actions.decode(action)
+    def _play(self, step: Step) -> None:
+        """The innermost loop of a run: an observation that is ready to store costs no call."""
+        (actions, seeds), ended, decode = self._orders, self._ended, self._decode
+        rewards, frames, fields = step.reward, step.obs[0], self.spaces.fields
+        shape, dtype = frames.shape[1:], frames.dtype
+        is_array = not fields[0].path
+        is_label = is_array and fields[0].categorical and not shape
+        try:
+            for index, env in enumerate(self.envs):
+                action = actions[index]
+                if action == IDLE and index not in seeds:
+                    continue
+                if ended[index] or index in seeds:
+                    observation, info = env.reset(seed=seeds.get(index))
+                    step.first[index], ended[index] = True, False
+                else:
+                    observation, reward, terminated, truncated, info = env.step(
+                        decode(action) if decode else action
+                    )
+                    rewards[index] = reward if type(reward) in _NUMBERS else _number(reward)
+                    if terminated or truncated:
+                        step.terminated[index], step.truncated[index] = terminated, truncated
+                        ended[index] = True
+                if (is_label and type(observation) in _LABELS) or (
+                    is_array
+                    and type(observation) is np.ndarray
+                    and observation.shape == shape
+                    and observation.dtype == dtype
+                ):
+                    frames[index] = observation
+                else:
+                    for field, stored in zip(fields, step.obs, strict=True):
+                        _store(field, observation, stored, index)
+                if info and self._reads_masks and (given := info.get("action_mask")) is not None:
+                    self._store_mask(given, step, index)
+        except UserError as error:
+            raise UserError(f"env {self._first_env + index}: {error}") from None
+        except Exception as error:
+            error.add_note(f"This happened in env {self._first_env + index}.")
+            raise
+
+    def _store_mask(self, given: Any, step: Step, index: int) -> None:
+        if step.mask is None:
+            raise UserError(
+                'it gave info["action_mask"], but none in its first steps, so this run keeps no '
+                "masks. Train with env.action_mask=true to honour them, or false to ignore them"
             )
-            step.reward[index] = reward
-            if terminated or truncated:
-                step.terminated[index], step.truncated[index] = terminated, truncated
-                self._ended[index] = True
-        for field, frames in zip(self.spaces.fields, step.obs, strict=True):
-            values = field.pick(observation)
-            if values.shape != field.shape:
-                raise UserError(
-                    f"{field.name} has shape {values.shape}, but its space has {field.shape}"
-                )
-            if values.dtype.kind == "f" and field.dtype != "float32" and field.check(values):
-                raise UserError(field.check(values))  # storing it as integers would hide a NaN
-            frames[index] = values
-        if step.mask is not None and info.get("action_mask") is not None:
-            legal = self.spaces.actions.legal(info["action_mask"])
-            if legal.any():
-                step.mask[index] = legal
-            elif not self._ended[index]:
-                raise UserError("the action mask allows nothing, yet the episode goes on")
+        ready = type(given) is np.ndarray and given.shape == step.mask.shape[1:]
+        step.mask[index] = given if ready else self.spaces.actions.legal(given)
 
     def close(self) -> None:
         for env in self.envs:
             env.close()
+
+
+class RenderedSerialBackend(SerialBackend):
+    """One env, made with `render_mode="rgb_array"`."""
+
+    def __init__(self, name: str, make_env: MakeEnv, frame_stack: int, masks: Masks) -> None:
+        super().__init__(make_env, 1, frame_stack, masks)
+        self._name = name
+        try:
+            self.envs[0].reset(seed=0)
+            self.render()
+        except Exception:
+            self.close()
+            raise
+
+    def render(self) -> np.ndarray:
+        env, picture = self.envs[0], None
+        try:
+            if env.render_mode == "rgb_array":
+                picture = env.render()
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise UserError(f"{self._name} needs another package to render: {error}") from None
+        except NotImplementedError:
+            pass
+        if not (
+            isinstance(picture, np.ndarray)
+            and picture.dtype == np.uint8
+            and picture.shape[2:] == (3,)
+        ):
+            raise UserError(
+                f'{self._name} cannot render. It must take render_mode="rgb_array", and render() '
+                "must then return an H×W×3 array of uint8."
+            )
+        return picture.copy()
+
+
+def _number(reward: Any) -> float:
+    if not isinstance(reward, tuple | list):
+        values = np.asarray(reward)
+        if values.size == 1 and values.dtype.kind in "biuf":
+            return float(values.item())
+    raise UserError(f"the reward must be one number, not {reward!r}")
+
+
+def _store(field: Field, observation: Any, frames: np.ndarray, index: int) -> None:
+    values = field.pick(observation)
+    if values.shape != field.shape:
+        raise UserError(f"{field.name} has shape {values.shape}, but its space has {field.shape}")
+    if values.dtype.kind not in "biuf":
+        raise UserError(f"{field.name} must hold numbers, not {values!r}")
+    if field.dtype == "float32" or values.dtype == frames.dtype:
+        frames[index] = values
+        return
+    # Storing them as integers would silently change a NaN, a fraction or a large number.
+    if problem := field.check(values):
+        raise UserError(problem)
+    frames[index] = values.astype(frames.dtype)
+    if (frames[index] != values).any():
+        raise UserError(f"{field.name} holds numbers that its space's {field.dtype} cannot")

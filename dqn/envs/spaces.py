@@ -3,15 +3,18 @@
 import math
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import pydantic
 from gymnasium import spaces
 
 from dqn.errors import UserError
 
 MAX_ACTIONS = 4096
 MIN_IMAGE_SIDE = 8
+
+FrameStack = Annotated[int, pydantic.Field(ge=1, le=64)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +69,8 @@ class Field:
 
 def fields_of(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> list[Field]:
     """The arrays that make up an observation, in a fixed order."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and not (path or len(space)):
+        raise UserError(f"the observation space {space} is empty.")
     if isinstance(space, spaces.Dict):
         return [field for key in space for field in fields_of(space[key], (*path, key))]
     if isinstance(space, spaces.Tuple):
@@ -117,6 +122,11 @@ class Actions:
     def count(self) -> int:
         return math.prod(self.sizes)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether an index is already the env's own action."""
+        return not self.shape and self.starts[0] == 0
+
     def decode(self, index: int) -> Any:
         """The action of the env's own space."""
         if not self.shape:
@@ -126,8 +136,8 @@ class Actions:
 
     def legal(self, mask: Any) -> np.ndarray:
         """One flag per action, from flags per action or, for MultiDiscrete, per dimension."""
-        if self.shape and isinstance(mask, tuple | list) and np.ndim(mask[0]) == 1:
-            if tuple(map(len, mask)) == self.sizes:
+        if isinstance(mask, tuple | list) and any(np.ndim(part) for part in mask):
+            if [np.shape(part) for part in mask] == [(size,) for size in self.sizes]:
                 return reduce(np.logical_and.outer, mask, np.True_).ravel()
         elif np.size(mask) == self.count:
             return np.asarray(mask, bool).ravel()
@@ -155,7 +165,12 @@ class Spaces:
     @classmethod
     def from_description(cls, data: dict[str, Any]) -> "Spaces":
         fields = tuple(
-            Field(**field | {"low": np.array(field["low"]), "high": np.array(field["high"])})
+            Field(**_tupled(field | {end: np.array(field[end]) for end in ("low", "high")}))
             for field in data["fields"]
         )
-        return cls(**data | {"fields": fields, "actions": Actions(**data["actions"])})
+        return cls(**data | {"fields": fields, "actions": Actions(**_tupled(data["actions"]))})
+
+
+def _tupled(data: dict[str, Any]) -> dict[str, Any]:
+    """JSON and YAML give tuples back as lists."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}

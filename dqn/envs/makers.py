@@ -1,0 +1,146 @@
+"""Turns an env id or a factory into a function that makes the env, here or in a worker."""
+
+import dataclasses
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec as Registration
+from gymnasium.envs.registration import load_env_creator
+
+from dqn.errors import UserError, suggestion
+
+Factory = Callable[..., Any]
+
+
+def find(name: str) -> Registration | Factory:
+    """What `Id`, `module:Id` or `module:factory` stands for."""
+    module_name, _, env_id = name.rpartition(":")
+    module = _import(module_name, name) if module_name else None
+    if env_id in gymnasium.registry:
+        return _loaded(gymnasium.registry[env_id])
+    factories = dict(inspect.getmembers(module, callable)) if module else {}
+    if env_id in factories:
+        return factories[env_id]
+    hint = suggestion(env_id, [*gymnasium.registry, *factories])
+    if module:
+        raise UserError(
+            f"unknown env {name!r}: {module_name} neither registers nor defines {env_id!r}.{hint}"
+        )
+    raise UserError(f"unknown env {name!r}.{hint} An env of your own is named as module:Id.")
+
+
+def _import(module: str, name: str) -> Any:
+    if module.endswith(".py") or not all(module.split(".")) or any(c in module for c in "/\\:"):
+        raise UserError(
+            f"unknown env {name!r}: before the colon goes a module as `import` names it, such as "
+            "my_env for my_env.py in the working folder."
+        )
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # the module is there, and one of its own imports failed
+        raise UserError(
+            f"unknown env {name!r}: there is no module {module!r}, installed or in the working "
+            "folder."
+        ) from None
+
+
+def _loaded(registration: Registration) -> Registration:
+    """With the class in place of its name, which a worker may be unable to look up."""
+    creator = registration.entry_point
+    if creator is None:
+        raise UserError(f"{registration.id} is registered only as a vector env.")
+    if isinstance(creator, str):
+        try:
+            creator = load_env_creator(creator)
+        except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+            if ".box2d" in str(creator):
+                raise UserError(f'{registration.id} needs: pip install "dqn[box2d]"') from None
+            raise UserError(f"{registration.id} needs a package that is missing: {error}") from None
+    # Backends keep the order of calls, and check what comes back, more cheaply than wrappers do.
+    return dataclasses.replace(
+        registration, entry_point=creator, order_enforce=False, disable_env_checker=True
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Maker:
+    name: str
+    source: Registration | Factory
+    kwargs: dict[str, Any]
+    wrappers: Sequence[Factory]
+    max_episode_steps: int | None
+
+    @property
+    def creator(self) -> Any:
+        return self.source.entry_point if isinstance(self.source, Registration) else self.source
+
+    @property
+    def _defaults(self) -> dict[str, Any]:
+        return self.source.kwargs if isinstance(self.source, Registration) else {}
+
+    @property
+    def package(self) -> str:
+        """The top-level package that defines the env."""
+        return str(getattr(self.creator, "__module__", "")).partition(".")[0]
+
+    def rendering(self) -> "Maker":
+        """The same env, drawing RGB frames if it can be asked to."""
+        kwargs = self.kwargs | {"render_mode": "rgb_array"}
+        if _misfit(self.creator, **self._defaults | kwargs):
+            return self
+        return dataclasses.replace(self, kwargs=kwargs)
+
+    def __call__(self) -> gymnasium.Env[Any, Any]:
+        env = self._checked(self._create(), self.name)
+        for position, wrap in enumerate(self.wrappers):
+            if problem := _misfit(wrap, env):
+                raise UserError(f"env.wrappers.{position} cannot be called with an env: {problem}")
+            env = self._checked(wrap(env), f"env.wrappers.{position}")
+        return env
+
+    def _create(self) -> Any:
+        source, limit = self.source, self.max_episode_steps
+        kwargs = self._defaults | self.kwargs
+        if problem := _misfit(self.creator, **kwargs):
+            raise UserError(f"env.kwargs do not fit {self.name}: {problem}")
+        try:
+            if isinstance(source, Registration):
+                return gymnasium.make(dataclasses.replace(source, kwargs=kwargs), limit)
+            env = self._checked(source(**self.kwargs), self.name)
+        except UserError:
+            raise
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise UserError(f"{self.name} needs a package that is missing: {error}") from None
+        except Exception as error:
+            if not self.kwargs or self.package not in ("gymnasium", "ale_py"):
+                raise  # in the user's own code, the traceback is what helps
+            raise UserError(f"{self.name} refuses env.kwargs={self.kwargs}: {error!r}") from None
+        return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+
+    @staticmethod
+    def _checked(env: Any, origin: str) -> gymnasium.Env[Any, Any]:
+        if not isinstance(env, gymnasium.Env):
+            raise UserError(f"{origin} must give a gymnasium.Env, not {type(env).__name__}.")
+        for space in ("observation_space", "action_space"):
+            if getattr(env, space, None) is None:
+                raise UserError(f"{origin} gives an env with no {space}.")
+        return env
+
+
+def _misfit(function: Factory, /, *args: Any, **kwargs: Any) -> str | None:
+    """Why `function` cannot take these arguments, if it cannot."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind_partial(*args, **kwargs)  # a misspelt name explains a missing one
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        unknown = next((key for key in kwargs if key not in signature.parameters), "")
+        if unknown == "max_episode_steps":
+            return f"{error}. Set env.max_episode_steps instead."
+        return f"{error}.{suggestion(unknown, signature.parameters)}"
+    return None

@@ -1,0 +1,189 @@
+"""Slow envs, shared out among worker processes that each step theirs in turn.
+
+`multiprocessing` would import the user's main script, and with it torch, again in every worker.
+"""
+
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from dqn.envs.backend import Step
+from dqn.envs.serial import MakeEnv, Masks, SerialBackend
+from dqn.errors import UserError
+from dqn.hardware import usable_cores
+
+SLOW_STEP_SECONDS = 300e-6  # below this, a step costs little more than sending its result
+WORKER_SHARE_SECONDS = 1e-3  # the least work in a tick that repays waking a worker
+POLL_SECONDS = 0.5
+CLOSE_SECONDS = 2.0
+
+
+def workers_worth_having(step_seconds: float, count: int) -> int:
+    if step_seconds < SLOW_STEP_SECONDS or os.name != "posix":
+        return 0
+    workers = min(usable_cores(), count, int(step_seconds * count / WORKER_SHARE_SECONDS))
+    return workers if workers > 1 else 0
+
+
+@dataclass
+class _Worker:
+    envs: range
+    process: subprocess.Popen[bytes]
+    pipe: Connection
+
+
+class WorkerBackend:
+    """Gives just what one `SerialBackend` would."""
+
+    reseed_after = SerialBackend.reseed_after
+
+    def __init__(
+        self, name: str, make_env: MakeEnv, count: int, frame_stack: int, masks: Masks, workers: int
+    ) -> None:
+        self.count, self._name = count, name
+        try:
+            recipe = cloudpickle.dumps(make_env)
+        except Exception as error:
+            raise UserError(
+                f"{name} cannot be sent to a worker process ({error}). Set env.workers=0."
+            ) from None
+        self._workers: list[_Worker] = []
+        self._stop = weakref.finalize(self, _stop, self._workers)
+        workers = min(workers, count)
+        for start, stop in itertools.pairwise(count * k // workers for k in range(workers + 1)):
+            self._workers.append(_start(range(start, stop)))
+        for worker in self._workers:
+            _post(worker, (recipe, len(worker.envs), frame_stack, masks, worker.envs.start))
+        self.spaces = self._replies()[0]
+
+    def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
+        for worker in self._workers:
+            start, stop = worker.envs.start, worker.envs.stop
+            own = {env - start: seed for env, seed in seeds.items() if start <= env < stop}
+            _post(worker, (actions[start:stop].tolist(), own))
+
+    def recv(self) -> Step:
+        return Step.joined(self._replies())
+
+    def close(self) -> None:
+        self._stop()
+
+    def _replies(self) -> list[Any]:
+        replies: dict[Any, Any] = {}
+        try:
+            while waiting := [worker for worker in self._workers if worker.pipe not in replies]:
+                ready = wait([worker.pipe for worker in waiting], POLL_SECONDS)
+                for worker in waiting:
+                    # A process that the env forked can hold the pipe open after the worker's death.
+                    if worker.pipe in ready or (not ready and worker.process.poll() is not None):
+                        replies[worker.pipe] = self._reply(worker)
+        except BaseException:
+            self.close()
+            raise
+        return [replies[worker.pipe] for worker in self._workers]
+
+    def _reply(self, worker: _Worker) -> Any:
+        kind, content = "death", None
+        with contextlib.suppress(EOFError, OSError):
+            if worker.pipe.poll():
+                kind, content = worker.pipe.recv()
+        if kind == "result":
+            return content
+        if kind == "message":
+            raise UserError(content)
+        if kind == "traceback":
+            raise RuntimeError(f"{self._name} failed in a worker process:\n\n{content}")
+        self.close()
+        code = worker.process.returncode
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        raise UserError(
+            f"the worker process for envs {worker.envs[0]} to {worker.envs[-1]} of {self._name} "
+            f"died ({cause})."
+        )
+
+
+def _start(envs: range) -> _Worker:
+    ours, theirs = Pipe()
+    with theirs:
+        code = f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", code],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,  # out of reach of Ctrl-C, even while it starts
+        )
+    return _Worker(envs, process, ours)
+
+
+def _post(worker: _Worker, message: Any) -> None:
+    with contextlib.suppress(ConnectionError):  # the missing reply reports a dead worker
+        worker.pipe.send(message)
+
+
+def _stop(workers: list[_Worker]) -> None:
+    for worker in workers:
+        worker.pipe.close()
+    deadline = time.monotonic() + CLOSE_SECONDS
+    for worker in workers:
+        try:
+            worker.process.wait(max(deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            worker.process.kill()
+            worker.process.wait()
+
+
+def serve(handle: int, parent: int) -> None:
+    """A worker's whole life."""
+    # A scheduler signals every process of a job, and the parent needs its envs until it has saved.
+    # Unlike SIG_IGN, a handler is not passed on to the programs that an env starts.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    os.set_inheritable(handle, False)
+    pipe = Connection(handle)
+    with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as cleanup:
+        recipe, *settings = pipe.recv()
+        with _reporting(pipe):
+            backend = SerialBackend(cloudpickle.loads(recipe), *settings)
+        cleanup.callback(backend.close)
+        pipe.send(("result", backend.spaces))
+        while True:
+            actions, seeds = pipe.recv()
+            with _reporting(pipe):
+                backend.send(np.array(actions), seeds)
+                step = backend.recv()
+            pipe.send(("result", step))
+
+
+@contextlib.contextmanager
+def _reporting(pipe: Connection) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        pipe.send(("message", str(error)))
+        sys.exit(1)
+    except Exception:
+        pipe.send(("traceback", traceback.format_exc()))
+        sys.exit(1)
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(POLL_SECONDS)
+    time.sleep(CLOSE_SECONDS)  # a worker that is not stuck in a step closes its envs meanwhile
+    os._exit(1)
