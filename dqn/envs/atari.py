@@ -67,7 +67,8 @@ class AtariEnv:
 def _emulator(spec: AtariEnv, count: int, for_people: bool = False) -> AtariVectorEnv:
     ALEInterface.setLoggerMode(LoggerMode.Error)
     # The emulator ends the process, rather than raising, on a ROM it has no rules for.
-    if ALEInterface.isSupportedROM(roms.get_rom_path(spec.game)) is None:
+    rom = roms.get_rom_path(spec.game)
+    if rom is None or ALEInterface.isSupportedROM(rom) is None:
         raise UserError(f"the emulator cannot play {spec.game!r} as a one-player game.")
     classic = spec.protocol == "classic"
     height, width = PICTURE if for_people else SCREEN

@@ -51,7 +51,7 @@ def _import(module: str, name: str) -> Any:
 
 def _loaded(registration: Registration) -> Registration:
     """With the class in place of its name, which a worker may be unable to look up."""
-    creator = registration.entry_point
+    creator: Any = registration.entry_point
     if creator is None:
         raise UserError(f"{registration.id} is registered only as a vector env.")
     if isinstance(creator, str):

@@ -53,7 +53,7 @@ class MinAtarEnv:
         return RenderedSerialBackend(self.name, self.make_one, self.frame_stack, "ignored")
 
 
-class MinAtarGame(gymnasium.Env[np.ndarray, int]):
+class MinAtarGame(gymnasium.Env[np.ndarray, Any]):
     render_mode = "rgb_array"
 
     def __init__(self, spec: MinAtarEnv) -> None:

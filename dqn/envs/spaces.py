@@ -168,7 +168,7 @@ class Spaces:
             Field(**_tupled(field | {end: np.array(field[end]) for end in ("low", "high")}))
             for field in data["fields"]
         )
-        return cls(**data | {"fields": fields, "actions": Actions(**_tupled(data["actions"]))})
+        return cls(fields, Actions(**_tupled(data["actions"])), data["frame_stack"], data["masked"])
 
 
 def _tupled(data: dict[str, Any]) -> dict[str, Any]:

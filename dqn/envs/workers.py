@@ -185,5 +185,5 @@ def _reporting(pipe: Connection) -> Iterator[None]:
 def _die_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(POLL_SECONDS)
-    time.sleep(CLOSE_SECONDS)  # a worker that is not stuck in a step closes its envs meanwhile
+    time.sleep(POLL_SECONDS)  # a worker that is not stuck in a step closes its envs meanwhile
     os._exit(1)

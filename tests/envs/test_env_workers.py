@@ -1,0 +1,118 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+from sample_envs import Walk, assert_same, crash, die, play, report_torch, setting, tick
+
+from dqn.envs import Envs, GymEnv, workers
+from dqn.envs.serial import SerialBackend
+from dqn.envs.workers import WorkerBackend, workers_worth_having
+from dqn.errors import UserError
+
+LATE = 100  # past the trial of a throwaway env
+# A script as people write them: the env is registered in it, and it has no `__main__` guard.
+SCRIPT = f"""
+import gymnasium
+from sample_envs import Walk, hang, play
+from dqn.envs import Envs, GymEnv
+
+class Stuck(Walk):
+    pass
+
+gymnasium.register("Stuck-v0", "__main__:Stuck", kwargs=dict(length=999, twist=hang, at={LATE}))
+envs = Envs(GymEnv("Stuck-v0", workers=1), 1)
+play(envs, envs.reset(), {LATE})
+"""
+
+
+@pytest.fixture(autouse=True)
+def children():
+    """Lists the test's own child processes, and checks that it leaves none."""
+    earlier = set(psutil.Process().children())
+
+    def new():
+        return set(psutil.Process().children()) - earlier
+
+    yield new
+    assert not new()
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_workers_give_the_same_results_as_one_process(count):
+    def history(workers):
+        envs = Envs(GymEnv("Taxi-v4", max_episode_steps=9, workers=workers), 5)
+        envs.backend.reseed_after = 15
+        steps = play(envs, envs.reset(), 60)
+        envs.close()
+        return steps
+
+    assert_same(history(count), history(0))
+
+
+def test_workers_outlast_signals_and_import_no_torch(children):
+    envs = Envs(GymEnv(Walk, {"twist": report_torch, "at": 1}, workers=1), 2)
+    envs.reset()
+    [worker] = children()
+    worker.send_signal(signal.SIGINT)
+    worker.send_signal(signal.SIGTERM)
+    assert tick(envs, 2).reward.tolist() == [0, 0]
+    assert tick(envs, 2).reward.tolist() == [2, 2]
+    envs.close()
+
+
+@pytest.mark.parametrize(
+    ("twist", "kind", "message"),
+    [
+        (crash, RuntimeError, r"(?s)Walk failed.*in crash.*the bridge is out.*in env 1"),
+        (die, UserError, r"envs 1 to 1 of Walk died \(Killed"),
+        (setting(1, "much"), UserError, "env 1: the reward must be one number"),
+    ],
+)
+def test_a_failing_worker_is_named_and_none_is_left(twist, kind, message):
+    backend = GymEnv(Walk, {"length": 999, "twist": twist, "at": LATE}, workers=2).make(2)
+    envs = Envs(None, 2, backend=backend)
+    envs.reset()
+    with pytest.raises(kind, match=message):
+        for _ in range(LATE):
+            tick(envs, [-1, 0])  # the first env rests
+
+
+def test_a_stuck_worker_ends_when_its_parent_is_killed(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    command = [sys.executable, tmp_path / "script.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as parent:
+        assert parent.stdout.readline().startswith(b"hanging")
+        parent.kill()
+        # The worker shares this pipe, so it closes only when the worker is gone.
+        assert parent.communicate(timeout=30)[0] == b""
+
+
+def test_workers_are_used_only_where_they_pay(monkeypatch):
+    monkeypatch.setattr(workers, "usable_cores", lambda: 8)
+    assert workers_worth_having(50e-6, 256) == 0
+    assert workers_worth_having(0.1, 1) == 0
+    assert workers_worth_having(0.5e-3, 6) == 3
+    assert workers_worth_having(0.1, 64) == 8
+    assert isinstance(GymEnv(Walk).make(2), SerialBackend)
+    slow = GymEnv(Walk, {"delay": 0.002}).make(2)
+    assert isinstance(slow, WorkerBackend)
+    slow.close()
+
+
+def test_an_env_that_cannot_be_sent_stays_in_this_process(monkeypatch):
+    monkeypatch.setattr(workers, "usable_cores", lambda: 8)
+    lock = threading.Lock()
+
+    def factory():
+        with lock:
+            return Walk(delay=0.002)
+
+    assert isinstance(GymEnv(factory).make(2), SerialBackend)
+    with pytest.raises(UserError, match=r"env\.workers=0"):
+        GymEnv(factory, workers=2).make(2)
