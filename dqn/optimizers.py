@@ -12,7 +12,7 @@ from dqn.checks import Fraction, Positive, checked
 class CentredRMSprop(torch.optim.Optimizer):
     """w ← w − lr · g / √(E[g²] − E[g]² + eps).
 
-    `torch.optim.RMSprop` adds eps outside the root, so the published eps means something else there.
+    `torch.optim.RMSprop` adds eps outside the root, where the published value means another thing.
     """
 
     @checked

@@ -1,7 +1,6 @@
 """The run's clock, and values that change with it."""
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 from torch import nn
 
 from dqn.checks import checked, explain
+from dqn.duration import Duration
 from dqn.errors import UserError
 
 
@@ -25,19 +25,6 @@ class Clock:
 
 Schedule = Callable[[Clock], float]
 ScheduleLike = float | dict[str, Any] | Schedule
-
-
-class Duration:
-    """A number of steps, or a share of the run such as "10%"."""
-
-    def __init__(self, value: float | str) -> None:
-        match = re.fullmatch(r"(\d[\d_]*(?:\.\d*)?(?:[eE]\+?\d+)?)\s*(%?)", str(value))
-        if not match or not (match[2] or float(match[1]).is_integer()):
-            raise UserError(f"{value!r} is neither a whole number of steps nor a share like 10%.")
-        self.amount, self.is_share = float(match[1]), bool(match[2])
-
-    def steps(self, total_steps: int) -> int:
-        return math.ceil(self.amount * total_steps / 100 if self.is_share else self.amount)
 
 
 class Linear:

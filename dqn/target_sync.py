@@ -10,7 +10,7 @@ from dqn.checks import Count, checked
 
 
 class TargetSync(Protocol):
-    def rate(self, start: int, end: int) -> float:
+    def rate(self, start: float, end: float) -> float:
         """τ in w⁻ ← τw + (1−τ)w⁻, after the update that stands for steps `start` to `end`."""
 
 
@@ -21,7 +21,7 @@ class PeriodicCopy:
     def __init__(self, period: Count = 1000) -> None:
         self.period = period
 
-    def rate(self, start: int, end: int) -> float:
+    def rate(self, start: float, end: float) -> float:
         return float(end // self.period > start // self.period)
 
 
@@ -32,7 +32,7 @@ class SoftAverage:
     def __init__(self, tau: Annotated[float, Field(gt=0, le=1)] = 0.005) -> None:
         self.tau = tau
 
-    def rate(self, start: int, end: int) -> float:
+    def rate(self, start: float, end: float) -> float:
         return self.tau
 
 

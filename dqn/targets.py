@@ -11,14 +11,14 @@ from dqn.exploration import Exploration
 from dqn.replay.ring import Batch
 from dqn.values import ActionValues, Atoms, greedy
 
-QFunction = Callable[[Any], ActionValues]
+ValuesOf = Callable[[Any], ActionValues]
 
 
 class Estimates(NamedTuple):
     """What a rule may consult."""
 
-    online: QFunction
-    target: QFunction  # the online network again, if the rule asks for no target network
+    online: ValuesOf
+    target: ValuesOf  # the online network again, if the rule asks for no target network
     behaviour: Exploration
 
 

@@ -1,5 +1,6 @@
 """The `dqn` command. Each subcommand is a module with `main(argv)`, imported only when used."""
 
+import errno
 import importlib
 import signal
 import sys
@@ -12,6 +13,10 @@ COMMANDS = {
     "eval": "play episodes with a trained agent",
     "solve": "compute the exact values of a finite MDP",
     "report": "draw curves and statistics for a set of runs",
+}
+_ABOUT_THE_DISK = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EPERM, errno.EROFS),
+    *(errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG),
 }
 
 
@@ -34,5 +39,10 @@ def main() -> None:
     except UserError as error:
         print(f"dqn: {error}", file=sys.stderr)
         sys.exit(2)
+    except OSError as error:
+        if error.errno not in _ABOUT_THE_DISK:
+            raise
+        print(f"dqn: {error}", file=sys.stderr)
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -6,15 +6,25 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from pydantic import ValidationError
+from torch import Tensor, optim
 
+from dqn.checks import explain
+from dqn.errors import UserError
 from dqn.learners.base import Averages
 from dqn.networks import Population
 from dqn.networks.encoder import Inputs
+from dqn.networks.population import CannotBatch
+from dqn.optimizers import CentredRMSprop
 from dqn.schedules import Clock, Scheduled, ScheduleLike
 from dqn.values import Atoms
 
 MakeOptimizer = Callable[..., torch.optim.Optimizer]
+
+_ELEMENTWISE = (
+    *(optim.Adadelta, optim.Adagrad, optim.Adam, optim.Adamax, optim.AdamW, optim.NAdam),
+    *(optim.RAdam, optim.RMSprop, optim.SGD, CentredRMSprop),
+)
 
 
 def weighted_loss(losses: Tensor, weights: Tensor | None, members: int = 1) -> Tensor:
@@ -65,7 +75,15 @@ class Descent:
         chosen = getattr(self._make_optimizer, "keywords", {})
         wanted = {"fused": not chosen.get("foreach"), "capturable": on_gpu}
         options = {key: on for key, on in wanted.items() if on and key in unset - set(chosen)}
-        self.optimizer = self._make_optimizer(self._weights, lr=self.lr, **options)
+        try:
+            self.optimizer = self._make_optimizer(self._weights, lr=self.lr, **options)
+        except ValidationError as error:
+            raise UserError(explain(error, "optimizer")) from None
+        except (ValueError, TypeError) as error:
+            raise UserError(f"optimizer: {error}") from None
+        if network.size > 1 and type(self.optimizer) not in _ELEMENTWISE:
+            name = type(self.optimizer).__name__
+            raise CannotBatch(f"{name} is not known to treat each weight on its own")
         self._publish_lr()
 
     def advance(self, clock: Clock) -> None:

@@ -14,6 +14,10 @@ from dqn.values import ActionValues
 Weights = dict[str, Tensor]
 
 
+class CannotBatch(Exception):
+    """A part cannot serve several members at once. The message says which, and why."""
+
+
 class Population(nn.Module):
     """Member m answers for the m-th of `size` equal blocks of rows in a batch.
 

@@ -20,7 +20,11 @@ class QNetwork(nn.Module):
     """`head` makes the head from the number of features, which a trial pass of `torso` tells."""
 
     def __init__(
-        self, input_shape: InputShape, torso: nn.Module, head: Callable[[int], Head]
+        self,
+        input_shape: InputShape,
+        torso: nn.Module,
+        head: Callable[[int], Head],
+        bfloat16: bool = False,
     ) -> None:
         super().__init__()
         with torch.no_grad():
@@ -31,7 +35,7 @@ class QNetwork(nn.Module):
                 f"shape {list(features.shape)}."
             )
         self.torso, self.head = torso.train(), head(features.shape[1])
-        self.bfloat16 = False  # for the torso only: values need more digits than it has
+        self.bfloat16 = bfloat16  # for the torso only: values need more digits than it has
         for module in torso.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

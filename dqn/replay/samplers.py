@@ -1,5 +1,6 @@
 """Samplers choose rows of the ring, and say how many updates a run has earned."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -15,7 +16,7 @@ class Cadence:
     """One update of `batch_size` transitions per `steps_per_update` steps, after the warm-up."""
 
     batch_size: int = 32
-    steps_per_update: int = 4
+    steps_per_update: float = 4
     warmup_steps: int = 0
 
 
@@ -52,7 +53,7 @@ class Sampler(nn.Module):
     def updates_earned(self, clock: Clock) -> int:
         """How many updates the run should have made by now."""
         start = max(self.cadence.warmup_steps, (self.ring.n_step + 1) * self.ring.envs)
-        return max(0, (clock.steps - start) // self.cadence.steps_per_update)
+        return max(0, int((clock.steps - start) // self.cadence.steps_per_update))
 
     def metrics(self) -> dict[str, float]:
         return {}
@@ -92,8 +93,8 @@ class Recent(Sampler):
         super().__init__()
 
     def plan(self, cadence: Cadence, envs: int) -> int:
-        self.cadence = Cadence(cadence.steps_per_update, cadence.steps_per_update)
-        self.capacity = cadence.steps_per_update + envs
+        rows = math.ceil(cadence.steps_per_update)
+        self.cadence, self.capacity = Cadence(rows, rows), rows + envs
         return self.capacity
 
     def attach(self, ring: Ring) -> None:

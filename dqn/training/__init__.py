@@ -1,0 +1,1 @@
+"""The loop, and what surrounds it: capture, evaluation, logs and checkpoints."""

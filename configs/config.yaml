@@ -1,0 +1,62 @@
+# Later entries win: a learner's settings over these, then the env's, their tuning, an experiment.
+defaults:
+  - _self_
+  - torso: auto
+  - head: scalar
+  - exploration: epsilon_greedy
+  - optimizer: adam
+  - augmentation: null
+  - target_sync: periodic
+  - replay: uniform
+  - target: double
+  - learner: deep
+  - env: cartpole
+  - optional tuning: ${learner}_${env}
+  - experiment: null
+  - override hydra/help: dqn
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+total_steps: 200_000
+num_envs: 16
+batch_size: 128
+steps_per_update: 16
+warmup_steps: 1000
+n_step: 3
+gamma: 0.99
+clip_rewards: false
+lr: 1e-3
+lr_schedule: {start: 1.0, end: 0.0, over: 100%, after: 0}
+max_grad_norm: 10.0
+dueling: mean
+stream_hidden: 0
+
+seed: 0
+seeds: 1
+device: auto
+threads: auto
+precision: float32
+cuda_graphs: true
+deterministic: false
+
+run_dir: null
+init_from: null
+checkpoint_every: auto
+log_every: 2000
+
+eval:
+  every: 10%
+  episodes: 10
+  final_episodes: 20
+  num_envs: 20
+  epsilon: 0.0
+  max_steps: 10_000
+
+# Defaults for whichever parts are chosen. Presets set these rather than a part's own keys, so that
+# a part can be swapped without inheriting the arguments of another.
+preset: {}
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .

@@ -1,0 +1,12 @@
+# @package _global_
+env:
+  _target_: dqn.envs.AtariEnv
+  game: pong
+  protocol: sticky
+  full_action_space: false
+  max_episode_steps: 27_000
+  threads: 0
+clip_rewards: true
+log_every: 10_000
+eval: {episodes: 10, final_episodes: 10, num_envs: 10, epsilon: 0.001, max_steps: 27_000}
+preset: {low: -10, high: 10}

@@ -1,0 +1,8 @@
+# @package _global_
+learner:
+  _target_: dqn.learners.DeepLearner
+network:
+  _target_: dqn.networks.QNetwork
+encoder:
+  _target_: dqn.networks.Encoder
+  rescale: true

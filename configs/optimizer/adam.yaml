@@ -1,0 +1,3 @@
+_target_: torch.optim.Adam
+betas: [0.9, 0.999]
+eps: ${oc.select:preset.adam_eps,1e-8}

@@ -1,0 +1,9 @@
+_target_: dqn.replay.Prioritized
+capacity: ${oc.select:preset.capacity,100_000}
+alpha: ${oc.select:preset.alpha,0.6}
+beta:
+  start: 0.4
+  end: ${oc.select:preset.beta_end,1.0}
+  over: 100%
+  after: 0
+eps: 1e-6

@@ -1,0 +1,2 @@
+_target_: dqn.replay.Uniform
+capacity: ${oc.select:preset.capacity,100_000}

@@ -1,0 +1,4 @@
+defaults:
+  - override /replay: none
+
+_target_: dqn.targets.ExpectedSarsa

@@ -1,0 +1,2 @@
+_target_: dqn.target_sync.SoftAverage
+tau: 0.02

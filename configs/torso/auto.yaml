@@ -1,0 +1,3 @@
+_target_: dqn.networks.auto
+hidden: ${oc.select:preset.hidden,null}
+layer_norm: ${oc.select:preset.layer_norm,true}

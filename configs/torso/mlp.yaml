@@ -1,0 +1,3 @@
+_target_: dqn.networks.MLP
+hidden: ${oc.select:preset.hidden,[128,128]}
+layer_norm: ${oc.select:preset.layer_norm,true}

@@ -1,0 +1,126 @@
+"""Builds an agent from settings. Each part is offered what it may need, and takes it by name."""
+
+import copy
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from dqn.config.instantiate import call, factory, instantiate
+from dqn.config.settings import Settings
+from dqn.envs import EnvSpec, Spaces
+from dqn.envs.batch import Purpose, derive_seed
+from dqn.errors import UserError
+from dqn.exploration import Exploration
+from dqn.learners import Descent, Learner
+from dqn.networks import Population, Readout
+from dqn.networks.population import CannotBatch
+from dqn.networks.q_network import blank_inputs
+from dqn.replay import Cadence, Ring
+
+
+def build_env(settings: Settings) -> EnvSpec:
+    return instantiate(settings.env, "env")
+
+
+def build_exploration(settings: Settings) -> Exploration:
+    return instantiate(settings.exploration, "exploration")
+
+
+def build_encoder(settings: Settings, spaces: Spaces) -> Any:
+    return instantiate(settings.encoder, "encoder", spaces=spaces)
+
+
+def build_network(
+    settings: Settings, spaces: Spaces, encoder: Any, exploration: Exploration
+) -> nn.Module:
+    """One member's network, with weights drawn from torch's generator."""
+    sizes = {"input_shape": encoder.shape, "num_actions": spaces.actions.count, "spaces": spaces}
+    readout = functools.partial(
+        Readout,
+        num_actions=spaces.actions.count,
+        dueling=settings.dueling,
+        hidden=settings.stream_hidden,
+        linear=getattr(exploration, "linear", nn.Linear),
+    )
+
+    def head(features: int) -> Any:
+        return instantiate(settings.head, "head", features=features, readout=readout, **sizes)
+
+    torso = instantiate(settings.torso, "torso", **sizes)
+    bfloat16 = settings.precision == "bfloat16"
+    return instantiate(
+        settings.network, "network", torso=torso, head=head, bfloat16=bfloat16, **sizes
+    )
+
+
+def build_learner(
+    settings: Settings,
+    spaces: Spaces,
+    device: torch.device,
+    weights: Sequence[dict[str, torch.Tensor]] = (),
+) -> Learner:
+    """`weights`, one set per member, replace the random ones."""
+    exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
+    members = []
+    for index in range(settings.seeds):
+        torch.manual_seed(derive_seed(settings.seed + index, Purpose.WEIGHTS))
+        members.append(build_network(settings, spaces, encoder, exploration))
+        if weights:
+            load_weights(members[-1], weights[index], f"init_from={settings.init_from}")
+    network = Population(members)
+    if settings.seeds > 1:
+        _try_batching(network, encoder)
+    make_ring = functools.partial(
+        Ring,
+        spaces,
+        envs=settings.num_envs,
+        n_step=settings.n_step,
+        gamma=settings.gamma,
+        members=settings.seeds,
+        device=device,
+    )
+    schedule = settings.lr_schedule
+    if isinstance(schedule, dict) and "_target_" in schedule:
+        schedule = instantiate(schedule, "lr_schedule")
+    optimizer = factory(settings.optimizer, "optimizer")
+    if "lr" in optimizer.keywords:
+        raise UserError("the learning rate is the key lr, not optimizer.lr.")
+    return call(
+        factory(settings.learner, "learner"),
+        "learner",
+        network=network,
+        encoder=encoder,
+        exploration=exploration,
+        target=instantiate(settings.target, "target", gamma=settings.gamma),
+        target_sync=instantiate(settings.target_sync, "target_sync"),
+        replay=instantiate(settings.replay, "replay"),
+        augmentation=settings.augmentation and instantiate(settings.augmentation, "augmentation"),
+        make_ring=make_ring,
+        cadence=Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps),
+        descent=Descent(optimizer, settings.lr, schedule, settings.max_grad_norm),
+        num_envs=settings.num_envs,
+        gamma=settings.gamma,
+        spaces=spaces,
+        device=device,
+    )
+
+
+def load_weights(network: nn.Module, weights: dict[str, torch.Tensor], source: str) -> None:
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        reason = str(error).splitlines()[1].strip()
+        raise UserError(f"the weights of {source} do not fit this network: {reason}") from None
+
+
+def _try_batching(network: Population, encoder: Any) -> None:
+    """A forward pass in each mode that leaves no trace."""
+    trial = copy.deepcopy(network)
+    try:
+        for training in (True, False):
+            trial.train(training)(blank_inputs(encoder.shape, 2 * network.size))
+    except (RuntimeError, ValueError) as error:
+        raise CannotBatch(f"the network fails under vmap ({str(error).splitlines()[0]})") from None

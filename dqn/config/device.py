@@ -1,0 +1,49 @@
+"""Chooses the device, and sets torch up for it."""
+
+import os
+
+import torch
+from torch import nn
+
+from dqn.errors import UserError
+from dqn.hardware import usable_cores
+
+# Below this many multiplications in an update, threads cost more than they save.
+_WORK_FOR_THREADS = 5e7
+_MOST_THREADS = 8
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
+        reason = f"it sees {found} GPUs" if torch.version.cuda else "it was built without CUDA"
+        raise UserError(f"device={name} is not available to torch: {reason}. Use device=cpu.")
+    return device
+
+
+def prepare_device(device: torch.device, deterministic: bool) -> None:
+    if device.type != "cuda":
+        # Adam's averages decay into denormal numbers, on which a CPU is many times slower.
+        torch.set_flush_denormal(True)
+        return
+    if device.index is not None:
+        torch.cuda.set_device(device)
+    torch.backends.cuda.matmul.allow_tf32 = True
+    torch.backends.cudnn.benchmark = not deterministic
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+
+
+def choose_threads(setting: int | str, network: nn.Module, batch_size: int) -> int:
+    if isinstance(setting, int) and setting > 0:
+        return min(setting, usable_cores())
+    weights = list(network.parameters())
+    convolves = any(isinstance(module, nn.Conv2d) for module in network.modules())
+    # A convolution uses each of its weights many times.
+    work = sum(weight.numel() for weight in weights) * batch_size * (5 if convolves else 1)
+    if weights[0].is_cuda or work < _WORK_FOR_THREADS:
+        return 1
+    return min(usable_cores(), _MOST_THREADS)

@@ -1,0 +1,175 @@
+"""Starts and resumes runs: everything is built and checked before a file is written."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from dqn.config.banner import banner
+from dqn.config.build import build_env, build_learner
+from dqn.config.device import choose_device, choose_threads, prepare_device
+from dqn.config.settings import Settings
+from dqn.envs import Envs
+from dqn.errors import UserError
+from dqn.hardware import in_units
+from dqn.networks.population import CannotBatch
+from dqn.runs import trust
+from dqn.runs.folder import RunFolder
+from dqn.training.console import say
+from dqn.training.examiner import Examiner, Protocol
+from dqn.training.loop import Loop
+from dqn.training.trainer import Trainer
+
+Summaries = list[dict[str, Any]]  # one per seed
+
+
+def start(settings: Settings) -> Summaries:
+    """Train a new run."""
+    if settings.run_dir:
+        RunFolder(settings.run_dir).require_unused()
+    with _assembled(settings, fresh=True) as parts:
+        name = settings.experiment or build_env(settings).name
+        folder = RunFolder(settings.run_dir) if settings.run_dir else RunFolder.timestamped(name)
+        if parts:
+            _check_disk(parts[0], folder)
+        with folder.held():
+            folder.require_unused()  # again, now that nobody else can start here
+            return _train(settings, folder, parts)
+
+
+def resume(folder: RunFolder, settings: Settings) -> Summaries:
+    """Go on with the run in `folder`, under `settings`, which the caller has found trustworthy."""
+    with folder.held():
+        summaries = [member.load_summary() for member in _members(settings, folder)]
+        reached = max((summary["env_steps"] for summary in summaries if summary), default=0)
+        if settings.total_steps < min(reached, folder.load_config()["total_steps"]):
+            raise UserError(f"total_steps={settings.total_steps} is behind the run's {reached:,}.")
+        done = [
+            s for s in summaries if s and s["finished"] and s["env_steps"] >= settings.total_steps
+        ]
+        if len(done) == len(summaries):
+            say(f"This run is finished. To extend it: {folder.command('resume')} total_steps=N")
+            return done
+        fresh = not folder.checkpoint.exists()
+        if fresh:
+            _require_no_progress(folder)
+        with _assembled(settings, fresh) as parts:
+            if parts and fresh:
+                for member in _members(settings, folder):
+                    _require_no_progress(member, folder)
+            if parts:
+                _check_disk(parts[0], folder)
+            return _train(settings, folder, parts)
+
+
+@contextlib.contextmanager
+def _assembled(settings: Settings, fresh: bool) -> Iterator[tuple[Loop, Examiner] | None]:
+    """Nothing, if the seeds have to run one after another."""
+    device = choose_device(settings.device)
+    prepare_device(device, settings.deterministic)
+    weights = _initial_weights(settings) if fresh else []
+    seeds = range(settings.seed, settings.seed + settings.seeds)
+    with contextlib.closing(Envs(build_env(settings), settings.num_envs, seeds)) as envs:
+        try:
+            learner = build_learner(settings, envs.spaces, device, weights)
+        except CannotBatch as reason:
+            say(f"The seeds run one after another, because {reason}.")
+        else:
+            torch.set_num_threads(
+                choose_threads(settings.threads, learner.network, settings.batch_size)
+            )
+            graphs = settings.cuda_graphs and not settings.deterministic
+            loop = Loop(envs, learner, settings.total_steps, settings.clip_rewards, graphs, say)
+            protocol = Protocol(**settings.eval.model_dump())
+            examiner = Examiner(loop, protocol, settings.gamma, settings.clip_rewards)
+            with contextlib.closing(examiner):
+                yield loop, examiner
+            return
+    yield None
+
+
+def _train(settings: Settings, folder: RunFolder, parts: tuple[Loop, Examiner] | None) -> Summaries:
+    members = _members(settings, folder)
+    configs = [settings.of_member(index).model_dump() for index in range(settings.seeds)]
+    if parts is None:
+        _save_config(settings.model_dump(), folder)
+        return [
+            resume(member, _alone(settings, index, member))[0]
+            for index, member in enumerate(members)
+        ]
+    every = None if settings.checkpoint_every == "auto" else settings.checkpoint_every
+    trainer = Trainer(*parts, folder, members, settings.log_every, every)
+    if folder.checkpoint.exists():
+        trainer.restore()
+    _save_config(settings.model_dump(), folder)
+    if settings.seeds > 1:
+        for member, config in zip(members, configs, strict=True):
+            _save_config(config, member)
+    say(banner(settings, trainer.loop, folder))
+    summaries = trainer.run(configs)
+    returns = ", ".join(f"{summary['eval_return_mean']:.5g}" for summary in summaries)
+    say(f"Final return: {returns}. To play: {members[0].command('eval')}")
+    return summaries
+
+
+def _members(settings: Settings, folder: RunFolder) -> list[RunFolder]:
+    return [folder] if settings.seeds == 1 else [folder.member(k) for k in range(settings.seeds)]
+
+
+def _alone(settings: Settings, index: int, member: RunFolder) -> Settings:
+    """Settings for one seed of a group that cannot be batched, with its folder made ready."""
+    alone = settings.of_member(index)
+    if settings.init_from:
+        alone = alone.changed(init_from=str(_source(settings, index).path))
+    if not member.config.exists():
+        _save_config(alone.model_dump(), member)
+    return alone
+
+
+def _save_config(config: dict[str, Any], folder: RunFolder) -> None:
+    try:
+        trust.remember(config, folder.path)
+    except OSError as error:
+        say(f"Could not note this run as your own ({error}), so opening it will need --trust.")
+    folder.save_config(config)
+
+
+def _source(settings: Settings, index: int) -> RunFolder:
+    source = RunFolder(str(settings.init_from))
+    return source.member(index) if source.member(0).config.exists() else source
+
+
+def _initial_weights(settings: Settings) -> list[dict[str, torch.Tensor]]:
+    if not settings.init_from:
+        return []
+    return [_source(settings, k).load_policy()["weights"] for k in range(settings.seeds)]
+
+
+def _require_no_progress(folder: RunFolder, owner: RunFolder | None = None) -> None:
+    """A run killed before its first checkpoint starts again. One that lost it must not."""
+    if not folder.policy().exists():
+        return
+    group = RunFolder(folder.path.resolve().parent)
+    if owner is None and group.checkpoint.exists():
+        raise UserError(f"this seed trains with its group: {group.command('resume')}")
+    raise UserError(
+        f"{(owner or folder).checkpoint} is missing, so the run cannot go on. A new one can start "
+        f"from its weights: dqn train init_from={folder.quoted}"
+    )
+
+
+def _check_disk(loop: Loop, folder: RunFolder) -> None:
+    ring = loop.learner.ring
+    # The old checkpoint stays until the new one is whole.
+    needed = 2 * ring.nbytes * min(1, loop.clock.total_steps / (ring.length * ring.envs))
+    if folder.checkpoint.exists():
+        needed -= folder.checkpoint.stat().st_size
+    path = folder.path.resolve()
+    free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+    if needed > free:
+        raise UserError(
+            f"checkpoints of this run need {in_units(needed)} of disk, and {in_units(free)} is "
+            f"free at {folder.path}. Lower replay.capacity, or choose another run_dir."
+        )

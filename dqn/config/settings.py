@@ -1,0 +1,120 @@
+"""Every key of a config, and the values it may take. The defaults are in `configs/`."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from dqn.checks import Count, CountOrZero, Fraction, NonNegative, Positive, explain
+from dqn.duration import Duration
+from dqn.errors import UserError
+from dqn.runs import FORMAT_VERSION
+
+Node = dict[str, Any]  # a `_target_` and its arguments
+
+
+def _between(low: int, high: int) -> Any:
+    return Field(ge=low, le=high)
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise ValueError("it must be auto, cpu, cuda or cuda:N")
+    return name
+
+
+def _duration(value: Any) -> Any:
+    Duration(value)
+    return value
+
+
+def _auto_or_count(value: Any) -> Any:
+    if value == "auto":
+        return value
+    if isinstance(value, int | float) and 0 <= value < 10**15 and value == int(value):
+        return int(value)
+    raise ValueError("it must be auto or a whole number")
+
+
+def _text(value: Any) -> Any:
+    """A folder may be called 1, which YAML reads as a number."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+AutoOrCount = Annotated[Any, AfterValidator(_auto_or_count)]
+OptionalPath = Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_text)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+
+class EvalSettings(_Strict):
+    every: Annotated[Any, AfterValidator(_duration)]
+    episodes: Annotated[int, _between(1, 100_000)]
+    final_episodes: Annotated[int, _between(1, 100_000)]
+    num_envs: Annotated[int, _between(1, 4096)]
+    epsilon: Fraction
+    max_steps: Count
+
+
+class Settings(_Strict):
+    format_version: int = FORMAT_VERSION
+    experiment: str | None = None
+    choices: dict[str, str] = {}  # the option of each config group, for people and reports
+
+    seed: CountOrZero
+    seeds: Annotated[int, _between(1, 1000)]
+    device: Annotated[str, AfterValidator(_device)]
+    threads: AutoOrCount
+    precision: Literal["float32", "bfloat16"]
+    cuda_graphs: bool
+    deterministic: bool
+    run_dir: OptionalPath
+    init_from: OptionalPath
+    checkpoint_every: AutoOrCount
+    log_every: Count
+    eval: EvalSettings
+
+    total_steps: Count
+    num_envs: Annotated[int, _between(1, 16_384)]
+    batch_size: Annotated[int, _between(1, 1_048_576)]
+    steps_per_update: Annotated[
+        float, Field(ge=0.001), AfterValidator(lambda n: int(n) if n.is_integer() else n)
+    ]
+    warmup_steps: CountOrZero
+    n_step: Annotated[int, _between(1, 1000)]
+    gamma: Fraction
+    clip_rewards: bool
+    lr: NonNegative
+    lr_schedule: Any
+    max_grad_norm: Positive | None
+    dueling: Literal["none", "mean", "max"]
+    stream_hidden: Annotated[int, _between(0, 65_536)]
+
+    env: Node
+    learner: Node
+    encoder: Node
+    network: Node
+    torso: Node
+    head: Node
+    exploration: Node
+    target: Node
+    target_sync: Node
+    replay: Node
+    optimizer: Node
+    augmentation: Node | None = None
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> "Settings":
+        try:
+            return cls.model_validate(config)
+        except ValidationError as error:
+            known = (*cls.model_fields, *(f"eval.{key}" for key in EvalSettings.model_fields))
+            raise UserError(explain(error, known=known)) from None
+
+    def changed(self, **changes: Any) -> "Settings":
+        return self.of(self.model_dump() | changes)
+
+    def of_member(self, index: int) -> "Settings":
+        return self.changed(seed=self.seed + index, seeds=1)

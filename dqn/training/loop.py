@@ -1,0 +1,147 @@
+"""The one training loop: act, step, store, and run the updates that are due."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from dqn.envs import Envs, Step
+from dqn.envs.batch import Purpose, derive_seed
+from dqn.errors import UserError
+from dqn.learners import Learner
+from dqn.schedules import Clock
+from dqn.training.actor import Actor
+from dqn.training.capture import Captured
+
+
+class Episode(NamedTuple):
+    """A whole episode, with its rewards unclipped."""
+
+    member: int
+    env: int
+    total_reward: float
+    length: int
+
+
+class Loop:
+    """It seeds torch's generators, from which every part draws, and keeps them in its state."""
+
+    def __init__(
+        self,
+        envs: Envs,
+        learner: Learner,
+        total_steps: int,
+        clip_rewards: bool = False,
+        cuda_graphs: bool = True,
+        say: Callable[[str], None] = print,
+    ) -> None:
+        self.envs, self.learner, self.clock, self._say = envs, learner, Clock(total_steps), say
+        self.actor = Actor(learner, envs.spaces, envs.count, clip_rewards)
+        self._update: Callable[[], None] = learner.update
+        if cuda_graphs and learner.device.type == "cuda":
+            self.actor.choose = Captured(self.actor.choose, "Acting", learner.device, say)
+            self._update = Captured(learner.update, "The update", learner.device, say)
+        self._steps_of_all = 0
+        self._returns, self._lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
+        self._seed_draws()
+        self.step = self._naming_the_step(lambda: envs.reset(Purpose.TRAINING))
+
+    @property
+    def finished(self) -> bool:
+        return self.clock.steps >= self.clock.total_steps
+
+    def tick(self) -> list[Episode]:
+        """Step every env once. Returns the episodes that ended."""
+        learner, clock = self.learner, self.clock
+        learner.exploration.advance(clock)
+        self.envs.send(self.actor.act(self.step))
+        clock.ticks += 1
+        # The envs step meanwhile, where they have threads or processes of their own.
+        for _ in range(learner.prepare(clock)):
+            self._update()
+            learner.finish_update()
+        self.step = self._naming_the_step(self.envs.recv)
+        return self._count(self.step)
+
+    def run(self) -> list[Episode]:
+        """Train to the end, with no logs or checkpoints."""
+        episodes = []
+        while not self.finished:
+            episodes += self.tick()
+        return episodes
+
+    def _count(self, step: Step) -> list[Episode]:
+        played = ~step.first
+        self._steps_of_all += int(np.count_nonzero(played))
+        self.clock.steps = self._steps_of_all // len(self.envs.seeds)
+        self._returns += step.reward
+        self._lengths += played
+        episodes = []
+        for env in step.ended.nonzero()[0].tolist():
+            member, index = divmod(env, self.envs.per_seed)
+            episodes.append(
+                Episode(member, index, self._returns.item(env), self._lengths.item(env))
+            )
+            self._returns[env] = self._lengths[env] = 0
+        return episodes
+
+    def _naming_the_step(self, receive: Callable[[], Step]) -> Step:
+        try:
+            return receive()
+        except UserError as error:
+            raise UserError(f"{self.envs.spec.name}, step {self.clock.steps}, {error}") from error
+
+    def _seed_draws(self) -> None:
+        torch.manual_seed(derive_seed(*self.envs.seeds, Purpose.DRAWS, self.clock.ticks))
+
+    def state_dict(self) -> dict[str, Any]:
+        device = self.learner.device
+        generators = {"cpu": torch.get_rng_state()}
+        if device.type == "cuda":
+            generators["cuda"] = torch.cuda.get_rng_state(device)
+        return {
+            "steps_of_all": self._steps_of_all,
+            "ticks": self.clock.ticks,
+            "learner": self.learner.state_dict(),
+            "generators": generators,
+            "envs": {key: _as_tensor(value) for key, value in self.envs.state_dict().items()},
+            "step": {key: _as_tensor(value) for key, value in vars(self.step).items()},
+            "history": self.actor.history.stacks,
+            "returns": _as_tensor(self._returns),
+            "lengths": _as_tensor(self._lengths),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._steps_of_all, self.clock.ticks = state["steps_of_all"], state["ticks"]
+        self.clock.steps = self._steps_of_all // len(self.envs.seeds)
+        self.learner.load_state_dict(state["learner"])
+        self.actor.history.load(state["history"])
+        self._returns, self._lengths = _as_array(state["returns"]), _as_array(state["lengths"])
+        self.step = Step(**{key: _as_array(value) for key, value in state["step"].items()})
+        envs = {key: _as_array(value) for key, value in state["envs"].items()}
+        lost = self.envs.restore(envs, self.step)
+        if lost.any():
+            self._returns[lost] = self._lengths[lost] = 0
+            self._say(
+                f"{lost.sum()} of {len(lost)} envs did not repeat from their seed and actions. "
+                "Their episodes end here as truncated, and are not logged."
+            )
+        # A device that the checkpoint has no stream for gets a new one.
+        self._seed_draws()
+        torch.set_rng_state(state["generators"]["cpu"].clone())
+        if self.learner.device.type == "cuda" and "cuda" in state["generators"]:
+            torch.cuda.set_rng_state(state["generators"]["cuda"].clone(), self.learner.device)
+
+
+def _as_tensor(value: Any) -> Any:
+    """A safe load accepts tensors, but no NumPy arrays."""
+    if isinstance(value, list):
+        return [_as_tensor(part) for part in value]
+    return torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
+
+
+def _as_array(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_array(part) for part in value]
+    return value.numpy().copy() if isinstance(value, torch.Tensor) else value

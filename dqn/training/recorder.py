@@ -1,0 +1,107 @@
+"""One agent's history: TensorBoard events, `episodes.csv` and `evaluations.csv`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
+
+from dqn.errors import UserError
+from dqn.training.evaluation import Scores
+from dqn.training.loop import Episode
+
+_HEADERS = {
+    "episodes.csv": "step,env,return,length",
+    "evaluations.csv": "step,wall_seconds,return_mean,return_std,episodes,capped",
+}
+
+
+class Recorder:
+    """Drops whatever was logged after the checkpoint that `sizes` and `step` come from."""
+
+    def __init__(self, folder: Path, sizes: dict[str, int] | None = None, step: int = 0) -> None:
+        for name in _HEADERS:
+            _check_table(folder / name, sizes[name] if sizes else 0)
+        self._tables = {name: (folder / name).open("ab") for name in _HEADERS}
+        for name, table in self._tables.items():
+            table.truncate(sizes[name] if sizes else 0)
+            if not sizes:
+                table.write(f"{_HEADERS[name]}\n".encode())
+        self._board = SummaryWriter(
+            str(folder), purge_step=step + 1 if sizes else 0, max_queue=1000, flush_secs=10
+        )
+        self._episodes = self._returns = self._lengths = 0.0
+
+    def hyperparameters(self, config: dict[str, Any]) -> None:
+        # `add_hparams` would put them in a subfolder, which TensorBoard shows as another run.
+        for summary in hparams(dict(_flattened(config)), {"eval/return": 0, "train/return": 0})[:2]:
+            self._board._get_file_writer().add_summary(summary)
+
+    def episode(self, step: int, episode: Episode) -> None:
+        self._write("episodes.csv", step, episode.env, episode.total_reward, episode.length)
+        self._episodes += 1
+        self._returns += episode.total_reward
+        self._lengths += episode.length
+
+    def evaluation(self, step: int, wall_seconds: float, scores: Scores) -> None:
+        row = (scores.mean, scores.std, len(scores.returns), scores.capped)
+        self._write("evaluations.csv", step, round(wall_seconds, 2), *row)
+
+    def episode_means(self) -> dict[str, float]:
+        """Of the episodes since the last call."""
+        count, returns, lengths = self._episodes, self._returns, self._lengths
+        self._episodes = self._returns = self._lengths = 0.0
+        return {"train/return": returns / count, "train/length": lengths / count} if count else {}
+
+    def scalars(self, step: int, values: dict[str, float]) -> None:
+        for tag, value in values.items():
+            self._board.add_scalar(tag, value, step)
+        for table in self._tables.values():
+            table.flush()
+
+    def image(self, step: int, summary: Any) -> None:
+        self._board._get_file_writer().add_summary(summary, step)
+
+    def sync(self) -> dict[str, int]:
+        """Put everything on disk, and return the sizes that a resume cuts the tables back to."""
+        self._board.flush()
+        for table in self._tables.values():
+            table.flush()
+            os.fsync(table.fileno())
+        return {name: os.fstat(table.fileno()).st_size for name, table in self._tables.items()}
+
+    def close(self) -> None:
+        self._board.close()
+        for table in self._tables.values():
+            table.close()
+
+    def _write(self, name: str, *row: float) -> None:
+        self._tables[name].write(f"{','.join(map(str, row))}\n".encode())
+
+
+def _check_table(file: Path, size: int) -> None:
+    if file.is_symlink():
+        raise UserError(f"{file} is a link. Resuming would write to the file that it points at.")
+    if size > (file.stat().st_size if file.exists() else 0):
+        raise UserError(
+            f"{file} is missing or has lost rows since the checkpoint. Put the original back."
+        )
+    if size:
+        with file.open("rb") as table:
+            header = table.readline()
+            table.seek(size - 1)
+            if header != f"{_HEADERS[file.name]}\n".encode() or table.read(1) != b"\n":
+                raise UserError(f"{file} was edited since the checkpoint. Put the original back.")
+
+
+def _flattened(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        name = f"{prefix}{key}"
+        if name == "env.data":  # a whole MDP
+            continue
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{name}.")
+        else:
+            yield name, value if isinstance(value, int | float | str) else str(value)
