@@ -1,11 +1,14 @@
 """What this machine has to offer."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import psutil
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def usable_cores() -> int:
@@ -20,6 +23,14 @@ def free_host_memory() -> int:
     if _CGROUP_LIMIT.exists() and (limit := _CGROUP_LIMIT.read_text().strip()).isdigit():
         free = min(free, int(limit) - psutil.Process().memory_info().rss)
     return free
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands large blocks back at once, so each batch of images would fault in new pages."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most it allows
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def in_units(size: float) -> str:

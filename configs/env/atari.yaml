@@ -5,7 +5,9 @@ env:
   protocol: sticky
   full_action_space: false
   max_episode_steps: 27_000
+  screen_size: 84
   threads: 0
+  reseed_after: 10_000
 clip_rewards: true
 log_every: 10_000
 eval: {episodes: 10, final_episodes: 10, num_envs: 10, epsilon: 0.001, max_steps: 27_000}

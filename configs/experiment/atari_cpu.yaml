@@ -1,14 +1,17 @@
 # @package _global_
-# A small network for a laptop.
+# A small network on a screen of half the usual width, for a laptop.
 defaults:
   - override /env: atari
-  - override /torso: data_efficient
+  - override /torso: small
 
-total_steps: 2_000_000
+env: {screen_size: 42}
+total_steps: 1_500_000
 num_envs: 16
-batch_size: 32
-steps_per_update: 8
+batch_size: 64
+steps_per_update: 16
 warmup_steps: 10_000
 n_step: 10
-lr: 3e-4
-preset: {capacity: 200_000, target_period: 4000, epsilon_over: 100_000}
+lr: 5e-4
+lr_schedule: {end: 0.0}
+eval: {every: 25%, episodes: 4}
+preset: {capacity: 200_000, adam_eps: 1e-5, target_period: 4000, epsilon_over: 100_000}

@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra.core.hydra_config import HydraConfig
+from hydra import compose as compose_config
+from hydra import initialize_config_module
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigSource
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from dqn.config.instantiate import resolve
 from dqn.config.settings import EvalSettings, Settings
 from dqn.errors import UserError, suggestion
+from dqn.runs.trust import allow_imports_from
 
 GROUPS = (
     *("env", "learner", "torso", "head", "target", "target_sync", "replay", "exploration"),
@@ -85,9 +87,19 @@ def _explanation(error: Exception) -> str:
     return f"{text}: {error.__cause__}".splitlines()[0] if "Error merging" in text else text
 
 
-def settings_of(config: DictConfig) -> Settings:
-    """The settings of the Hydra job that is running."""
-    hydra = HydraConfig.get()
+def compose(*overrides: str) -> Settings:
+    """The settings that `dqn train` would have with these overrides."""
+    with explained(), initialize_config_module("dqn.configs", version_base="1.3"):
+        arguments = [quoted(override, sweeping=False) for override in overrides]
+        config = compose_config("config", arguments, return_hydra_config=True)
+        with open_dict(config):
+            hydra = config.pop("hydra")
+        return settings_of(config, hydra)
+
+
+def settings_of(config: DictConfig, hydra: Any) -> Settings:
+    """`hydra` is Hydra's own part of the config, which tells what the user chose and typed."""
+    allow_imports_from(Path.cwd())
     chosen = dict(hydra.runtime.choices)
     typed = {override.lstrip("+~").partition("=")[0] for override in hydra.overrides.task}
     plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
@@ -133,7 +145,7 @@ def _refuse_unasked_replay(settings: Settings, typed: set[str]) -> None:
     asked = {"replay", "replay._target_"} & typed or not {"target", "target._target_"} & typed
     if getattr(rule, "on_policy", False) and replays and not asked:
         raise UserError(
-            f"target={settings.choices['target']} over old replay evaluates a mix of past policies. "
+            f"target={settings.choices['target']} over replay evaluates a mix of past policies. "
             f"Add replay=none, or replay={settings.choices['replay']} if you mean it."
         )
 

@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from dqn.cli.composition import explained, quoted, settings_of
-from dqn.runs.trust import allow_imports_from
 
 
 @hydra.main(version_base="1.3", config_path="pkg://dqn.configs", config_name="config")
@@ -16,8 +16,7 @@ def job(config: DictConfig) -> float:
     """Returns the final evaluation return, for a sweeper to maximise."""
     from dqn.config.launch import start  # Here, so that --help need not import torch.
 
-    allow_imports_from(Path.cwd())
-    summaries = start(settings_of(config))
+    summaries = start(settings_of(config, HydraConfig.get()))
     return statistics.fmean(summary["eval_return_mean"] for summary in summaries)
 
 

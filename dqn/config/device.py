@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from dqn.errors import UserError
-from dqn.hardware import usable_cores
+from dqn.hardware import reuse_freed_memory, usable_cores
 
 # Below this many multiplications in an update, threads cost more than they save.
 _WORK_FOR_THREADS = 5e7
@@ -24,6 +24,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def prepare_device(device: torch.device, deterministic: bool) -> None:
+    reuse_freed_memory()
     if device.type != "cuda":
         # Adam's averages decay into denormal numbers, on which a CPU is many times slower.
         torch.set_flush_denormal(True)

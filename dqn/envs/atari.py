@@ -1,12 +1,13 @@
 """Atari games on ale-py's threaded vector env."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Box
+from pydantic import Field
 
 from dqn.checks import Count, CountOrZero, checked
 from dqn.envs.backend import Step
@@ -16,7 +17,6 @@ from dqn.hardware import usable_cores
 
 FRAME_SKIP = 4
 FRAME_STACK = 4
-SCREEN = (84, 84)
 PICTURE = (210, 160)
 MAX_FRAMES = 2**30  # the emulator counts them in 32 bits
 
@@ -46,11 +46,13 @@ class AtariEnv:
         protocol: Literal["sticky", "classic"] = "sticky",
         full_action_space: bool = False,
         max_episode_steps: Count = 27_000,
+        screen_size: Annotated[int, Field(ge=8, le=210)] = 84,
         threads: CountOrZero = 0,
         reseed_after: Count = 10_000,
     ) -> None:
         self.game, self.protocol = rom_name(game), protocol
         self.full_action_space, self.max_episode_steps = full_action_space, max_episode_steps
+        self.screen = (screen_size, screen_size)
         self.threads, self.reseed_after = threads, reseed_after
 
     @property
@@ -71,7 +73,7 @@ def _emulator(spec: AtariEnv, count: int, for_people: bool = False) -> AtariVect
     if rom is None or ALEInterface.isSupportedROM(rom) is None:
         raise UserError(f"the emulator cannot play {spec.game!r} as a one-player game.")
     classic = spec.protocol == "classic"
-    height, width = PICTURE if for_people else SCREEN
+    height, width = PICTURE if for_people else spec.screen
     return AtariVectorEnv(
         spec.game,
         count,
@@ -99,7 +101,7 @@ class AtariBackend:
         self.count, self.reseed_after = count, spec.reseed_after
         self._classic = spec.protocol == "classic"
         self.emulator = _emulator(spec, count, for_people)
-        fields = tuple(fields_of(Box(0, 255, SCREEN, np.uint8)))
+        fields = tuple(fields_of(Box(0, 255, spec.screen, np.uint8)))
         self.spaces = Spaces(fields, Actions.of(self.emulator.single_action_space), FRAME_STACK)
         self._lives = np.zeros(count, np.int32)
         self._ended = np.zeros(count, bool)
