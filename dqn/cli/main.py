@@ -1,6 +1,8 @@
 """The `dqn` command. Each subcommand is a module with `main(argv)`, imported only when used."""
 
+import atexit
 import errno
+import gc
 import importlib
 import signal
 import sys
@@ -30,6 +32,9 @@ def main() -> None:
     if command in ("-h", "--help"):
         print(usage())
         return
+    # Importing torch makes a million objects, which the collector would scan again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         if command not in COMMANDS:
             raise UserError(

@@ -15,15 +15,15 @@ from dqn.learners.base import Averages
 from dqn.networks import Population
 from dqn.networks.encoder import Inputs
 from dqn.networks.population import CannotBatch
-from dqn.optimizers import CentredRMSprop
+from dqn.optimizers import Adam, CentredRMSprop
 from dqn.schedules import Clock, Scheduled, ScheduleLike
 from dqn.values import Atoms
 
-MakeOptimizer = Callable[..., torch.optim.Optimizer]
+MakeOptimizer = Callable[..., optim.Optimizer | Adam]
 
 _ELEMENTWISE = (
     *(optim.Adadelta, optim.Adagrad, optim.Adam, optim.Adamax, optim.AdamW, optim.NAdam),
-    *(optim.RAdam, optim.RMSprop, optim.SGD, CentredRMSprop),
+    *(optim.RAdam, optim.RMSprop, optim.SGD, Adam, CentredRMSprop),
 )
 
 
@@ -55,7 +55,7 @@ class Descent:
 
     def __init__(
         self,
-        optimizer: MakeOptimizer = torch.optim.Adam,
+        optimizer: MakeOptimizer = Adam,
         lr: float = 1e-3,
         lr_schedule: ScheduleLike = 1.0,
         max_grad_norm: float | None = 10.0,
