@@ -3,5 +3,6 @@
 from dqn.learners.base import Learner
 from dqn.learners.deep import DeepLearner
 from dqn.learners.descent import Descent
+from dqn.learners.pqn import PQNLearner
 
-__all__ = ["DeepLearner", "Descent", "Learner"]
+__all__ = ["DeepLearner", "Descent", "Learner", "PQNLearner"]

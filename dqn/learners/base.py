@@ -10,6 +10,7 @@ from dqn.exploration import Exploration
 from dqn.networks import Population
 from dqn.replay import Ring, Timestep
 from dqn.schedules import Clock
+from dqn.values import ActionValues
 
 
 class Averages:
@@ -57,8 +58,8 @@ class Learner(ABC):
         self.updates = 0
 
     @abstractmethod
-    def store(self, step: Timestep, action: Tensor) -> None:
-        """Take in one tick, and the actions chosen on seeing it."""
+    def store(self, step: Timestep, action: Tensor, values: ActionValues) -> None:
+        """Take in one tick, the actions chosen on seeing it, and the values behind that choice."""
 
     @abstractmethod
     def prepare(self, clock: Clock) -> int:

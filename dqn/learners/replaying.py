@@ -14,6 +14,7 @@ from dqn.replay.ring import MakeRing
 from dqn.schedules import Clock
 from dqn.target_sync import Follower, TargetSync
 from dqn.targets import Estimates, TargetRule
+from dqn.values import ActionValues
 
 
 class ReplayLearner(Learner):
@@ -48,7 +49,7 @@ class ReplayLearner(Learner):
         """Improve the network on a batch with encoded observations. Returns its priorities."""
         raise NotImplementedError
 
-    def store(self, step: Timestep, action: Tensor) -> None:
+    def store(self, step: Timestep, action: Tensor, values: ActionValues | None = None) -> None:
         self.sampler.admit(*self.ring.add(step, action))
 
     def prepare(self, clock: Clock) -> int:

@@ -63,6 +63,7 @@ class Ring:
         gamma: float = 0.99,
         members: int = 1,
         device: torch.device | str = "cpu",
+        capacity_key: str = "replay.capacity",
     ) -> None:
         self.envs, self.members, self.n_step = envs, members, n_step
         self.width, self.stack = envs * members, spaces.frame_stack
@@ -83,7 +84,7 @@ class Ring:
             math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layout.values()
         )
         self.nbytes = self.size * (row_bytes + _SAMPLER_BYTES_PER_ROW)
-        self.device = device = _place(self.nbytes, torch.device(device), capacity)
+        self.device = device = _place(self.nbytes, torch.device(device), capacity, capacity_key)
         self.data = {
             name: _zeros((self.size, *shape), kind, device)
             for name, (shape, kind) in layout.items()
@@ -195,14 +196,14 @@ class Ring:
             tensor[: len(rows)].copy_(rows)
 
 
-def _place(nbytes: int, device: torch.device, capacity: int) -> torch.device:
+def _place(nbytes: int, device: torch.device, capacity: int, key: str) -> torch.device:
     """The training device if the ring fits there, or else the host."""
     if device.type == "cuda" and nbytes <= _GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
         return device
     if nbytes > (free := free_host_memory()):
         raise UserError(
             f"a replay of {capacity:,} transitions cannot fit: it needs {in_units(nbytes)} "
-            f"({nbytes:,} bytes), and {in_units(free)} of memory is free. Lower replay.capacity."
+            f"({nbytes:,} bytes), and {in_units(free)} of memory is free. Lower {key}."
         )
     return torch.device("cpu")
 

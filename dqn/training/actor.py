@@ -8,7 +8,6 @@ from torch import Tensor
 
 from dqn.envs import Spaces, Step
 from dqn.learners import Learner
-from dqn.networks import QFunction
 from dqn.replay import Timestep
 from dqn.training.history import History
 
@@ -18,7 +17,6 @@ class Actor:
 
     def __init__(self, learner: Learner, spaces: Spaces, count: int, clip_rewards: bool) -> None:
         self._learner, self._clip_rewards = learner, clip_rewards
-        self._q = QFunction(learner.encoder, learner.acting)
         device = learner.device
         self.history = History(spaces, count, device)
 
@@ -51,7 +49,7 @@ class Actor:
 
     @torch.no_grad()
     def _choose(self) -> None:
-        step = self._step
-        q = self._q(self.history.push(step.frames, step.first))
-        self._actions.copy_(self._learner.exploration.choose(q, step.mask))
-        self._learner.store(step, self._actions)
+        step, learner = self._step, self._learner
+        values = learner.acting.values(learner.encoder(self.history.push(step.frames, step.first)))
+        self._actions.copy_(learner.exploration.choose(values.q, step.mask))
+        learner.store(step, self._actions, values)

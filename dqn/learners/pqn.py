@@ -1,0 +1,200 @@
+"""PQN (Gallici et al., 2025): λ-returns of parallel rollouts, with no replay or target network."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, SkipValidation
+from torch import Tensor, nn
+
+from dqn.checks import Fraction, checked
+from dqn.errors import UserError
+from dqn.exploration import Exploration
+from dqn.learners.base import Learner
+from dqn.learners.descent import Descent
+from dqn.learners.lambda_returns import lambda_returns
+from dqn.networks import Population
+from dqn.networks.encoder import Inputs
+from dqn.replay import Batch, Cadence, Timestep
+from dqn.replay.ring import MakeRing
+from dqn.schedules import Clock
+from dqn.targets import Estimates, TargetRule
+from dqn.values import ActionValues, Atoms
+
+_MOST_DRAWS = 10**8  # from one rollout; their order is kept in memory
+
+
+class PQNLearner(Learner):
+    """Collects a rollout, fixes its targets, and passes over it in shuffled batches.
+
+    The cadence means what it does with replay, so there are batch_size / steps_per_update epochs.
+    The weights stand still during a rollout, so its targets come from the values seen in acting.
+    """
+
+    @checked
+    def __init__(
+        self,
+        network: Population,
+        encoder: nn.Module,
+        exploration: Exploration,
+        target: SkipValidation[TargetRule],
+        make_ring: MakeRing,
+        cadence: SkipValidation[Cadence],
+        num_envs: int,
+        gamma: float,
+        descent: Descent,
+        device: torch.device,
+        augmentation: Callable[[Inputs], Inputs] | None = None,
+        rollout_steps: Annotated[int, Field(ge=1, le=2**20)] = 1024,
+        lambda_: Fraction = 0.8,
+    ) -> None:
+        super().__init__(network, encoder, exploration, device)
+        if getattr(target, "uses_target_network", True):
+            raise UserError(
+                f"learner=pqn has no target network, and the target rule {type(target).__name__} "
+                "needs one. Use target=online, sarsa or expected_sarsa."
+            )
+        self.rule, self.descent, self.augmentation = target, descent, augmentation
+        self.cadence, self.gamma, self.lambda_ = cadence, gamma, lambda_
+        self.rollout_ticks = math.ceil(rollout_steps / num_envs)
+        self.rollout_steps = self.rollout_ticks * num_envs
+        self.rollout_updates = math.ceil(self.rollout_steps / cadence.steps_per_update)
+        if network.size * self.rollout_updates * cadence.batch_size > _MOST_DRAWS:
+            raise UserError(
+                f"a rollout would be drawn from more than {_MOST_DRAWS:,} times. Raise "
+                "steps_per_update, or lower batch_size or learner.rollout_steps."
+            )
+        self.ring = ring = make_ring(self.rollout_steps, capacity_key="learner.rollout_steps")
+        if ring.n_step != 1:
+            raise UserError(
+                f"learner=pqn has no use for n_step={ring.n_step}: learner.lambda_ says how far "
+                "its returns reach. Set n_step=1."
+            )
+        descent.attach(self.network, self.averages)
+
+        # Everything that `store` and `update` touch is made here and never moves.
+        self._columns = torch.arange(ring.width, device=ring.device)
+        with torch.no_grad():
+            outputs = self.acting(self.encoder(self._stacks(self._columns)))
+        self._outputs = outputs.new_zeros(ring.length, *outputs.shape)
+        self._rows = self._rows_from(0)[:-1].flatten()
+        self._targets = self._returns(self._rows_from(0))
+        self._batches = self._shuffled()
+        self._cursor = torch.zeros(1, dtype=torch.int64, device=device)
+
+    def store(self, step: Timestep, action: Tensor, values: ActionValues) -> None:
+        slot = (self.ring.ticks % self.ring.length).view(1).to(self.device)
+        self._outputs.index_copy_(0, slot, values.outputs.unsqueeze(0))
+        self.ring.add(step, action)
+
+    def prepare(self, clock: Clock) -> int:
+        self.descent.advance(clock)
+        # A rollout is whole one tick late, when its last transitions have their outcome.
+        rollouts, into_next = divmod(clock.ticks - 1, self.rollout_ticks)
+        if into_next or rollouts < 1 or clock.steps < self.cadence.warmup_steps:
+            return 0
+        rows = self._rows_from((rollouts - 1) * self.rollout_ticks)
+        self._rows.copy_(rows[:-1].flatten())
+        for kept, new in zip(self._targets, self._returns(rows), strict=True):
+            if kept is not None and new is not None:
+                kept.copy_(new)
+        self._batches.copy_(self._shuffled())
+        self._cursor.zero_()
+        return self.rollout_updates
+
+    @torch.no_grad()
+    def update(self) -> None:
+        places = self._batches.index_select(0, self._cursor).squeeze(0)
+        self._cursor.add_(1)
+        rows = self._rows.take(places.to(self.ring.device))
+        inputs = self.encoder(self._stacks(rows))
+        if self.augmentation is not None:
+            inputs = self.augmentation(inputs)
+        values, weights = self._targets
+        target = Atoms(values[places], None if weights is None else weights[places])
+        # An episode's last observation starts no transition. It stays in, to keep shapes fixed.
+        real = self.ring.can_start(rows).to(self.device, torch.float32)
+        self.descent.step(inputs, self._read("action", rows), target, real)
+
+    def _rows_from(self, tick: int) -> Tensor:
+        """The ring's rows [T + 1, N] of the rollout that starts at `tick`."""
+        ring = self.ring
+        ticks = torch.arange(tick, tick + self.rollout_ticks + 1, device=ring.device)
+        return (ticks % ring.length * ring.width).unsqueeze(1) + self._columns
+
+    def _read(self, name: str, rows: Tensor) -> Tensor:
+        return self.ring.data[name][rows].to(self.device)
+
+    def _stacks(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return tuple(stack.to(self.device) for stack in self.ring.stacks(rows))
+
+    def _state(self, rows: Tensor) -> tuple[ActionValues, Tensor, Tensor | None]:
+        outputs = self._outputs.flatten(0, 1)[rows.to(self.device)]
+        mask = self._read("mask", rows) if "mask" in self.ring.data else None
+        return ActionValues(self.acting.network.head, outputs), self._read("action", rows), mask
+
+    @torch.no_grad()
+    def _returns(self, rows: Tensor) -> Atoms:
+        """The targets [T · N, K] of the rollout in `rows`."""
+        now, after = rows[:-1].flatten(), rows[1:].flatten()
+        values, action, mask = self._state(now)
+        next_values, next_action, next_mask = self._state(after)
+        reward, terminal = self._read("reward", after), self._read("terminal", after)
+        discount = self.gamma * ~terminal
+        # The rule gets the values from acting in the place of observations.
+        batch = Batch(values, action, reward, discount, next_values, next_action, mask, next_mask)
+        one_step = self.rule(batch, Estimates(_as_they_are, _as_they_are, self.exploration))
+        trace = self.lambda_ * ~(terminal | self._read("last", after))
+        if values.outputs.shape[-1] == 1:
+            one_step = Atoms(one_step.mean().unsqueeze(-1))
+        else:
+            trace = torch.bernoulli(trace)
+
+        def by_tick(flat: Tensor) -> Tensor:
+            return flat.unflatten(0, (self.rollout_ticks, -1))
+
+        one_step = _reshaped(one_step, by_tick)
+        returns = lambda_returns(one_step, by_tick(reward), by_tick(discount), by_tick(trace))
+        return _reshaped(returns, lambda part: part.flatten(0, 1))
+
+    def _shuffled(self) -> Tensor:
+        """Places in the rollout, [updates, members · batch]: one permutation after another."""
+        members, envs, batch_size = self.ring.members, self.ring.envs, self.cadence.batch_size
+        draws = self.rollout_updates * batch_size
+        shape = (members, math.ceil(draws / self.rollout_steps), self.rollout_steps)
+        local = torch.rand(shape, device=self.device).argsort(-1).flatten(1)[:, :draws]
+        places = self.ring.from_local(local.to(self.ring.device)).to(self.device)
+        return places.unflatten(1, (-1, batch_size)).transpose(0, 1).flatten(1).contiguous()
+
+    def describe(self) -> str:
+        size, warmup = self.cadence.batch_size, self.cadence.warmup_steps
+        text = (
+            f"{self.rollout_updates:,} batches of {size} after each rollout of "
+            f"{self.rollout_steps:,} steps (epochs: "
+            f"{self.rollout_updates * size / self.rollout_steps:.3g})"
+        )
+        return text + (f" from step {warmup:,}" if warmup else "")
+
+    def schedules(self) -> dict[str, float]:
+        return super().schedules() | {"lr": self.descent.lr}
+
+    def parts(self) -> dict[str, Any]:
+        rule = {"rule": self.rule} if hasattr(self.rule, "state_dict") else {}
+        return super().parts() | {"optimizer": self.descent} | rule
+
+    def state_dict(self) -> dict[str, Any]:
+        # A rollout's updates all fall within one tick, so its targets and order need no saving.
+        return super().state_dict() | {"outputs": self._outputs}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._outputs.copy_(state["outputs"])
+
+
+def _as_they_are(values: ActionValues) -> ActionValues:
+    return values
+
+
+def _reshaped(atoms: Atoms, change: Callable[[Tensor], Tensor]) -> Atoms:
+    return Atoms(change(atoms.values), None if atoms.weights is None else change(atoms.weights))
