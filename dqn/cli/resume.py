@@ -6,12 +6,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from dqn.errors import UserError, suggestion
-
-# Nothing else can change without making it another agent.
-CHANGEABLE = (
-    *("total_steps", "device", "threads", "cuda_graphs", "deterministic"),
-    *("checkpoint_every", "log_every"),
-)
+from dqn.runs import CHANGEABLE
 
 
 def main(argv: list[str]) -> None:

@@ -31,11 +31,11 @@ def load(run: str | Path, best: bool = False, device: str = "cpu", trust: bool =
     """
     folder = RunFolder(run)
     # bfloat16 is slow on most CPUs, and only ever an approximation of the same weights.
-    settings = open_settings(folder, trust).changed(precision="float32")
-    stored, place = folder.load_policy(best), choose_device(device)
+    settings = open_settings(folder, trust).changed(precision="float32", device=str(device))
+    stored, place = folder.load_policy(best), choose_device(settings.device)
     try:
         spaces, weights = Spaces.from_description(stored["spaces"]), stored["weights"]
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{folder.policy(best)} is damaged: {error!r}.") from None
     with torch.random.fork_rng([]):
         encoder = build_encoder(settings, spaces)

@@ -7,6 +7,12 @@ from dqn.errors import UserError
 
 FORMAT_VERSION = 1
 
+# What a resume may change. Anything else would make it another agent.
+CHANGEABLE = (
+    *("total_steps", "device", "threads", "cuda_graphs", "deterministic"),
+    *("checkpoint_every", "log_every"),
+)
+
 
 def check_version(content: Any, path: Path) -> None:
     version = content.get("format_version") if isinstance(content, dict) else None

@@ -17,9 +17,11 @@ from torch import Tensor
 from dqn.envs import Spaces
 from dqn.errors import UserError
 from dqn.runs import FORMAT_VERSION, check_version
-from dqn.runs.storage import PARTIAL_SUFFIX, load_tensors, replacing, save_tensors
+from dqn.runs.config_file import config_bytes, read_config
+from dqn.runs.storage import load_tensors, partial_of, replacing, save_tensors
 
 _LOCK = ".lock"
+RUNS = Path("runs")
 
 
 class RunFolder:
@@ -31,7 +33,7 @@ class RunFolder:
     @classmethod
     def timestamped(cls, name: str) -> "RunFolder":
         """A new folder under `runs/`, even if other processes start in the same second."""
-        parent = Path("runs", re.sub(r"[^\w-]+", "_", name).strip("_").lower()[:80])
+        parent = RUNS / re.sub(r"[^\w-]+", "_", name).strip("_").lower()[:80]
         parent.mkdir(parents=True, exist_ok=True)
         stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
         for attempt in itertools.count(1):
@@ -43,6 +45,16 @@ class RunFolder:
 
     def member(self, index: int) -> "RunFolder":
         return RunFolder(self.path / f"seed_{index}")
+
+    @property
+    def group(self) -> "RunFolder | None":
+        """The run of several seeds that this folder is one of."""
+        path = self.path.resolve()
+        parent = RunFolder(path.parent)
+        with contextlib.suppress(UserError):  # the parent is no run
+            if re.fullmatch(r"seed_\d+", path.name) and parent.load_config().get("seeds") != 1:
+                return parent
+        return None
 
     @property
     def quoted(self) -> str:
@@ -75,8 +87,7 @@ class RunFolder:
         except filelock.Timeout:
             raise UserError(f"{self.path} is in use: another process is training it.") from None
         try:
-            for leftover in self.path.glob(f"*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+            partial_of(self.checkpoint).unlink(missing_ok=True)  # it may take gigabytes
             yield
         finally:
             lock.release()
@@ -84,17 +95,23 @@ class RunFolder:
     def save_config(self, config: dict[str, Any]) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         with replacing(self.config) as file:
-            yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True, encoding="utf-8")
+            file.write(config_bytes(config))
+
+    def require_run(self) -> None:
+        if not self.config.is_file():
+            reason = "has no config.yaml" if self.path.is_dir() else "is a file"
+            reason = reason if self.path.exists() else "does not exist"
+            raise UserError(f"{self.path} is not a run folder: it {reason}.")
 
     def load_config(self) -> dict[str, Any]:
         """As plain data: nothing is imported, and no interpolation is resolved."""
-        if not self.config.is_file():
-            reason = "has no config.yaml" if self.path.exists() else "does not exist"
-            raise UserError(f"{self.path} is not a run folder: it {reason}.")
+        self.require_run()
         try:
-            config = yaml.safe_load(self.config.read_bytes())
-        except yaml.YAMLError as error:
-            raise UserError(f"{self.config} is damaged: {' '.join(str(error).split())}") from None
+            with self.config.open("rb") as file:
+                config = read_config(file)
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            problem = " ".join(str(error).replace(f'in "{self.config}",', "at").split())
+            raise UserError(f"{self.config} is damaged: {problem}") from None
         check_version(config, self.config)
         return config
 
@@ -114,12 +131,17 @@ class RunFolder:
         save_tensors(self.policy(best), content)
 
     def load_policy(self, best: bool = False) -> dict[str, Any]:
+        self.require_run()
         if self.member(0).config.exists():
             raise UserError(f"{self.path} holds several seeds. Name one: {self.member(0).quoted}")
         if not self.policy(best).exists():
             event = "first checkpoint after an evaluation" if best else "first checkpoint"
             raise UserError(f"{self.policy(best)} is missing. A run writes it at its {event}.")
-        return load_tensors(self.policy(best))
+        content = load_tensors(self.policy(best))
+        weights = content.get("weights")
+        if not isinstance(weights, dict) or "spaces" not in content:
+            raise UserError(f"{self.policy(best)} is damaged: it holds no policy.")
+        return content
 
     def save_summary(self, summary: dict[str, Any]) -> None:
         with replacing(self.summary) as file:
@@ -131,6 +153,8 @@ class RunFolder:
         try:
             summary = json.loads(self.summary.read_bytes())
         except (FileNotFoundError, ValueError):
+            return None
+        if not isinstance(summary, dict) or not isinstance(summary.get("env_steps"), int):
             return None
         check_version(summary, self.summary)
         return summary

@@ -15,13 +15,15 @@ from torch import Tensor
 from dqn.errors import UserError
 from dqn.runs import FORMAT_VERSION, check_version
 
-PARTIAL_SUFFIX = ".partial"
+
+def partial_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial")
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a new `path`. The old one stays until the new one is whole and on disk."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    partial = partial_of(path)
     partial.unlink(missing_ok=True)
     try:
         with partial.open("xb") as file:

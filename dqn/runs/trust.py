@@ -1,13 +1,15 @@
 """Whose code a stored config may run.
 
 A config that names only what ships with dqn opens anywhere. Any other opens for the user who
-trained it, as a note in that user's own data folder records, or on their explicit word.
+trained it, or on their explicit word. Training gives such a run a random id, and leaves a note in
+the user's own data folder under a digest of that id and of all that the config says about the code.
 """
 
 import functools
 import hashlib
-import json
+import os
 import re
+import secrets
 import sys
 from collections.abc import Iterator
 from importlib import resources
@@ -18,7 +20,10 @@ import gymnasium
 import platformdirs
 
 from dqn.errors import UserError
+from dqn.runs.config_file import config_bytes
+from dqn.runs.storage import replacing
 
+_ID_FILE = "run.id"
 _TARGET = re.compile(r"_target_: ([\w.]+)")
 _OPTIMIZER = re.compile(r"torch\.optim\.[A-Z][A-Za-z]*")
 _GYMNASIUM_ENVS = tuple(
@@ -28,31 +33,37 @@ _GYMNASIUM_ENVS = tuple(
 
 def foreign_code(config: dict[str, Any]) -> list[dict[str, Any]]:
     """The nodes of `config` that name code from outside dqn."""
-    return [node for node in _nodes(config, set()) if _foreign_name(node)]
+    return [node for node in _nodes(config) if _foreign_name(node)]
 
 
 def remember(config: dict[str, Any], run: Path) -> None:
     """Note that this user trained `config`, and in which folder its modules are."""
-    if nodes := foreign_code(config):
-        _notes(nodes).mkdir(parents=True, exist_ok=True)
-        (_notes(nodes) / _digest(str(run.resolve()))).write_bytes(bytes(Path.cwd()))
+    if not (nodes := foreign_code(config)):
+        return
+    if (home := _home(nodes, run)) is None:
+        # Never an id that came with the run, which its sender could use again.
+        with replacing(run / _ID_FILE) as file:
+            file.write(f"{secrets.token_hex(16)}\n".encode())
+    if home is None or not home.is_dir():
+        note = _note(nodes, run)
+        note.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(note) as file:
+            file.write(bytes(Path.cwd()))
 
 
 def admit(config: dict[str, Any], run: Path, trust: bool = False) -> None:
     """Make the foreign code of a stored config importable, or refuse it."""
     if not (nodes := foreign_code(config)):
         return
-    notes = sorted(_notes(nodes).glob("*"), key=lambda note: note.stat().st_mtime)
-    if not notes and not trust:
+    if home := _home(nodes, run):
+        allow_imports_from(home)
+    elif not trust:
         names = ", ".join(sorted({ascii(_foreign_name(node)) for node in nodes}))
         raise UserError(
-            f"{run} names code from outside dqn ({names}), and was not trained from this account. "
-            "Opening it would run that code. If you trust it, add --trust, or trust=True in Python."
+            f"{run} names code from outside dqn ({names}), and was not trained like this from this "
+            "account. Opening it would run that code. If you trust it, add --trust, or trust=True "
+            "in Python."
         )
-    # A run that was moved has no note under its own path.
-    own = [note for note in notes if note.name == _digest(str(run.resolve()))]
-    for note in own or notes[-1:]:
-        allow_imports_from(Path(note.read_bytes().decode()))
     allow_imports_from(Path.cwd())
 
 
@@ -62,15 +73,12 @@ def allow_imports_from(folder: Path) -> None:
         sys.path.append(str(folder))
 
 
-def _nodes(value: Any, seen: set[int]) -> Iterator[dict[str, Any]]:
-    # Aliases can repeat a part of a YAML file any number of times.
-    if not isinstance(value, dict | list) or id(value) in seen:
-        return
-    seen.add(id(value))
+def _nodes(value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, dict) and "_target_" in value:
         yield value
-    for child in value.values() if isinstance(value, dict) else value:
-        yield from _nodes(child, seen)
+    if isinstance(value, dict | list | tuple):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _nodes(child)
 
 
 def _foreign_name(node: dict[str, Any]) -> str | None:
@@ -93,9 +101,15 @@ def _shipped_targets() -> frozenset[str]:
     return frozenset(name for name in names if name.startswith("dqn."))
 
 
-def _notes(nodes: list[dict[str, Any]]) -> Path:
-    return platformdirs.user_data_path("dqn") / "trusted" / _digest(json.dumps(nodes, default=str))
+def _home(nodes: list[dict[str, Any]], run: Path) -> Path | None:
+    """The folder that this user trained the run from, if they did."""
+    if not (run / _ID_FILE).is_file() or not (note := _note(nodes, run)).is_file():
+        return None
+    return Path(os.fsdecode(note.read_bytes()))
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+def _note(nodes: list[dict[str, Any]], run: Path) -> Path:
+    # Sorted, so that the order of keys in the file does not count.
+    parts = sorted(config_bytes(node, sort_keys=True) for node in nodes)
+    digest = hashlib.sha256(b"\0".join([(run / _ID_FILE).read_bytes().strip(), *parts]))
+    return platformdirs.user_data_path("dqn") / "trusted" / digest.hexdigest()

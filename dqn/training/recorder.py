@@ -1,15 +1,15 @@
 """One agent's history: TensorBoard events, `episodes.csv` and `evaluations.csv`."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.summary import hparams
 
 from dqn.errors import UserError
 from dqn.training.evaluation import Scores
+from dqn.training.logs import EventLog, Log
 from dqn.training.loop import Episode
 
 _HEADERS = {
@@ -24,20 +24,17 @@ class Recorder:
     def __init__(self, folder: Path, sizes: dict[str, int] | None = None, step: int = 0) -> None:
         for name in _HEADERS:
             _check_table(folder / name, sizes[name] if sizes else 0)
-        self._tables = {name: (folder / name).open("ab") for name in _HEADERS}
-        for name, table in self._tables.items():
-            table.truncate(sizes[name] if sizes else 0)
-            if not sizes:
+        self._tables = {name: Log(folder / name, sizes[name] if sizes else 0) for name in _HEADERS}
+        if not sizes:
+            for name, table in self._tables.items():
                 table.write(f"{_HEADERS[name]}\n".encode())
-        self._board = SummaryWriter(
-            str(folder), purge_step=step + 1 if sizes else 0, max_queue=1000, flush_secs=10
-        )
+        self._board = EventLog(folder, step + 1 if sizes else 0)
         self._episodes = self._returns = self._lengths = 0.0
 
     def hyperparameters(self, config: dict[str, Any]) -> None:
         # `add_hparams` would put them in a subfolder, which TensorBoard shows as another run.
         for summary in hparams(dict(_flattened(config)), {"eval/return": 0, "train/return": 0})[:2]:
-            self._board._get_file_writer().add_summary(summary)
+            self._board.add(0, summary=summary)
 
     def episode(self, step: int, episode: Episode) -> None:
         self._write("episodes.csv", step, episode.env, episode.total_reward, episode.length)
@@ -56,26 +53,22 @@ class Recorder:
         return {"train/return": returns / count, "train/length": lengths / count} if count else {}
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
-        for tag, value in values.items():
-            self._board.add_scalar(tag, value, step)
-        for table in self._tables.values():
-            table.flush()
+        points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+        self._board.add(step, summary=Summary(value=points))
+        for log in (self._board, *self._tables.values()):
+            log.flush()
 
     def image(self, step: int, summary: Any) -> None:
-        self._board._get_file_writer().add_summary(summary, step)
+        self._board.add(step, summary=summary)
 
     def sync(self) -> dict[str, int]:
         """Put everything on disk, and return the sizes that a resume cuts the tables back to."""
-        self._board.flush()
-        for table in self._tables.values():
-            table.flush()
-            os.fsync(table.fileno())
-        return {name: os.fstat(table.fileno()).st_size for name, table in self._tables.items()}
+        self._board.sync()
+        return {name: table.sync() for name, table in self._tables.items()}
 
     def close(self) -> None:
-        self._board.close()
-        for table in self._tables.values():
-            table.close()
+        for log in (self._board, *self._tables.values()):
+            log.close()
 
     def _write(self, name: str, *row: float) -> None:
         self._tables[name].write(f"{','.join(map(str, row))}\n".encode())

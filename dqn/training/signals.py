@@ -2,8 +2,12 @@
 
 import signal
 import threading
+import time
 from types import FrameType
 from typing import Any, Self
+
+# A wrapper such as `timeout` passes one Ctrl-C on twice.
+_SECONDS_OF_ONE_PRESS = 1.0
 
 
 class Stopped(SystemExit):
@@ -18,6 +22,7 @@ class StopRequests:
 
     def __init__(self) -> None:
         self._received: int | None = None
+        self._received_at = 0.0
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -34,9 +39,12 @@ class StopRequests:
             signal.signal(number, handler)
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
-        if number == self._received == signal.SIGINT:
+        if self._received is None:
+            self._received, self._received_at = number, time.monotonic()
+        elif (
+            number == signal.SIGINT and time.monotonic() - self._received_at > _SECONDS_OF_ONE_PRESS
+        ):
             raise KeyboardInterrupt
-        self._received = number
 
     def check(self) -> None:
         if self._received is not None:

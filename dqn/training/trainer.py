@@ -29,8 +29,13 @@ class Trainer:
         members: list[RunFolder],
         log_every: int,
         checkpoint_every: int | None,
+        agent: dict[str, Any] | None = None,
     ) -> None:
-        """With no `checkpoint_every`, time decides. With 0, it saves only when it stops."""
+        """With no `checkpoint_every`, time decides. With 0, it saves only when it stops.
+
+        `agent` holds the settings that must be the same when a checkpoint is restored.
+        """
+        self._agent = agent or {}
         self.loop, self._examiner, self._folder, self._members = loop, examiner, folder, members
         self._log_every, self._checkpoint_every = log_every, checkpoint_every
         self._sizes: list[dict[str, int] | None] = [None] * len(members)
@@ -40,15 +45,24 @@ class Trainer:
     def restore(self) -> None:
         state = self._folder.load_checkpoint()
         try:
+            for key, value in state["agent"].items():
+                if self._agent.get(key, value) != value:
+                    raise UserError(
+                        f"{key} in {self._folder.config} was {value} at the checkpoint. Put that "
+                        f"back, or start a new run with init_from={self._folder.quoted}"
+                    )
             self.loop.load_state_dict(state["loop"])
             self._examiner.load_state_dict(state["examiner"])
             self._sizes, self._earlier_seconds = state["table_sizes"], state["wall_seconds"]
-        except (KeyError, RuntimeError, TypeError) as error:
+        except UserError:
+            raise
+        except (LookupError, RuntimeError, TypeError, ValueError, AttributeError) as error:
             raise UserError(
-                f"{self._folder.checkpoint} does not fit the agent of its config.yaml: {error}"
+                f"{self._folder.checkpoint} does not fit the agent of its config.yaml: "
+                f"{' '.join(str(error).split())}"
             ) from error
 
-    def run(self, configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def run(self, configs: list[dict[str, Any]], save_first: bool = False) -> list[dict[str, Any]]:
         """Train to the end, and return each member's summary. A signal raises `Stopped`."""
         clock = self.loop.clock
         self._started = self._logged_time = time.monotonic()
@@ -61,14 +75,25 @@ class Trainer:
             ]
             for recorder, config in zip(self._recorders, configs, strict=True):
                 recorder.hyperparameters(config)
+            if save_first:
+                self._save()
+            elif clock.steps:
+                self._publish()  # the summary of a run that was extended still calls it finished
             try:
                 with contextlib.closing(Progress(clock)) as progress:
                     self._train(progress, stop)
             except Stopped:
-                self._save()
-                say(f"Saved at step {clock.steps:,}. To go on: {self._folder.command('resume')}")
+                say("Saving. Ctrl-C now would give this checkpoint up.")
+                self._save_at_exit()
+                say(f"Saved at step {clock.steps:,}. To go on: {self._resume_command}")
                 raise
-            return self._save()
+            summaries = self._save_at_exit()
+            stop.check()  # or a sweep would go on to its next run
+            return summaries
+
+    @property
+    def _resume_command(self) -> str:
+        return (self._folder.group or self._folder).command("resume")
 
     def _train(self, progress: Progress, stop: StopRequests) -> None:
         loop, clock = self.loop, self.loop.clock
@@ -135,23 +160,35 @@ class Trainer:
             return time.monotonic() >= self._save_time
         return every > 0 and self.loop.clock.steps // every > self._saved_at // every
 
+    def _save_at_exit(self) -> list[dict[str, Any]]:
+        try:
+            return self._save()
+        except OSError as error:
+            problem = f"could not save to {self._folder.path} ({error.strerror})."
+            # The policy is far smaller than the replay, so it may still fit.
+            if self.loop.finished and not self._examiner.due:
+                with contextlib.suppress(OSError):
+                    self._publish()
+                    raise UserError(
+                        f"{problem} The final policy is saved, but not its checkpoint."
+                    ) from None
+            raise UserError(
+                f"{problem} The last checkpoint stands. To go on: {self._resume_command}"
+            ) from None
+
     def _save(self) -> list[dict[str, Any]]:
         self._check_weights()
         self._saved_at, started = self.loop.clock.steps, time.monotonic()
         try:
             self._folder.save_checkpoint(
                 {
+                    "agent": self._agent,
                     "loop": self.loop.state_dict(),
                     "examiner": self._examiner.state_dict(),
                     "table_sizes": [recorder.sync() for recorder in self._recorders],
                     "wall_seconds": self._wall_seconds,
                 }
             )
-        except OSError:
-            # The policy is far smaller than the replay, so it may still fit.
-            if self.loop.finished:
-                self._publish()
-            raise
         finally:
             now = time.monotonic()
             pause = max(_LEAST_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (now - started))
