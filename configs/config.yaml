@@ -13,6 +13,7 @@ defaults:
   - env: cartpole
   - optional tuning: ${learner}_${env}
   - experiment: null
+  - games: null
   - override hydra/help: dqn
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -60,3 +61,6 @@ hydra:
   output_subdir: null
   run:
     dir: .
+  sweep:
+    dir: runs/sweep
+    subdir: .

@@ -12,6 +12,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def usable_cores() -> int:
+    if (share := os.environ.get("DQN_CORES", "")).isdecimal():  # A sweep gives each job its share.
+        return max(1, int(share))
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -1,23 +1,42 @@
-"""`dqn train`: compose a config with Hydra, and train it."""
+"""`dqn train`: compose a config with Hydra, and train it, or sweep over many."""
 
-import statistics
+import contextlib
 import sys
+from collections.abc import Iterator
+from importlib import resources
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from hydra.core.plugins import Plugins
+from hydra.errors import MissingConfigException
+from hydra.plugins.config_source import ConfigLoadError
+from omegaconf import DictConfig, OmegaConf
 
 from dqn.cli.composition import explained, quoted, settings_of
+from dqn.errors import UserError
+
+_EXTRAS = {
+    "hydra/launcher/joblib": "joblib",
+    "hydra/launcher/submitit_slurm": "slurm",
+    "hydra/launcher/submitit_local": "slurm",
+    "hydra/sweeper/optuna": "optuna",
+}
 
 
 @hydra.main(version_base="1.3", config_path="pkg://dqn.configs", config_name="config")
-def job(config: DictConfig) -> float:
-    """Returns the final evaluation return, for a sweeper to maximise."""
+def lone_run(config: DictConfig) -> None:
     from dqn.config.launch import start  # Here, so that --help need not import torch.
 
-    summaries = start(settings_of(config, HydraConfig.get()))
-    return statistics.fmean(summary["eval_return_mean"] for summary in summaries)
+    own = HydraConfig.get()
+    for group in ("hydra/launcher", "hydra/sweeper"):
+        if (option := own.runtime.choices[group]) != "basic":
+            raise UserError(f"{group}={option} is for sweeps. Add --multirun.")
+    start(settings_of(config, own))
 
 
 def main(argv: list[str]) -> None:
@@ -28,5 +47,47 @@ def main(argv: list[str]) -> None:
         a for a in arguments if "=" in a and not a.startswith("-") and not Path(a).is_dir()
     ]
     sys.argv = ["dqn train", *overrides, *(a for a in arguments if a not in overrides)]
-    with explained():
-        job()
+    _set_plugin_defaults()
+    with explained(), _sweeps_supervised():
+        try:
+            lone_run()
+        except MissingConfigException as error:
+            if extra := _EXTRAS.get(str(error.missing_cfg_file)):
+                option = "=".join(str(error.missing_cfg_file).rsplit("/", 1))
+                raise UserError(f'{option} needs: pip install "dqn[{extra}]"') from None
+            raise
+
+
+def _set_plugin_defaults() -> None:
+    """Hydra does not let a file stand in for a plugin's config, and Optuna's would minimise."""
+    Plugins.instance()  # The plugins store their configs as they are found.
+    store = ConfigStore.instance()
+    text = resources.files("dqn.configs").joinpath("hydra/plugins.yaml").read_text("utf-8")
+    for path, changes in yaml.safe_load(text).items():
+        group, _, name = f"hydra/{path}".rpartition("/")
+        with contextlib.suppress(ConfigLoadError):  # not installed
+            theirs = store.load(f"{group}/{name}.yaml")
+            store.store(name, OmegaConf.merge(theirs.node, changes), group, None, theirs.provider)
+
+
+@contextlib.contextmanager
+def _sweeps_supervised() -> Iterator[None]:
+    """Any sweep that Hydra starts within this block goes through a `Sweep`."""
+    sweeps = []
+
+    def instantiate_launcher(hydra_context: Any, task_function: Any, config: DictConfig) -> Any:
+        from dqn.cli.sweep import Sweep
+
+        sweeps.append(Sweep(hydra_context, config))
+        return sweeps[0]
+
+    # Hydra takes a launcher only from its own namespace, and has no hook around one.
+    with mock.patch.object(Plugins.instance(), "instantiate_launcher", instantiate_launcher):
+        try:
+            yield
+        except ValueError:
+            # Optuna finds no best trial if all of them failed, and the sweep knows why they did.
+            if not (sweeps and sweeps[0].jobs and all(job.trouble for job in sweeps[0].jobs)):
+                raise
+    for sweep in sweeps:
+        sweep.conclude()

@@ -1,0 +1,67 @@
+"""Runs a job in a process of its own, so that even a crash or the OOM killer costs only that job."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from dqn.sweeps.job import COMPLAINT
+
+LOG = "train.log"
+STOPPED = "stopped before its end"
+_SECONDS_PER_LOOK = 0.2
+
+
+def supervise(config: dict[str, Any], cores: int | None, stop: Callable[[], bool]) -> str | None:
+    """Train until the end or until `stop`. Returns what went wrong, if anything."""
+    if stop():
+        return STOPPED
+    log = Path(config["run_dir"], LOG)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    limits = ("DQN_CORES", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    environment = os.environ | (dict.fromkeys(limits, str(cores)) if cores else {})
+    # -P, or a stray file in the working folder could stand in for an installed package.
+    command = [sys.executable, "-P", "-u", "-m", "dqn.sweeps.job"]
+    with log.open("ab") as output:
+        job = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment
+        )
+    try:
+        assert job.stdin
+        with contextlib.suppress(BrokenPipeError), job.stdin:
+            pickle.dump(config, job.stdin)
+        while job.poll() is None and not stop():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                job.wait(_SECONDS_PER_LOOK)
+    finally:
+        job.terminate()  # It saves, and then ends.
+        job.wait()
+    return _trouble(job.returncode, log)
+
+
+def _trouble(status: int, log: Path) -> str | None:
+    if status == 0:
+        return None
+    if status in (-signal.SIGTERM, 128 + signal.SIGTERM, 128 + signal.SIGINT):
+        return STOPPED
+    if status < 0:
+        return f"ended by a signal ({signal.strsignal(-status)}). Its log is {log}"
+    last = log.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
+    if last.startswith(COMPLAINT):
+        return last.removeprefix(COMPLAINT)
+    return f"{last} (exit status {status}). Its log is {log}"
+
+
+@contextlib.contextmanager
+def handling(numbers: Iterable[int], react: Callable[[int], None]) -> Iterator[None]:
+    previous = {n: signal.signal(n, lambda number, frame: react(number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
