@@ -1,4 +1,6 @@
+# @package _global_
 defaults:
   - override /replay: none
 
-_target_: dqn.targets.ExpectedSarsa
+target:
+  _target_: dqn.targets.ExpectedSarsa
