@@ -1,3 +1,3 @@
 _target_: dqn.networks.LogisticHead
-low: ${oc.select:preset.low,0.0}
-high: ${oc.select:preset.high,1.0}
+low: ${oc.select:preset.low,auto}
+high: ${oc.select:preset.high,auto}

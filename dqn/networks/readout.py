@@ -43,11 +43,13 @@ class Readout(nn.Module):
             self.streams = nn.ModuleList([linear(features, sum(rows) * per_action)])
 
     def forward(self, features: Tensor, expected: Expected) -> Tensor:
-        """[B, F] to [B, A, K]. `expected` is the head's way from outputs to values."""
+        """[B, F] to [B, A, K]; or, at one output per action, K samples [B, K, F] to the same.
+
+        `expected` is the head's way from outputs to values.
+        """
         parts = [stream(features) for stream in self.streams]
-        outputs = (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).unflatten(
-            1, (-1, self.per_action)
-        )
+        joined = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+        outputs = joined.mT if joined.ndim == 3 else joined.unflatten(1, (-1, self.per_action))
         if self.dueling == "none":
             return outputs
         value, advantage = outputs.split([1, self.num_actions], 1)

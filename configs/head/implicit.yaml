@@ -1,0 +1,4 @@
+_target_: dqn.networks.ImplicitHead
+samples: ${oc.select:preset.samples,8}
+cosines: 64
+kappa: ${oc.select:preset.kappa,0.0}

@@ -1,0 +1,3 @@
+_target_: dqn.networks.QuantileHead
+quantiles: ${oc.select:preset.quantiles,16}
+kappa: ${oc.select:preset.kappa,0.0}

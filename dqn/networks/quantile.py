@@ -1,0 +1,93 @@
+"""Heads that learn quantiles of the return: QR-DQN and IQN (Dabney et al., 2018a and 2018b)."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dqn.checks import NonNegative, checked
+from dqn.networks.heads import Head
+from dqn.networks.readout import MakeReadout
+from dqn.values import Atoms
+
+# The loss holds a number for every pair of quantiles.
+Quantiles = Annotated[int, Field(ge=1, le=1024)]
+
+
+def midpoints(count: int) -> Tensor:
+    """The middles of `count` equal slices of [0, 1]."""
+    return (torch.arange(count) + 0.5) / count
+
+
+def quantile_loss(quantiles: Tensor, taus: Tensor, target: Atoms, kappa: float) -> Tensor:
+    """Σ_i E_z |τ_i − 1{z < θ_i}| · Huber_κ(z − θ_i) / κ, per row; |z − θ_i| where κ is 0.
+
+    `quantiles` θ is [B, N], `taus` is [N] or [B, N], and z is drawn from `target` [B, M].
+    """
+    own, wanted = torch.broadcast_tensors(quantiles.unsqueeze(2), target.values.unsqueeze(1))
+    taus = taus.unsqueeze(-1)
+    weights = torch.where(wanted < own, 1 - taus, taus).mul_(target.probabilities().unsqueeze(1))
+    distances = functional.smooth_l1_loss(own, wanted, reduction="none", beta=kappa)
+    return (weights * distances).sum((1, 2))
+
+
+class QuantileHead(Head):
+    """The outputs are evenly spaced quantiles. Errors below `kappa` count as squares."""
+
+    @checked
+    def __init__(
+        self,
+        features: int,
+        readout: MakeReadout,
+        quantiles: Quantiles = 16,
+        kappa: NonNegative = 0.0,
+    ) -> None:
+        super().__init__(features, readout, quantiles)
+        self.kappa = kappa
+        self.taus = nn.Buffer(midpoints(quantiles), persistent=False)
+
+    def atoms(self, outputs: Tensor) -> Atoms:
+        return Atoms(outputs)
+
+    def loss(self, outputs: Tensor, target: Atoms) -> Tensor:
+        return quantile_loss(outputs, self.taus, target, self.kappa)
+
+
+class ImplicitHead(Head):
+    """A quantile function, asked at `samples` random τ per state.
+
+    The outputs hold the quantiles, then their τ. Without `noisy` the τ are evenly spaced, so that
+    a trained policy always gives the same answer.
+    """
+
+    @checked
+    def __init__(
+        self,
+        features: int,
+        readout: MakeReadout,
+        samples: Quantiles = 8,
+        cosines: Quantiles = 64,
+        kappa: NonNegative = 0.0,
+    ) -> None:
+        super().__init__(features, readout)
+        self.samples, self.kappa, self.noisy = samples, kappa, True
+        self.embedding = nn.Linear(cosines, features)
+        self.frequencies = nn.Buffer(torch.pi * torch.arange(cosines), persistent=False)
+        self.even_taus = nn.Buffer(midpoints(samples).unsqueeze(0), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        taus: Tensor = self.even_taus
+        if self.noisy:
+            taus = torch.rand(features.shape[0], self.samples, device=features.device)
+        gates = self.embedding((taus.unsqueeze(2) * self.frequencies).cos()).relu()
+        quantiles = self.readout(features.unsqueeze(1) * gates, lambda z: z.mean(-1))
+        return torch.cat([quantiles, taus.unsqueeze(1).expand_as(quantiles)], -1)
+
+    def atoms(self, outputs: Tensor) -> Atoms:
+        return Atoms(outputs[..., : self.samples])
+
+    def loss(self, outputs: Tensor, target: Atoms) -> Tensor:
+        quantiles, taus = outputs.split(self.samples, -1)
+        return quantile_loss(quantiles, taus.detach(), target, self.kappa)
