@@ -1,0 +1,3 @@
+_target_: dqn.augmentation.RandomShift
+pad: null
+intensity: ${oc.select:preset.intensity,0.0}
