@@ -2,7 +2,7 @@
 env:
   _target_: dqn.envs.AtariEnv
   game: pong
-  protocol: sticky
+  protocol: ${oc.select:preset.protocol,sticky}
   full_action_space: false
   max_episode_steps: 27_000
   screen_size: 84
