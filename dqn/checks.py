@@ -32,4 +32,4 @@ def explain(error: ValidationError, prefix: str = "", known: tuple[str, ...] = (
     if first["type"].startswith("missing"):
         return f"{key} needs a value."
     reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-    return f"{key}={first['input']!r} is impossible: {reason}."
+    return f"{key}={first['input']!r} is impossible: {reason.rstrip('.')}."

@@ -1,24 +1,20 @@
-"""From Hydra's command line to checked settings, with one clear message for each mistake."""
+"""From Hydra's command line to checked settings."""
 
-import contextlib
 import inspect
-import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra import compose as compose_config
 from hydra import initialize_config_module
-from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
 
-from dqn.config.instantiate import resolve
-from dqn.config.settings import EvalSettings, Settings
-from dqn.errors import UserError, suggestion
+from dqn.cli.mistakes import explained, refuse_hidden_files, refuse_unread_presets
+from dqn.config.instantiate import instantiate, resolve
+from dqn.config.return_range import with_return_range
+from dqn.config.settings import Settings
+from dqn.errors import UserError
 from dqn.runs.trust import allow_imports_from
 
 GROUPS = (
@@ -32,9 +28,9 @@ _READ_HEADER = ConfigSource._get_header_dict
 
 
 def _read_header(text: str) -> dict[str, str | None]:
-    # Hydra skips a `# @package` line that follows a byte order mark or a plain comment.
+    # Hydra skips a `# @package` line that follows a byte order mark, a plain comment or `---`.
     lines = text.removeprefix("\ufeff").splitlines()
-    return _READ_HEADER("\n".join(x for x in lines if not re.match(r"\s*#(?!\s*@)", x)))
+    return _READ_HEADER("\n".join(x for x in lines if not re.match(r"---|\s*#(?!\s*@)", x)))
 
 
 ConfigSource._get_header_dict = staticmethod(_read_header)  # type: ignore[method-assign,assignment]
@@ -51,42 +47,6 @@ def quoted(argument: str, sweeping: bool) -> str:
     return f"{match[1]}='{escaped}'"
 
 
-@contextlib.contextmanager
-def explained() -> Iterator[None]:
-    """Let errors out of Hydra, and turn those about the config into a `UserError`."""
-    os.environ["HYDRA_FULL_ERROR"] = "1"
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise UserError(_explanation(error)) from None
-    except yaml.YAMLError as error:
-        raise UserError(f"a config file is not valid YAML: {error}") from None
-    except UnicodeDecodeError as error:
-        if error.__traceback__ and any("hydra" in f.filename for f in inspect.trace()[-4:]):
-            raise UserError("a config file is not UTF-8 text. Save it as UTF-8.") from None
-        raise
-
-
-def _explanation(error: Exception) -> str:
-    text = str(error).split("Config search path:")[0].strip()
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, option = str(error.missing_cfg_file).rpartition("/")
-        hint = suggestion(option, error.options)
-        return f"unknown {group} {option!r}.{hint} The options are {', '.join(error.options)}."
-    if match := re.match(r"Could not override '([^']+)'\.\nTo append to your config", text):
-        key = match[1]
-        # The cause is OmegaConf's error, which knows the node that lacks the key.
-        node = getattr(error.__cause__, "parent_node", None)
-        prefix = key.rpartition(".")[0]
-        known = [f"{prefix}.{name}".lstrip(".") for name in node or ()]
-        known += [*Settings.model_fields, *(f"eval.{name}" for name in EvalSettings.model_fields)]
-        if key == "optimizer.lr":
-            return "the learning rate is the key lr, not optimizer.lr."
-        hint = f" If the part has such an argument, write +{key}=..." if prefix else ""
-        return f"unknown key {key!r}.{suggestion(key, set(known) - {key}) or hint}"
-    return f"{text}: {error.__cause__}".splitlines()[0] if "Error merging" in text else text
-
-
 def compose(*overrides: str) -> Settings:
     """The settings that `dqn train` would have with these overrides."""
     with explained(), initialize_config_module("dqn.configs", version_base="1.3"):
@@ -100,6 +60,7 @@ def compose(*overrides: str) -> Settings:
 def settings_of(config: DictConfig, hydra: Any) -> Settings:
     """`hydra` is Hydra's own part of the config, which tells what the user chose and typed."""
     allow_imports_from(Path.cwd())
+    refuse_hidden_files(hydra)
     chosen = dict(hydra.runtime.choices)
     typed = {override.lstrip("+~").partition("=")[0] for override in hydra.overrides.task}
     plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
@@ -111,16 +72,33 @@ def settings_of(config: DictConfig, hydra: Any) -> Settings:
     for key in typed:
         if key.partition(".")[0] in ("preset", "choices", "format_version"):
             raise UserError(f"{key} cannot be set. `dqn train --cfg job --resolve` shows the keys.")
+    refuse_unread_presets(config)
     plain.pop("preset", None)
+    _refuse_bare_parts(plain)
     choices = {group: str(chosen[group]) for group in GROUPS if chosen.get(group)}
     for group in GROUPS:
         if f"{group}._target_" in typed and isinstance(plain.get(group), dict):
             choices[group] = str(plain[group].get("_target_"))
             plain[group] = _without_foreign_arguments(group, plain[group], typed)
     plain |= {"experiment": chosen.get("experiment"), "choices": choices}
+    if plain.get("gamma") is None and isinstance(plain.get("env"), dict):
+        plain["gamma"] = getattr(instantiate(plain["env"], "env"), "gamma", None)
     settings = Settings.of(plain)
     _refuse_unasked_replay(settings, typed)
-    return _self_contained(_without_unused_choices(settings, typed))
+    return with_return_range(_self_contained(_without_unused_choices(settings, typed)))
+
+
+def _refuse_bare_parts(plain: dict[str, Any]) -> None:
+    for group in GROUPS:
+        if isinstance(node := plain.get(group), str) and not node.isidentifier():
+            raise UserError(f"{group} reads as the text {node!r}. Indent with plain spaces.")
+        if isinstance(node, str):
+            raise UserError(
+                f"in a file, choose {group}={node} by `- override /{group}: {node}` under defaults."
+            )
+        if isinstance(node, dict) and node and "_target_" not in node:
+            hint = " Start its file with `# @package _global_` and `defaults: [gym]`."
+            raise UserError(f"{group} has no _target_.{hint if group == 'env' else ''}")
 
 
 def _without_foreign_arguments(group: str, node: dict[str, Any], typed: set[str]) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
-from dqn.cli.composition import explained, quoted, settings_of
+from dqn.cli.composition import quoted, settings_of
 from dqn.cli.launchers import Batch, Task, adapter_for
+from dqn.cli.mistakes import explained
 from dqn.config.settings import Settings
 from dqn.errors import UserError
 from dqn.sweeps.folders import final_returns, job_folder

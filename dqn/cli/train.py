@@ -4,7 +4,6 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from importlib import resources
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -17,9 +16,11 @@ from hydra.errors import MissingConfigException
 from hydra.plugins.config_source import ConfigLoadError
 from omegaconf import DictConfig, OmegaConf
 
-from dqn.cli.composition import explained, quoted, settings_of
+from dqn.cli.composition import quoted, settings_of
+from dqn.cli.mistakes import explained, unannounced
 from dqn.errors import UserError
 
+_TAKE_A_FOLDER = ("--config-dir", "-cd", "--config-path", "-cp")
 _EXTRAS = {
     "hydra/launcher/joblib": "joblib",
     "hydra/launcher/submitit_slurm": "slurm",
@@ -29,6 +30,7 @@ _EXTRAS = {
 
 
 @hydra.main(version_base="1.3", config_path="pkg://dqn.configs", config_name="config")
+@unannounced()
 def lone_run(config: DictConfig) -> None:
     from dqn.config.launch import start  # Here, so that --help need not import torch.
 
@@ -44,7 +46,9 @@ def main(argv: list[str]) -> None:
     arguments = [quoted(argument, sweeping) for argument in argv]
     # Hydra wants its overrides in one stretch, but people put options between them.
     overrides = [
-        a for a in arguments if "=" in a and not a.startswith("-") and not Path(a).is_dir()
+        argument
+        for before, argument in zip(["", *arguments], arguments, strict=False)
+        if "=" in argument and not argument.startswith("-") and before not in _TAKE_A_FOLDER
     ]
     sys.argv = ["dqn train", *overrides, *(a for a in arguments if a not in overrides)]
     _set_plugin_defaults()

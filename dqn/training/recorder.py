@@ -35,6 +35,7 @@ class Recorder:
         # `add_hparams` would put them in a subfolder, which TensorBoard shows as another run.
         for summary in hparams(dict(_flattened(config)), {"eval/return": 0, "train/return": 0})[:2]:
             self._board.add(0, summary=summary)
+        self._flush()
 
     def episode(self, step: int, episode: Episode) -> None:
         self._write("episodes.csv", step, episode.env, episode.total_reward, episode.length)
@@ -55,11 +56,12 @@ class Recorder:
     def scalars(self, step: int, values: dict[str, float]) -> None:
         points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
         self._board.add(step, summary=Summary(value=points))
-        for log in (self._board, *self._tables.values()):
-            log.flush()
+        self._flush()
 
-    def image(self, step: int, summary: Any) -> None:
-        self._board.add(step, summary=summary)
+    def clip(self, step: int, gif: bytes) -> None:
+        image = Summary.Image(colorspace=3, encoded_image_string=gif)
+        self._board.add(step, summary=Summary(value=[Summary.Value(tag="eval/clip", image=image)]))
+        self._board.flush()
 
     def sync(self) -> dict[str, int]:
         """Put everything on disk, and return the sizes that a resume cuts the tables back to."""
@@ -69,6 +71,10 @@ class Recorder:
     def close(self) -> None:
         for log in (self._board, *self._tables.values()):
             log.close()
+
+    def _flush(self) -> None:
+        for log in (self._board, *self._tables.values()):
+            log.flush()
 
     def _write(self, name: str, *row: float) -> None:
         self._tables[name].write(f"{','.join(map(str, row))}\n".encode())
