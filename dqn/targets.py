@@ -25,6 +25,8 @@ class Estimates(NamedTuple):
 class TargetRule:
     uses_target_network = True
     on_policy = False  # learns the behaviour policy's values, so old data misleads it
+    shapes_values = False  # converges to something other than an expected return
+    two_estimators = False  # a table keeps two of them, in place of a target network
 
     def __call__(self, batch: Batch, estimates: Estimates) -> Atoms:
         return self.bootstrap(batch, estimates).backed_up(batch.reward, batch.discount)
@@ -50,6 +52,8 @@ class Online(Network):
 
 class Double(TargetRule):
     """B = Q(s', argmax_a Q(s', a; w); w⁻)."""
+
+    two_estimators = True
 
     def bootstrap(self, batch: Batch, estimates: Estimates) -> Atoms:
         actions = greedy(estimates.online(batch.next_obs).q, batch.next_mask)

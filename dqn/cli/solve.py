@@ -13,9 +13,8 @@ from dqn.errors import UserError, suggestion
 from dqn.mdp import MDP, load_mdp, policy_iteration, require_model
 from dqn.mdp.display import as_data, as_text
 from dqn.mdp.files import SUFFIXES
-from dqn.mdp.model import check_gamma
+from dqn.mdp.model import DEFAULT_GAMMA, check_gamma
 
-DEFAULT_GAMMA = 0.99
 SHORT_NAMES = {
     "frozen_lake": "FrozenLake-v1",
     "cliff_walking": "CliffWalking-v1",

@@ -7,12 +7,11 @@ from dqn.hardware import in_units
 from dqn.runs.folder import RunFolder
 from dqn.training.loop import Loop
 
-_BYTES_PER_WEIGHT = 20  # the weight, its target copy, its gradient and Adam's two averages
-
 
 def banner(settings: Settings, loop: Loop, folder: RunFolder) -> str:
     learner, ring = loop.learner, loop.learner.ring
     parts = [f"{group}={option}" for group, option in settings.choices.items() if group != "env"]
+    parts += [f"dueling={settings.dueling}"] if "head" in settings.choices else []
     weights = sum(weight.numel() for weight in learner.network.parameters())
     device = f"{learner.device.type}, threads={torch.get_num_threads()}"
     if learner.device.type == "cuda":
@@ -20,12 +19,12 @@ def banner(settings: Settings, loop: Loop, folder: RunFolder) -> str:
     seeds = f" for each of {settings.seeds} seeds" if settings.seeds > 1 else ""
     start = f", from step {loop.clock.steps:,}" if loop.clock.steps else ""
     rows = {
-        "agent": " ".join([*parts, f"dueling={settings.dueling}", f"n_step={settings.n_step}"]),
+        "agent": " ".join([*parts, f"n_step={settings.n_step}"]),
         "env": f"{loop.envs.spec.name}, {settings.num_envs} at a time{seeds}",
         "plan": f"{settings.total_steps:,} steps{start}; {learner.describe()}",
         "device": device,
         "memory": f"{in_units(ring.nbytes)} of replay on {ring.device.type}, and "
-        f"{in_units(weights * _BYTES_PER_WEIGHT)} for {weights:,} weights",
+        f"{in_units(weights * learner.bytes_per_weight)} for {weights:,} weights",
         "run": folder.quoted,
         "watch": f"tensorboard --logdir {folder.quoted}",
     }

@@ -45,6 +45,13 @@ class MDPFileEnv:
         except UserError as error:
             raise UserError(f"{self.file or 'env.data'}: {error}") from None
 
+    @property
+    def gamma(self) -> float:
+        """What `gamma: null` stands for: the discount that `dqn solve` would use."""
+        from dqn.mdp.model import DEFAULT_GAMMA
+
+        return DEFAULT_GAMMA if self.mdp.gamma is None else self.mdp.gamma
+
     def make(self, count: int) -> Backend:
         return SerialBackend(self.make_one, count, 1, "ignored" if self.mdp.legal.all() else "used")
 

@@ -26,6 +26,7 @@ class Field:
     low: np.ndarray
     high: np.ndarray
     categorical: bool = False  # its numbers are labels from `low` to `high`, not quantities
+    whole: bool = False  # its numbers are integers, even if they are stored as floats
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -85,7 +86,8 @@ def fields_of(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> lis
         # Networks read float32, so nothing wider is worth storing.
         name = np.dtype(space.dtype).name
         dtype = name if name in ("bool", "uint8", "int8", "int16") else "float32"
-        return [Field(path, dtype, space.low.astype(np.float64), space.high.astype(np.float64))]
+        low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+        return [Field(path, dtype, low, high, whole=np.dtype(name).kind != "f")]
     raise UserError(
         f"the observation space {space} is not supported. Use Box, Discrete, MultiDiscrete or "
         "MultiBinary, or a Tuple or Dict of them."

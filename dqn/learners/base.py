@@ -42,6 +42,7 @@ class Learner(ABC):
     """`store` and `update` may be captured as CUDA graphs; host work belongs in the others."""
 
     ring: Ring
+    bytes_per_weight = 20  # the weight, its target copy, its gradient and Adam's two averages
 
     def __init__(
         self,

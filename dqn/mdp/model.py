@@ -9,6 +9,7 @@ from scipy import sparse
 from dqn.errors import UserError
 from dqn.mdp.graphs import steps_from
 
+DEFAULT_GAMMA = 0.99
 PROBABILITY_TOLERANCE = 1e-6
 # Far enough below the largest float that values and their squares cannot overflow.
 MAX_REWARD = 1e100

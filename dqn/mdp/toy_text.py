@@ -42,8 +42,11 @@ def model_of(env: gymnasium.Env) -> MDP | None:
         return None
 
 
-def require_model(env: gymnasium.Env) -> MDP:
-    """As `model_of`, but says why there is no model. The env itself is never stepped or reset."""
+def require_model(env: gymnasium.Env, masked: bool = True) -> MDP:
+    """As `model_of`, but says why there is no model. The env itself is never stepped or reset.
+
+    Unless `masked`, the actions that the env's `action_mask` rules out are part of the model.
+    """
     core: Any = env.unwrapped
     if not isinstance(core, MDPEnv) and not hasattr(core, "P"):
         raise UserError("the env has no model: it lacks the transition table `P` of toy-text envs.")
@@ -63,7 +66,7 @@ def require_model(env: gymnasium.Env) -> MDP:
     mdp = MDP(
         [str(state) for state in range(num_states)],
         ACTION_NAMES.get(type(core)) or [str(action) for action in range(num_actions)],
-        _outcomes(core, num_states, num_actions),
+        _outcomes(core, num_states, num_actions, masked),
         _start(core, num_states),
         grid=_grid(core),
     )
@@ -72,8 +75,8 @@ def require_model(env: gymnasium.Env) -> MDP:
     return mdp
 
 
-def _outcomes(core: Any, num_states: int, num_actions: int) -> Outcomes:
-    mask_of = getattr(core, "action_mask", None)
+def _outcomes(core: Any, num_states: int, num_actions: int, masked: bool) -> Outcomes:
+    mask_of = getattr(core, "action_mask", None) if masked else None
     try:
         return Outcomes.from_rows(
             [

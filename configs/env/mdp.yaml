@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - override /learner: tabular
+
+env:
+  _target_: dqn.envs.MDPFileEnv
+  file: null
+  data: null
+  max_episode_steps: 1000
+gamma: null  # the file's own

@@ -1,0 +1,7 @@
+# @package _global_
+total_steps: 40_000
+num_envs: 32
+steps_per_update: 32
+n_step: 1
+lr: 5e-3
+preset: {hidden: [64], loss: squared, target_period: 256, epsilon_end: 0.2}
