@@ -13,6 +13,7 @@ defaults:
   - env: cartpole
   - optional tuning: ${learner}_${env}
   - experiment: null
+  - without: null
   - games: null
   - override hydra/help: dqn
   - override hydra/job_logging: none
@@ -52,6 +53,7 @@ eval:
   num_envs: 20
   epsilon: 0.0
   max_steps: 10_000
+  clip_steps: 0
 
 # Defaults for whichever parts are chosen. Presets set these rather than a part's own keys, so that
 # a part can be swapped without inheriting the arguments of another.

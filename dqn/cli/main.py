@@ -13,6 +13,7 @@ COMMANDS = {
     "train": "train an agent; settings are Hydra overrides such as env=acrobot",
     "resume": "carry on a stopped run, or extend a finished one",
     "eval": "play episodes with a trained agent",
+    "export": "write a trained agent as ONNX or a torch.export program",
     "solve": "compute the exact values of a finite MDP",
     "report": "draw curves and statistics for a set of runs",
 }

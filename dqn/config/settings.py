@@ -56,6 +56,7 @@ class EvalSettings(_Strict):
     num_envs: Annotated[int, _between(1, 4096)]
     epsilon: Fraction
     max_steps: Count
+    clip_steps: Annotated[int, _between(0, 10_000)] = 0
 
 
 class Settings(_Strict):

@@ -146,6 +146,8 @@ class RenderedAtariBackend(AtariBackend):
     def __init__(self, spec: AtariEnv) -> None:
         super().__init__(spec, 1)
         self._twin = AtariBackend(spec, 1, for_people=True)
+        self.fps = 60 / FRAME_SKIP
+        self.action_names = [action.name.lower() for action in self.emulator.ale.get_action_set()]
         self._picture = np.zeros((*PICTURE, 3), np.uint8)
 
     def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:

@@ -61,6 +61,9 @@ class Backend(Protocol):
 class RenderedBackend(Backend, Protocol):
     """One env that people can watch. The agent sees what it would in training."""
 
+    fps: float  # steps in a second of the game's own time
+    action_names: list[str]  # empty if the env has none
+
     def render(self) -> np.ndarray:
         """The picture that goes with the last `recv`: H×W×3, uint8."""
 

@@ -84,6 +84,10 @@ class MinAtarGame(gymnasium.Env[np.ndarray, Any]):
         self._steps += 1
         return self.game.state(), reward, terminated, self._steps >= self._limit, {}
 
+    def get_action_meanings(self) -> list[str]:
+        names = ("noop", "left", "up", "right", "down", "fire")
+        return [names[action] for action in self._actions]
+
     def render(self) -> Any:
         """Each kind of object in a hue of its own, on black."""
         state = self.game.state()

@@ -119,6 +119,9 @@ class RenderedSerialBackend(SerialBackend):
     def __init__(self, name: str, make_env: MakeEnv, frame_stack: int, masks: Masks) -> None:
         super().__init__(make_env, 1, frame_stack, masks)
         self._name = name
+        self.fps = float(self.envs[0].metadata.get("render_fps") or 15)
+        meanings = getattr(self.envs[0].unwrapped, "get_action_meanings", list)
+        self.action_names = [str(meaning) for meaning in meanings()]
         try:
             self.envs[0].reset(seed=0)
             self.render()

@@ -14,7 +14,7 @@ from dqn.runs.folder import RunFolder
 # A sweep may go on elsewhere, or with more jobs at a time, and still find its runs.
 _INCIDENTAL = {
     *("run_dir", "device", "threads", "cuda_graphs", "checkpoint_every", "log_every"),
-    *("env.threads", "env.workers"),
+    *("env.threads", "env.workers", "eval.clip_steps"),
 }
 _LONGEST_LABEL = 80
 

@@ -1,4 +1,4 @@
-"""Runs a job in a process of its own, so that even a crash or the OOM killer costs only that job."""
+"""Runs a job in a process of its own, so that a crash or the OOM killer costs only that job."""
 
 import contextlib
 import os

@@ -1,6 +1,6 @@
 """The evaluations that go with training: when they are due, what they measure, who did best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from dqn.networks import QFunction
 from dqn.training.calibration import Calibration
 from dqn.training.evaluation import Move, Scores, evaluate
 from dqn.training.loop import Loop
+from dqn.video.clips import Clips
 
 Figures = dict[str, list[float]]  # TensorBoard tags, with one value per member
 Gauge = Callable[[QFunction], Figures]
@@ -27,6 +28,7 @@ class Protocol:
     num_envs: int = 20
     epsilon: float = 0.0
     max_steps: int = 10_000
+    clip_steps: int = 0  # the longest film to go with each evaluation
 
 
 class Examiner:
@@ -46,6 +48,9 @@ class Examiner:
         self._evaluated_at = 0
         self.latest: list[float] = []
         self.best: list[dict[str, Any] | None] = [None] * learner.network.size
+        self._clips = None
+        if protocol.clip_steps:
+            self._clips = Clips(loop.envs, self._q, protocol.clip_steps, protocol.epsilon)
 
     @property
     def due(self) -> bool:
@@ -99,7 +104,13 @@ class Examiner:
             figures |= gauge(self._q)
         return scores, figures | calibration.figures()
 
+    def clips(self, on_tick: Callable[[], None]) -> Iterable[bytes]:
+        """A GIF of each member at play, if the protocol asks for them."""
+        return self._clips.gifs(self._loop.learner.device, on_tick) if self._clips else ()
+
     def close(self) -> None:
+        if self._clips:
+            self._clips.close()
         if "_envs" in vars(self):
             self._envs.close()
 

@@ -136,10 +136,12 @@ class Trainer:
         self._check_weights()
         steps, started = self.loop.clock.steps, time.monotonic()
         scores, figures = self._examiner.examine(stop.check)
-        self._logged_time += time.monotonic() - started
         for member, (recorder, score) in enumerate(zip(self._recorders, scores, strict=True)):
             recorder.evaluation(steps, self._wall_seconds, score)
             recorder.scalars(steps, _of_member(figures, member))
+        for member, gif in enumerate(self._examiner.clips(stop.check)):
+            self._recorders[member].clip(steps, gif)
+        self._logged_time += time.monotonic() - started
         if self.loop.finished and (capped := sum(score.capped for score in scores)):
             say(f"{capped} evaluation episodes were stopped at {self._examiner.cap:,} steps.")
 

@@ -1,0 +1,2 @@
+# @package _global_
+n_step: 1

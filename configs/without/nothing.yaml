@@ -1,0 +1,3 @@
+# @package _global_
+# The whole agent, to compare the others with.
+{}

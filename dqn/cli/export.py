@@ -1,0 +1,28 @@
+"""`dqn export`: write a trained agent as a model that runs without this package."""
+
+import argparse
+from pathlib import Path
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="dqn export", description="Write a trained agent as ONNX or a torch.export program."
+    )
+    parser.add_argument("run", metavar="RUN", help="the run folder")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help=".onnx or .pt2")
+    parser.add_argument("--best", action="store_true", help="the best policy, not the latest")
+    parser.add_argument("--trust", action="store_true", help="run the code that RUN names")
+    arguments = parser.parse_args(argv)
+
+    from dqn.config.stored import load
+    from dqn.export import OUTPUTS, Agent, export, sample_inputs
+
+    policy = load(arguments.run, arguments.best, trust=arguments.trust)
+    export(policy, arguments.out.expanduser())
+    inputs = sample_inputs(policy.spaces, 1)
+    outputs = dict(zip(OUTPUTS, Agent(policy)(*inputs.values()), strict=True))
+    print(arguments.out)
+    for role, tensors in (("in", inputs), ("out", outputs)):
+        for name, tensor in tensors.items():
+            shape = ", ".join(["batch", *map(str, tensor.shape[1:])])
+            print(f"  {role:<4}{name}: {tensor.numpy().dtype} [{shape}]")

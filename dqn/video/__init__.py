@@ -1,0 +1,1 @@
+"""An agent at play, with its action values drawn beside the game."""

@@ -1,0 +1,94 @@
+"""Plays on an env that renders, and pairs each picture with the values of that very state."""
+
+import os
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from dqn.envs import Envs, EnvSpec, Step
+from dqn.networks import QFunction
+from dqn.training.evaluation import Move, Scores, evaluate
+from dqn.video.panel import Panel
+from dqn.video.writers import Write
+
+_ACTION_NAMES = {
+    "CartPole": "left, right",
+    "MountainCar": "left, coast, right",
+    "Acrobot": "torque -1, no torque, torque +1",
+    "LunarLander": "nothing, left engine, main engine, right engine",
+    "FrozenLake": "left, down, right, up",
+    "FrozenLake8x8": "left, down, right, up",
+    "CliffWalking": "up, right, down, left",
+    "Taxi": "south, north, east, west, pick up, drop off",
+    "Blackjack": "stick, hit",
+}
+
+
+class Camera:
+    """A backend that passes everything on to a rendered one, and remembers what it showed."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        # pygame would look for a screen and a sound card, and take over SIGTERM.
+        for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+            os.environ.setdefault(name, "dummy")
+        for name in ("SDL_NO_SIGNAL_HANDLERS", "PYGAME_HIDE_SUPPORT_PROMPT"):
+            os.environ.setdefault(name, "1")
+        self._spec, self._backend = spec, spec.make_rendered()
+        self.spaces, self.count = self._backend.spaces, 1
+        self.reseed_after = self._backend.reseed_after
+        self._picture = self._backend.render()
+        self._mask: np.ndarray | None = None
+        self.fps = self._backend.fps
+
+    def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
+        self._before = self._picture, self._mask, int(actions[0])
+        self._backend.send(actions, seeds)
+
+    def recv(self) -> Step:
+        step = self._backend.recv()
+        self._picture, self._mask = self._backend.render(), step.mask
+        return step
+
+    def close(self) -> None:
+        self._backend.close()
+
+    def film(
+        self,
+        q_function: QFunction,
+        write: Write,
+        seed: int,
+        stream: tuple[int, ...],
+        episodes: int,
+        max_steps: int,
+        epsilon: float,
+        device: torch.device,
+        on_tick: Callable[[], None] = lambda: None,
+    ) -> Scores:
+        """As `evaluate`, with a frame for each step and a pause on each episode's last picture."""
+        panel, steps, score = Panel(self._action_names(), self._picture), 0, 0.0
+
+        def watch(move: Move) -> None:
+            nonlocal steps, score
+            on_tick()
+            if move.counted[0]:
+                picture, mask, action = self._before
+                q = move.q[0] if mask is None else np.where(mask[0], move.q[0], np.nan)
+                write(panel.draw(picture, steps, score, q, action))
+                steps, score = steps + 1, score + move.result.reward.item()
+                return
+            last = panel.draw(self._picture, steps, score)
+            for _ in range(max(1, round(self.fps / 2))):
+                write(last)
+            steps, score = 0, 0.0
+
+        envs = Envs(self._spec, 1, [seed], backend=self)
+        return evaluate(q_function, envs, stream, episodes, max_steps, epsilon, device, watch)[0]
+
+    def _action_names(self) -> list[str]:
+        actions = self.spaces.actions
+        known = _ACTION_NAMES.get(self._spec.name.rpartition("-v")[0], "").split(", ")
+        for names in (self._backend.action_names, known):
+            if len(names) == actions.count and all(names):
+                return names
+        return [f"action {actions.decode(index)}" for index in range(actions.count)]

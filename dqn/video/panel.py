@@ -1,0 +1,77 @@
+"""Draws one frame: the game, and beside it a bar for each action."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+MOST_BARS = 18
+_WIDTH, _MARGIN, _TOP = 270, 14, 74
+_SHORTEST, _TALLEST = 300, 720  # the height of the game
+_BACKGROUND, _TEXT, _DIM, _BAR, _TAKEN = "#14181f", "#e8ecf1", "#8893a3", "#41546e", "#f2a33c"
+_FADING = 0.99  # of the widest gap between actions, at each frame
+
+
+class Panel:
+    """The values of one state are close together, so a bar shows the gap to the best action.
+
+    A full bar is the best, and a stub is as far behind as any action has lately been.
+    """
+
+    def __init__(self, names: Sequence[str], picture: np.ndarray) -> None:
+        height, width = picture.shape[:2]
+        scale = -(-_SHORTEST // height) if height < _TALLEST else _TALLEST / height
+        scale = min(scale, 2 * _TALLEST / width)
+        self._game = max(1, round(width * scale)), max(1, round(height * scale))
+        self._resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BOX
+        bars = min(len(names), MOST_BARS)
+        height = max(self._game[1], _TOP + 18 * bars + _MARGIN)
+        self._pitch = min(30, (height - _TOP - _MARGIN) // bars)
+        self._size = (self._game[0] + _WIDTH + 1) // 2 * 2, (height + 1) // 2 * 2
+        self._names, self._widest = names, 0.0
+        self._font, self._large = ImageFont.load_default(12), ImageFont.load_default(16)
+
+    def draw(
+        self,
+        picture: np.ndarray,
+        step: int,
+        score: float,
+        q: np.ndarray | None = None,
+        taken: int | None = None,
+    ) -> np.ndarray:
+        """`q` has NaN for illegal actions. Without it, the episode is over."""
+        frame = Image.new("RGB", self._size, _BACKGROUND)
+        game = Image.fromarray(picture).resize(self._game, self._resampling)
+        frame.paste(game, (0, (self._size[1] - self._game[1]) // 2))
+        pen, left = ImageDraw.Draw(frame), self._game[0] + _MARGIN
+        pen.text((left, 30), f"return {score:.6g}", _TEXT, self._large, "ls")
+        pen.text((self._size[0] - _MARGIN, 30), f"step {step:,}", _DIM, self._font, "rs")
+        pen.text((left, _TOP - 10), "the end" if q is None else "Q-values", _DIM, self._font, "ls")
+        if q is not None:
+            self._draw_bars(pen, left, q, taken)
+        return np.asarray(frame)
+
+    def _draw_bars(
+        self, pen: ImageDraw.ImageDraw, left: int, q: np.ndarray, taken: int | None
+    ) -> None:
+        legal = np.isfinite(q)
+        gaps = np.where(legal, q[legal].max(initial=-np.inf) - q, np.inf)
+        self._widest = max(self._widest * _FADING, gaps[legal].max(initial=0), 1e-9)
+        ranks = np.where(np.arange(len(q)) == taken, -1, gaps).argsort(kind="stable")
+        start, right = left + 104, self._size[0] - _MARGIN
+        for row, action in enumerate(np.sort(ranks[:MOST_BARS]).tolist()):
+            middle = _TOP + row * self._pitch + self._pitch // 2
+            colour = _TAKEN if action == taken else _TEXT if legal[action] else _BAR
+            pen.text((left, middle), self._names[action][:16], colour, self._font, "lm")
+            value = _number(q[action]) if legal[action] else "illegal"
+            pen.text((right, middle), value, colour, self._font, "rm")
+            if legal[action]:
+                length = 3 + round((right - 52 - start) * (1 - gaps[action] / self._widest))
+                half = self._pitch // 3
+                bar = start, middle - half, start + length, middle + half
+                pen.rectangle(bar, _TAKEN if action == taken else _BAR)
+
+
+def _number(value: float) -> str:
+    size = abs(value)
+    return f"{value:.2g}" if size >= 1e6 else f"{value:.{2 if size < 1000 else 0}f}"
