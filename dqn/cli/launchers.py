@@ -27,6 +27,7 @@ Batch = Sequence[Sequence[str]]  # the overrides of each job
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_OF_ONE_PRESS = 1.0
+_SECONDS_TO_AWAIT_THE_KILL = 300
 
 
 class InProcess:
@@ -85,7 +86,7 @@ def _disregard_stops() -> None:
 
 
 class Submitit(InProcess):
-    """submitit requeues a job without waiting for it to save, and gives up at the first lost job."""
+    """submitit requeues a job before it has saved, and gives up at the first lost job."""
 
     def launch(self, launcher: Any, batch: Batch, first: int) -> Sequence[JobReturn]:
         from submitit import AutoExecutor
@@ -115,12 +116,19 @@ class Submitit(InProcess):
         requeue: Any = signal.getsignal(notice)
         received: list[int] = []
         with handling((*_STOPS, notice), received.append):
-            trouble = supervise(config, self._cores, lambda: bool(received))
-        if trouble == STOPPED:
-            if notice in received:
-                requeue(notice, None)
-            # Slurm may be about to run this job again, and a result would mark it as over.
-            sys.exit(128 + signal.SIGTERM)
+            while (trouble := supervise(config, self._cores, lambda: bool(received))) == STOPPED:
+                if not received:
+                    break
+                # Slurm does not requeue a job that ends by itself in its grace time. So it waits,
+                # saved, to be killed, and trains on if it is not.
+                deadline = time.monotonic() + _SECONDS_TO_AWAIT_THE_KILL
+                while set(received) == {signal.SIGTERM} and time.monotonic() < deadline:
+                    time.sleep(0.2)
+                if notice in received:
+                    requeue(notice, None)
+                if set(received) != {signal.SIGTERM}:
+                    sys.exit(128 + received[0])  # A result would mark a requeued job as over.
+                received.clear()
         return trouble
 
 
