@@ -19,6 +19,8 @@ class Munchausen(TargetRule):
     as in the authors' code.
     """
 
+    shapes_values = True
+
     @checked
     def __init__(
         self,
