@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,11 +50,20 @@ def build_network(
     def head(features: int) -> Any:
         return instantiate(settings.head, "head", features=features, readout=readout, **sizes)
 
-    torso = instantiate(settings.torso, "torso", **sizes)
+    make = factory(settings.network, "network")
+    if (
+        readout.keywords["linear"] is not nn.Linear
+        and "head" not in inspect.signature(make).parameters
+    ):
+        raise UserError(
+            "this exploration works through the layers of a head, and this learner has none. "
+            "Use exploration=epsilon_greedy."
+        )
+    has_torso = "torso" in inspect.signature(make).parameters
+    torso = instantiate(settings.torso, "torso", **sizes) if has_torso else None
     bfloat16 = settings.precision == "bfloat16"
-    return instantiate(
-        settings.network, "network", torso=torso, head=head, bfloat16=bfloat16, **sizes
-    )
+    parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
+    return call(make, "network", **parts, **sizes)
 
 
 def build_learner(
@@ -97,10 +107,13 @@ def build_learner(
         target=instantiate(settings.target, "target", gamma=settings.gamma),
         target_sync=instantiate(settings.target_sync, "target_sync"),
         replay=instantiate(settings.replay, "replay"),
-        augmentation=settings.augmentation and instantiate(settings.augmentation, "augmentation"),
+        augmentation=settings.augmentation
+        and instantiate(settings.augmentation, "augmentation", input_shape=encoder.shape),
         make_ring=make_ring,
         cadence=Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps),
         descent=Descent(optimizer, settings.lr, schedule, settings.max_grad_norm),
+        lr=settings.lr,
+        lr_schedule=schedule,
         num_envs=settings.num_envs,
         gamma=settings.gamma,
         spaces=spaces,
