@@ -1,3 +1,3 @@
 _target_: dqn.networks.QuantileHead
-quantiles: ${oc.select:preset.quantiles,16}
+quantiles: ${oc.select:preset.quantiles,32}
 kappa: ${oc.select:preset.kappa,0.0}

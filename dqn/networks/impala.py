@@ -65,6 +65,13 @@ def _windows(length: int, size: int) -> Tensor:
     return torch.minimum(first + torch.arange(int((last - first).max()) + 1), last)
 
 
+class MapNorm(nn.LayerNorm):
+    """Layer norm over [H, W, C]. `nn.GroupNorm` fails under vmap when channels are innermost."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
 class Residual(nn.Module):
     def __init__(self, channels: int, spectral_norm: bool) -> None:
         super().__init__()
@@ -95,7 +102,7 @@ class Impala(nn.Sequential):
         channels, rows, columns = image_shape(input_shape)
         layers: list[nn.Module] = []
         for filters in (math.ceil(width * usual) for usual in _CHANNELS):
-            norm = [nn.GroupNorm(1, filters)] if layer_norm else []
+            norm = [MapNorm([rows, columns, filters])] if layer_norm else []
             layers += [nn.Conv2d(channels, filters, 3, padding=1), *norm, nn.MaxPool2d(3, 2, 1)]
             layers += [Residual(filters, spectral_norm), Residual(filters, spectral_norm)]
             channels, rows, columns = filters, math.ceil(rows / 2), math.ceil(columns / 2)

@@ -41,7 +41,7 @@ class QuantileHead(Head):
         self,
         features: int,
         readout: MakeReadout,
-        quantiles: Quantiles = 16,
+        quantiles: Quantiles = 32,
         kappa: NonNegative = 0.0,
     ) -> None:
         super().__init__(features, readout, quantiles)
