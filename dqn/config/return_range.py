@@ -2,13 +2,13 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dqn.config.build import build_env
 from dqn.config.settings import Settings
-from dqn.envs import Envs, EnvSpec
+from dqn.envs import Envs
 from dqn.envs.batch import Purpose
 from dqn.errors import UserError
 
@@ -42,23 +42,22 @@ def range_of(episodes: Sequence[Rewards], gamma: float) -> tuple[float, float]:
     return float(f"{low:.4g}"), float(f"{max(high, -low / 2):.4g}")
 
 
-def random_episodes(spec: EnvSpec, clip_rewards: bool) -> list[Rewards]:
+def random_episodes(envs: Envs, clip_rewards: bool) -> list[Rewards]:
     """The same for every seed, so that the runs of one config are comparable."""
     rng = np.random.default_rng(0)
     episodes, running = [], []
-    with contextlib.closing(Envs(spec, 1)) as envs:
-        step = envs.reset(Purpose.REVIEW)
-        for _ in range(_STEPS):
-            draws = rng.random((1, envs.spaces.actions.count))
-            envs.send((draws if step.mask is None else draws + step.mask).argmax(1))
-            step = envs.recv()
-            reward = (step.reward.clip(-1, 1) if clip_rewards else step.reward).item()
-            terminal = (step.terminated | step.life_lost).item()
-            if not (terminal or step.first.item()):
-                running.append(reward)
-            if terminal or step.truncated.item():
-                episodes.append(Rewards(running, reward if terminal else 0.0))
-                running = []
+    step = envs.reset(Purpose.REVIEW)
+    for _ in range(_STEPS):
+        draws = rng.random((1, envs.spaces.actions.count))
+        envs.send((draws if step.mask is None else draws + step.mask).argmax(1))
+        step = envs.recv()
+        reward = (step.reward.clip(-1, 1) if clip_rewards else step.reward).item()
+        terminal = (step.terminated | step.life_lost).item()
+        if not (terminal or step.first.item()):
+            running.append(reward)
+        if terminal or step.truncated.item():
+            episodes.append(Rewards(running, reward if terminal else 0.0))
+            running = []
     return [*episodes, Rewards(running)]
 
 
@@ -67,12 +66,10 @@ def with_return_range(settings: Settings) -> Settings:
     unknown = [key for key in ("low", "high") if settings.head.get(key) == "auto"]
     if not unknown:
         return settings
-    spec = build_env(settings)
-    try:
-        episodes = random_episodes(spec, settings.clip_rewards)
-    except UserError as error:
-        raise UserError(f"{spec.name}, while finding the range of returns, {error}") from error
-    found: dict[str, Any] = dict(
-        zip(("low", "high"), range_of(episodes, settings.gamma), strict=True)
-    )
+    with contextlib.closing(Envs(build_env(settings), 1)) as envs:
+        try:
+            episodes = random_episodes(envs, settings.clip_rewards)
+        except UserError as error:
+            raise UserError(f"{envs.spec.name}, in a trial of random play, {error}") from error
+    found = dict(zip(("low", "high"), range_of(episodes, settings.gamma), strict=True))
     return settings.changed(head=settings.head | {key: found[key] for key in unknown})
