@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from dqn.checks import Width, checked
 from dqn.networks.encoder import InputShape
-from dqn.networks.torsos import Flatten, dense_layers, image_shape
+from dqn.networks.torsos import Flatten, MapNorm, dense_layers, image_shape
 
 _CHANNELS = (16, 32, 32)
 _FIRST_ITERATIONS = 15
@@ -63,13 +63,6 @@ def _windows(length: int, size: int) -> Tensor:
     steps = torch.arange(size).unsqueeze(1)
     first, last = steps * length // size, ((steps + 1) * length - 1) // size
     return torch.minimum(first + torch.arange(int((last - first).max()) + 1), last)
-
-
-class MapNorm(nn.LayerNorm):
-    """Layer norm over [H, W, C]. `nn.GroupNorm` fails under vmap when channels are innermost."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 class Residual(nn.Module):

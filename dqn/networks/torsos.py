@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from dqn.checks import Width, checked
 from dqn.errors import UserError
 from dqn.networks.encoder import Inputs, InputShape, Shape
+from dqn.networks.standardize import Standardize
 
 Convolutions = Sequence[tuple[Width, Width, Width]]  # channels, kernel, stride
 
@@ -25,6 +26,13 @@ class Flatten(nn.Module):
             return torch.cat([self.forward(part) for part in inputs.values()], 1)
         # Images have their channels innermost, so this order needs no copy.
         return (inputs.permute(0, 2, 3, 1) if inputs.ndim == 4 else inputs).flatten(1)
+
+
+class MapNorm(nn.LayerNorm):
+    """Layer norm over [H, W, C]. `nn.GroupNorm` fails under vmap when channels are innermost."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 def dense_layers(features: int, hidden: Sequence[int], layer_norm: bool) -> list[nn.Module]:
@@ -68,17 +76,18 @@ class ConvNet(nn.Sequential):
         convolutions: Convolutions = NATURE,
         hidden: Sequence[Width] = (512,),
         layer_norm: bool = False,
+        standardize: bool = False,
     ) -> None:
         channels, height, width = image_shape(input_shape)
-        layers: list[nn.Module] = []
+        layers: list[nn.Module] = [Standardize((channels, height, width))] if standardize else []
         for filters, kernel, stride in convolutions:
             if min(height, width) < kernel:
                 raise UserError(f"an image of shape {input_shape} is too small for this torso.")
-            # One group normalises over the whole feature map, as layer norm does.
-            norm = [nn.GroupNorm(1, filters)] if layer_norm else []
-            layers += [nn.Conv2d(channels, filters, kernel, stride), *norm, nn.ReLU(inplace=True)]
-            channels = filters
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+            # In place on the norm's permuted view, the ReLU would cost a copy in the backward pass.
+            norm = [MapNorm([height, width, filters])] if layer_norm else []
+            layers += [nn.Conv2d(channels, filters, kernel, stride), *norm, nn.ReLU(not layer_norm)]
+            channels = filters
         dense = dense_layers(channels * height * width, hidden, layer_norm)
         super().__init__(*layers, Flatten(), *dense)
 
