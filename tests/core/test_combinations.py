@@ -1,0 +1,56 @@
+import re
+
+import pytest
+import torch
+import yaml
+from harness import TINY, loop_of, settings
+from parts import CONFIGS, brief, every, every_pair, label, options
+from scripted import pictures
+
+from dqn.config.instantiate import factory
+
+GROUPS = (
+    *("torso", "head", "dueling", "target", "target_sync", "replay", "n_step"),
+    *("exploration", "optimizer", "augmentation", "seeds"),
+)
+
+
+def assert_it_learns_something(loop):
+    before = [weight.clone() for weight in loop.learner.network.parameters()]
+    loop.run()
+    assert loop.learner.updates > 0
+    after = list(loop.learner.network.parameters())
+    assert all(weight.isfinite().all() for weight in after)
+    assert not all(map(torch.equal, before, after))
+
+
+@pytest.mark.parametrize("choices", every("head", "target"), ids=label)
+def test_every_head_and_rule_updates_with_every_dueling_replay_and_n_step(choices):
+    for others in every("dueling", "replay", "n_step"):
+        assert_it_learns_something(loop_of(brief(**choices, **others)))
+
+
+@pytest.mark.parametrize("choices", every_pair(*GROUPS), ids=label)
+def test_any_two_parts_work_together_on_stacked_masked_images(choices):
+    assert_it_learns_something(loop_of(brief(**choices), pictures()))
+
+
+@pytest.mark.parametrize("experiment", options("experiment"))
+def test_every_experiment_names_real_classes_and_arguments(experiment):
+    config = settings(f"experiment={experiment}")
+    nodes = {key: node for key, node in config if isinstance(node, dict) and "_target_" in node}
+    assert {"env", "learner", "head"} <= set(nodes)
+    assert all(callable(factory(node, key)) for key, node in nodes.items())
+
+
+@pytest.mark.parametrize("env", ["acrobot", "mountain_car", "lunar_lander"])
+def test_the_classic_envs_train(env):
+    assert_it_learns_something(loop_of(settings(*TINY, f"env={env}", "n_step=1")))
+
+
+def test_every_preset_key_is_read_by_some_part():
+    texts = [file.read_text(encoding="utf-8") for file in CONFIGS.rglob("*.yaml")]
+    read = {key for text in texts for key in re.findall(r"preset\.(\w+)", text)}
+    written = {key for text in texts for key in (yaml.safe_load(text) or {}).get("preset", {})}
+    assert written
+    assert written <= read

@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+import torch
+from harness import TINY, loop_of, settings
+from scripted import counting, number_spaces, ring_of, tick
+
+from dqn.envs import AtariEnv
+from dqn.errors import UserError
+from dqn.replay import Cadence, Ring, Timestep, Uniform
+from dqn.training.history import History
+
+
+def target_of(ring, row, q):
+    batch = ring.gather(torch.tensor([row]))
+    return (batch.reward + batch.discount * q(batch.next_obs[0].item())).item()
+
+
+@pytest.mark.parametrize(("ending", "expected"), [("last", 6), ("terminal", 1)])
+def test_a_time_limit_bootstraps_from_the_true_last_observation(ending, expected):
+    ticks = [tick(0, first=True), tick(10, 1, **{ending: True}), tick(100, first=True)]
+    assert target_of(ring_of(ticks, gamma=0.5), 0, q=lambda obs: obs) == expected
+
+
+@pytest.mark.parametrize(("ending", "expected"), [("last", 4), ("terminal", 2)])
+def test_a_short_window_stops_at_the_end_and_is_discounted_by_its_own_length(ending, expected):
+    ticks = [tick(0), tick(1, 1), tick(2, 2, **{ending: True}), tick(0, 100), tick(1, 100)]
+    assert target_of(ring_of(ticks, n_step=3, gamma=0.5), 0, q=lambda obs: 8) == expected
+
+
+def test_no_window_crosses_the_write_position():
+    sampler = Uniform()
+    sampler.plan(Cadence(batch_size=500), envs=1)
+    ticks = [tick(t, reward=t - 1) for t in range(13)]  # the move from t pays t
+    ring = ring_of(ticks, capacity=8, sampler=sampler, n_step=3, gamma=1)
+    batch = ring.gather(sampler.sample()[0][0])
+    t = batch.obs[0].flatten()
+    assert set(t.tolist()) == set(range(2, 10))
+    assert torch.equal(batch.reward, 3 * t + 3)
+
+
+def test_stacks_never_mix_episodes():
+    ticks = [tick(1, first=True), tick(1), tick(1, last=True), tick(2, first=True), tick(2)]
+    (stacks,) = ring_of(ticks, stack=3).stacks(torch.arange(5))
+    assert stacks.squeeze(-1).tolist() == [[0, 0, 1], [0, 1, 1], [1, 1, 1], [0, 0, 2], [0, 2, 2]]
+
+
+@pytest.mark.parametrize("replay", ["uniform", "prioritized", "rank"])
+def test_a_reset_is_never_a_transition(replay):
+    config = settings(*TINY, f"replay={replay}", "replay.capacity=30")
+    loop = loop_of(config.changed(num_envs=2, n_step=1, batch_size=200), counting(2, 3))
+    loop.run()
+    batch = loop.learner.ring.gather(loop.learner.sampler.sample()[0][0])
+    pairs = set(
+        zip(batch.obs[0].flatten().tolist(), batch.next_obs[0].flatten().tolist(), strict=True)
+    )
+    assert pairs == {(0, 1), (1, 2), (2, 3)}
+
+
+def naive_transition(episode, start, n_step, gamma, stack):
+    """From one episode's own list of ticks."""
+    end, reward, discount = start, 0.0, 1.0
+    while end - start < n_step:
+        end += 1
+        reward += discount * episode[end]["reward"]
+        discount *= 0 if episode[end]["terminal"] else gamma
+        if episode[end]["terminal"] or episode[end]["last"]:
+            break
+
+    def state(at):
+        frames = [0] * stack + [step["obs"] for step in episode[: at + 1]]
+        return [*frames[-stack:], episode[at]["action"], *episode[at]["mask"]]
+
+    return [*state(start), reward, discount, *state(end)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_ring_agrees_with_a_list_of_episodes(seed):
+    rng = np.random.default_rng(seed)
+    envs, members, n_step, stack = (int(n) for n in rng.integers(1, [4, 3, 6, 5]))
+    width, kept, gamma = envs * members, int(rng.integers(2, 12)), 0.9
+    spaces = number_spaces(stack, masked=True)
+    ring = Ring(spaces, kept * envs, envs, n_step, gamma, members)
+    history = History(spaces, width, torch.device("cpu"))
+    sampler = Uniform()
+    sampler.plan(Cadence(batch_size=600), envs)
+    sampler.attach(ring)
+    episodes, places, seen, last = [None] * width, {}, {}, np.ones(width, bool)
+    for now in range(45):
+        first = last
+        last, terminal = (rng.random((2, width)) < 0.2) & ~first  # terminal alone: a lost life
+        columns = {
+            "obs": 1.0 + now * width + np.arange(width),
+            "reward": rng.normal(size=width) * ~first,
+            "action": rng.integers(2, size=width),
+            "mask": rng.random((width, 2)) < 0.5,
+            "terminal": terminal,
+            "last": last,
+        }
+        obs, reward, action, mask, *flags = map(torch.tensor, (*columns.values(), first))
+        step = Timestep((obs.float()[:, None],), reward.float(), *flags, mask)
+        sampler.admit(*ring.add(step, action))
+        (stacks,) = history.push(step.frames, step.first)
+        for env in range(width):
+            episodes[env] = [] if first[env] else episodes[env]
+            episodes[env].append({key: column[env] for key, column in columns.items()})
+            seen[obs[env].item()] = stacks[env].flatten().tolist()
+            if not last[env]:
+                places[obs[env].item()] = (now, env, episodes[env], len(episodes[env]) - 1)
+        if now <= n_step or now % 4:
+            continue
+        for member, rows in enumerate(sampler.sample()[0]):
+            batch = ring.gather(rows.unique())
+            state = (batch.obs[0][..., 0], batch.action, batch.mask)
+            after = (batch.next_obs[0][..., 0], batch.next_action, batch.next_mask)
+            drawn = torch.column_stack([*state, batch.reward, batch.discount, *after]).tolist()
+            assert {row[stack - 1] for row in drawn} == {
+                name
+                for name, (at, env, _, _) in places.items()
+                if env // envs == member and now - n_step - kept < at <= now - n_step
+            }
+            for row in drawn:
+                expected = naive_transition(*places[row[stack - 1]][2:], n_step, gamma, stack)
+                assert row == pytest.approx(list(map(float, expected)), abs=1e-5)
+                assert row[:stack] == seen[row[stack - 1]]
+
+
+def test_a_million_atari_transitions_take_at_most_7_3_gb(monkeypatch):
+    monkeypatch.setattr("dqn.replay.ring._zeros", without_memory)
+    monkeypatch.setattr("dqn.replay.ring.free_host_memory", lambda: 10**10)
+    ring = Ring(AtariEnv().make(1).spaces, 1_000_000, envs=64, n_step=3)
+    assert 84 * 84 * 10**6 < sum(part.nbytes for part in ring.data.values()) < ring.nbytes <= 7.3e9
+
+
+def without_memory(shape, kind, device):
+    return torch.empty(shape, dtype=getattr(torch, kind), device="meta")
+
+
+def test_a_ring_that_cannot_fit_is_refused():
+    with pytest.raises(UserError, match=r"needs .* GB .* of memory is free"):
+        Ring(number_spaces(), 10**13, envs=1)
