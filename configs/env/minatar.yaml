@@ -1,4 +1,8 @@
 # @package _global_
+# On a CPU, dense layers cost half of what the paper's convolution (torso=minatar) does.
+defaults:
+  - override /torso: mlp
+
 env:
   _target_: dqn.envs.MinAtarEnv
   game: breakout

@@ -32,6 +32,8 @@ class PQNLearner(Learner):
     The weights stand still during a rollout, so its targets come from the values seen in acting.
     """
 
+    bytes_per_weight = 16  # there is no target copy
+
     @checked
     def __init__(
         self,
@@ -160,7 +162,7 @@ class PQNLearner(Learner):
 
     def _shuffled(self) -> Tensor:
         """Places in the rollout, [updates, members · batch]: one permutation after another."""
-        members, envs, batch_size = self.ring.members, self.ring.envs, self.cadence.batch_size
+        members, batch_size = self.ring.members, self.cadence.batch_size
         draws = self.rollout_updates * batch_size
         shape = (members, math.ceil(draws / self.rollout_steps), self.rollout_steps)
         local = torch.rand(shape, device=self.device).argsort(-1).flatten(1)[:, :draws]
