@@ -34,6 +34,11 @@ class SerialBackend:
         self.spaces = Spaces(tuple(fields), actions, frame_stack, masks == "used")
         self.count, self._first_env, self._reads_masks = count, first_env, masks != "ignored"
         self.envs = [env, *(make_env() for _ in range(count - 1))]
+        # What a resting env shows must pass the checks, and 0 need not be a label of its space.
+        self._blanks = [
+            np.full((count, *field.shape), field.low if field.categorical else 0, field.dtype)
+            for field in fields
+        ]
         self._decode = None if actions.is_plain else actions.decode
         self._ended = [True] * count
         self._orders: tuple[list[int], dict[int, int]] = ([], {})
@@ -45,7 +50,7 @@ class SerialBackend:
     def recv(self) -> Step:
         count, spaces = self.count, self.spaces
         flags = np.zeros((4, count), bool)
-        obs = [np.zeros((count, *field.shape), field.dtype) for field in spaces.fields]
+        obs = [blank.copy() for blank in self._blanks]
         mask = np.ones((count, spaces.actions.count), bool) if spaces.masked else None
         step = Step(obs, np.zeros(count), flags[0], flags[1], flags[2], flags[3], mask)
         self._play(step)
