@@ -56,6 +56,8 @@ class Policy:
                 raise UserError(
                     f"{field.name} has shape {array.shape}; this agent takes {field.shape}{other}."
                 )
+            if array.dtype.kind not in "biuf":
+                raise UserError(f"{field.name} must hold numbers, not {array!r}.")
             if fault := field.check(array[-1] if stacked and field.categorical else array):
                 raise UserError(f"{fault}.")
             stored = np.array(array, field.dtype, order="C")

@@ -91,7 +91,7 @@ def settings_of(config: DictConfig, hydra: Any) -> Settings:
 def _refuse_bare_parts(plain: dict[str, Any]) -> None:
     for group in GROUPS:
         if isinstance(node := plain.get(group), str) and not node.isidentifier():
-            raise UserError(f"{group} reads as the text {node!r}. Indent with plain spaces.")
+            raise UserError(f"{group} reads as the text {node!r}. Type it with plain spaces.")
         if isinstance(node, str):
             raise UserError(
                 f"in a file, choose {group}={node} by `- override /{group}: {node}` under defaults."

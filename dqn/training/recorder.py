@@ -22,11 +22,10 @@ class Recorder:
     """Drops whatever was logged after the checkpoint that `sizes` and `step` come from."""
 
     def __init__(self, folder: Path, sizes: dict[str, int] | None = None, step: int = 0) -> None:
-        for name in _HEADERS:
-            _check_table(folder / name, sizes[name] if sizes else 0)
-        self._tables = {name: Log(folder / name, sizes[name] if sizes else 0) for name in _HEADERS}
-        if not sizes:
-            for name, table in self._tables.items():
+        kept = check_tables(folder, sizes)
+        self._tables = {name: Log(folder / name, size) for name, size in kept.items()}
+        for name, table in self._tables.items():
+            if not kept[name]:
                 table.write(f"{_HEADERS[name]}\n".encode())
         self._board = EventLog(folder, step + 1 if sizes else 0)
         self._episodes = self._returns = self._lengths = 0.0
@@ -80,19 +79,25 @@ class Recorder:
         self._tables[name].write(f"{','.join(map(str, row))}\n".encode())
 
 
-def _check_table(file: Path, size: int) -> None:
-    if file.is_symlink():
-        raise UserError(f"{file} is a link. Resuming would write to the file that it points at.")
-    if size > (file.stat().st_size if file.exists() else 0):
-        raise UserError(
-            f"{file} is missing or has lost rows since the checkpoint. Put the original back."
-        )
-    if size:
+def check_tables(folder: Path, sizes: dict[str, int] | None) -> dict[str, int]:
+    """How many bytes of each table to keep. One that was taken away starts again."""
+    kept = {}
+    for name, header in _HEADERS.items():
+        file = folder / name
+        if file.is_symlink():
+            raise UserError(f"{file} is a link. Resuming would write where it points.")
+        kept[name] = size = sizes[name] if sizes and file.exists() else 0
+        if not size:
+            continue
         with file.open("rb") as table:
-            header = table.readline()
+            first_line = table.readline()
             table.seek(size - 1)
-            if header != f"{_HEADERS[file.name]}\n".encode() or table.read(1) != b"\n":
-                raise UserError(f"{file} was edited since the checkpoint. Put the original back.")
+            if first_line != f"{header}\n".encode() or table.read(1) != b"\n":
+                raise UserError(
+                    f"{file} was edited or cut short since the checkpoint. Put the original back, "
+                    "or move it away to go on without its rows."
+                )
+    return kept
 
 
 def _flattened(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

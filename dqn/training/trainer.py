@@ -11,7 +11,7 @@ from dqn.runs.storage import weights_sha256
 from dqn.training.console import Progress, say
 from dqn.training.examiner import Examiner, Figures
 from dqn.training.loop import Loop
-from dqn.training.recorder import Recorder
+from dqn.training.recorder import Recorder, check_tables
 from dqn.training.signals import Stopped, StopRequests
 
 _LEAST_SECONDS_BETWEEN_SAVES = 60
@@ -54,6 +54,8 @@ class Trainer:
             self.loop.load_state_dict(state["loop"])
             self._examiner.load_state_dict(state["examiner"])
             self._sizes, self._earlier_seconds = state["table_sizes"], state["wall_seconds"]
+            for member, sizes in zip(self._members, self._sizes, strict=True):
+                check_tables(member.path, sizes)
         except UserError:
             raise
         except (LookupError, RuntimeError, TypeError, ValueError, AttributeError) as error:
