@@ -25,6 +25,7 @@ stream_hidden: 0
 preset:
   hidden: [64, 64]
   layer_norm: true
+  high: 100 # CartPole's, at this gamma
   atoms: 51
   sigma: 0.5
   capacity: 100_000

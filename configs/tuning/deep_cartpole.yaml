@@ -1,8 +1,17 @@
 # @package _global_
 total_steps: 128_000
-num_envs: 32
+num_envs: 64
 batch_size: 128
-steps_per_update: 32
-n_step: 10
-lr: 2e-3
-preset: {hidden: [64, 64], target_period: 1000, epsilon_end: 0.02}
+steps_per_update: 64
+# The cart takes hundreds of steps to drift off the track, which a gamma of 0.99 hardly sees.
+gamma: 0.998
+n_step: 24
+lr: 4e-3
+eval: {every: 20%}
+preset:
+  hidden: [64, 64]
+  capacity: 200_000
+  target_period: 500
+  epsilon_end: 0.1
+  epsilon_over: 10%
+  high: 500

@@ -80,8 +80,8 @@ def test_the_default_run_solves_cartpole_and_shows_its_work(tmp_path, capsys):
         *("learn/grad_norm", "schedule/epsilon", "schedule/lr", "speed/steps_per_second"),
     }
     assert events.PluginTagToContent("hparams")
-    # With a reward of 1 for ever and γ = 0.99, the true value is 100.
-    assert events.Scalars("value/predicted")[-1].value == pytest.approx(100, abs=10)
+    # With a reward of 1 for ever, the true value is 1 / (1 − γ).
+    assert events.Scalars("value/obtained")[-1].value == pytest.approx(500, rel=0.1)
     with (tmp_path / "evaluations.csv").open() as table:
         means = [float(row["return_mean"]) for row in csv.DictReader(table)]
     assert (means[-1], max(means)) == (
