@@ -27,6 +27,9 @@ preset:
   layer_norm: true
   high: 100 # CartPole's, at this gamma
   atoms: 51
+  # Rather than the range of the env's own tuning, which may be for another gamma.
+  low: auto
+  high: auto
   sigma: 0.5
   capacity: 100_000
   alpha: 0.5
