@@ -44,7 +44,7 @@ class StepSizes(nn.Module):
             real = (weights > 0).long()
             earlier = real.cumsum(0) - real
             visit = self.visits.take(cells) + earlier - earlier.take(first) + 1
-            alpha = alpha * visit**-self.power
+            alpha = alpha * visit.float() ** -self.power
             self.visits.index_add_(0, cells, real)
         alpha, old = alpha.clamp(max=1), values.take(cells)
         terms = torch.stack([alpha, alpha * (targets - old), torch.log1p(-alpha)], 1)
