@@ -1,0 +1,306 @@
+import contextlib
+import json
+import resource
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import psutil
+import pytest
+import torch
+from run_tools import (
+    at_step,
+    cli,
+    die,
+    files,
+    forked,
+    go_on,
+    outcome,
+    own_env,
+    stopped_at,
+    stopped_run,
+    tiny,
+)
+
+import dqn
+from dqn.config.launch import start
+from dqn.errors import UserError
+from dqn.runs.folder import RunFolder
+from dqn.training import signals, trainer
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("originals")
+    start(tiny(folder / "whole"))
+    stopped_run(tiny(folder / "stopped"))
+    return folder
+
+
+@pytest.fixture
+def run(originals, tmp_path):
+    """Stopped half way."""
+    return RunFolder(shutil.copytree(originals / "stopped", tmp_path / "run"))
+
+
+@contextlib.contextmanager
+def disk_full_from(step, file_size=0, until=10**9):
+    """Real writes fail, some part way, since no file may grow past `file_size`."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def limit(size):
+        return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+
+    try:
+        with at_step(step, limit(file_size)), at_step(until, limit(before[0])):
+            yield
+    finally:
+        limit(before[0])()
+
+
+def test_training_outlasts_a_spell_of_full_disk(run, originals, capsys):
+    with disk_full_from(220, until=340):
+        go_on(run.path, checkpoint_every=50, log_every=20)
+    assert capsys.readouterr().out.count("Could not save") == 2
+    assert outcome(run.path) == outcome(originals / "whole")
+
+
+def test_a_full_disk_at_a_stop_leaves_the_previous_checkpoint(run, originals, capsys):
+    before = run.checkpoint.read_bytes()
+    with disk_full_from(220, 100_000), at_step(300, lambda: signal.raise_signal(signal.SIGTERM)):
+        assert cli("resume", run.path) == 2
+    assert f"checkpoint stands. To go on: dqn resume {run.path}" in capsys.readouterr().err
+    assert run.checkpoint.read_bytes() == before
+    assert not list(run.path.glob("*.partial"))
+    go_on(run.path)
+    assert outcome(run.path) == outcome(originals / "whole")
+
+
+def test_a_full_disk_at_the_end_still_saves_the_policy(run, originals, capsys):
+    with disk_full_from(220, 100_000), pytest.raises(UserError, match="final policy is saved"):
+        go_on(run.path)
+    assert outcome(run.path) == outcome(originals / "whole")
+    assert run.load_policy()["step"] >= 400
+
+
+def test_a_disk_too_small_for_checkpoints_is_refused_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: mock.Mock(free=1000))
+    with pytest.raises(UserError, match=r"need .* of disk"):
+        start(tiny(tmp_path).changed(run_dir=None))
+    assert not list(tmp_path.iterdir())
+
+
+def test_by_default_a_save_waits_a_minute_or_100_times_what_the_last_took(tmp_path, monkeypatch):
+    now, begun, save = [0.0], [], RunFolder.save_checkpoint
+
+    def slow_save(folder, state):
+        begun.append(now[0])
+        now[0] += 3
+        save(folder, state)
+
+    def slow_tick(loop, tick=trainer.Loop.tick):
+        now[0] += 5
+        return tick(loop)
+
+    monkeypatch.setattr(trainer, "time", mock.Mock(monotonic=lambda: now[0]))
+    monkeypatch.setattr(trainer.Loop, "tick", slow_tick)
+    monkeypatch.setattr(RunFolder, "save_checkpoint", slow_save)
+    start(tiny(tmp_path))
+    assert begun[:-1] == [60, 363]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("reward", "the reward is nan"),
+        ("nan", "observation holds NaN"),
+        ("shape", r"observation has shape \(3,\)"),
+    ],
+)
+def test_a_bad_step_is_named_and_the_checkpoint_stays_whole(fault, message, tmp_path):
+    env = {"id": "own_code:Drift", "kwargs": {"fault": fault}}
+    with pytest.raises(UserError, match=rf"own_code:Drift, step 3\d\d, env \d: {message}"):
+        start(own_env(tmp_path, env, checkpoint_every=200))
+    learner = RunFolder(tmp_path).load_checkpoint()["loop"]["learner"]
+    stored = [*learner["network"].values(), *learner["ring"]["rows"].values()]
+    assert all(tensor.isfinite().all() for tensor in stored)
+    with stopped_at(250):
+        go_on(tmp_path)
+
+
+def test_weights_that_diverged_are_never_saved(tmp_path):
+    config = tiny(tmp_path, lr=1e30, warmup_steps=150, checkpoint_every=100)
+    with pytest.raises(UserError, match="diverged"):
+        start(config)
+    assert RunFolder(tmp_path).load_policy()["step"] < 150
+
+
+def test_no_worker_outlives_a_stop_or_a_crash(tmp_path):
+    earlier = psutil.Process().children()
+    env = {"id": "own_code:Drift", "kwargs": {"fault": "crash"}, "workers": 1}
+    with stopped_at(100, signal.SIGINT):
+        start(own_env(tmp_path, env))
+    assert psutil.Process().children() == earlier
+    with pytest.raises(RuntimeError, match="the bridge is out"):
+        go_on(tmp_path)
+    assert psutil.Process().children() == earlier
+
+
+def test_only_a_later_second_ctrl_c_interrupts(monkeypatch):
+    before = signal.getsignal(signal.SIGINT)
+    monkeypatch.setattr(signals, "time", mock.Mock(monotonic=iter([0, 0.01, 2]).__next__))
+    with signals.StopRequests():
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGTERM)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+    assert signal.getsignal(signal.SIGINT) == before
+
+
+def test_two_processes_cannot_hold_one_run(run, capsys):
+    def intruder():
+        with pytest.raises(UserError, match="in use"):
+            go_on(run.path)
+
+    statuses = []
+    with at_step(300, lambda: statuses.append(forked(intruder))):
+        [summary] = go_on(run.path)
+    assert statuses == [0] and summary["finished"]
+
+
+def test_training_overwrites_nothing(run, tmp_path):
+    before = files(run.path)
+    with pytest.raises(UserError, match=r"never overwrites.*dqn resume"):
+        start(tiny(run.path))
+    assert files(run.path) == before
+    (tmp_path / "episodes.csv").write_text("mine")
+    with pytest.raises(UserError, match=r"already holds episodes\.csv"):
+        start(tiny(tmp_path))
+    (tmp_path / "episodes.csv").rename(tmp_path / "download.partial")
+    start(tiny(tmp_path, total_steps=8))
+    assert (tmp_path / "download.partial").read_text() == "mine"
+
+
+def test_eight_launches_in_one_second_get_eight_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(time, "strftime", lambda pattern: "noon")
+    with ThreadPoolExecutor(8) as pool:
+        folders = list(pool.map(RunFolder.timestamped, ["ALE/pong"] * 8))
+    assert len({folder.path for folder in folders if folder.path.is_dir()}) == 8
+
+
+def rewritten(change):
+    return lambda file: file.write_bytes(change(file.read_bytes()))
+
+
+def replaced(old, new):
+    return rewritten(lambda data: data.replace(old, new))
+
+
+def flip_a_stored_bit(file):
+    content, data = torch.load(file), bytearray(file.read_bytes())
+    weights = content.get("weights") or content["loop"]["learner"]["network"]
+    data[data.index(next(iter(weights.values())).numpy().tobytes())] ^= 1
+    file.write_bytes(data)
+
+
+def with_entries(**entries):
+    return lambda file: torch.save(torch.load(file) | entries, file)
+
+
+def linked(file):
+    file.symlink_to(file.rename(file.parent.parent / "elsewhere"))
+
+
+TENSOR_FAULTS = [
+    (rewritten(lambda data: b""), "is damaged"),
+    (rewritten(lambda data: data[: len(data) // 2]), "is damaged"),
+    (flip_a_stored_bit, "is damaged.*checksum"),
+    (lambda file: torch.save([1], file), "is damaged"),
+    (with_entries(format_version=2), "newer format_version 2.*Upgrade"),
+    (lambda file: file.unlink(), "is missing"),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        *(("checkpoint.pt", *fault) for fault in TENSOR_FAULTS),
+        ("checkpoint.pt", with_entries(loop={}), "does not fit"),
+        ("config.yaml", rewritten(lambda data: b"\0" * len(data)), "is damaged"),
+        (
+            "config.yaml",
+            rewritten(lambda data: data[: data.index(b"seeds")]),
+            "seeds needs a value",
+        ),
+        ("config.yaml", replaced(b"format_version: 1", b"format_version: 2"), "newer"),
+        ("config.yaml", replaced(b"num_envs: 4", b"num_envs: 5"), "was 4 at the checkpoint"),
+        ("summary.json", replaced(b'version": 1', b'version": 2'), "newer"),
+        ("episodes.csv", rewritten(lambda data: data[:30]), "cut short"),
+        ("episodes.csv", replaced(b"\n", b"\r\n"), "was edited"),
+        ("episodes.csv", linked, "is a link"),
+    ],
+)
+def test_a_resume_names_a_damaged_file_and_changes_nothing(name, damage, message, run):
+    damage(run.path / name)
+    before = files(run.path)
+    with pytest.raises(UserError, match=f"{name}.*{message}"):
+        go_on(run.path, total_steps=500)
+    assert files(run.path) == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [*TENSOR_FAULTS, (with_entries(weights=3), "damaged"), (with_entries(spaces={}), "damaged")],
+)
+def test_loading_names_a_damaged_policy(damage, message, run):
+    damage(run.policy())
+    with pytest.raises(UserError, match=f"policy.pt.*{message}"):
+        dqn.load(run.path)
+
+
+def test_a_resume_rebuilds_what_the_checkpoint_can_give(run, originals):
+    run.summary.write_text(json.dumps({"format_version": 1}))
+    run.policy().write_bytes(b"")
+    for events in run.path.glob("events*"):
+        events.unlink()
+    go_on(run.path)
+    assert outcome(run.path) == outcome(originals / "whole")
+    assert run.load_policy()["step"] >= 400
+
+
+def test_a_run_goes_on_without_a_table_that_was_taken_away(run, originals):
+    step = run.load_summary()["env_steps"]
+    (run.path / "episodes.csv").unlink()
+    go_on(run.path)
+    header, *rows = (originals / "whole/episodes.csv").read_text().split()
+    later = [row for row in rows if int(row.split(",")[0]) > step]
+    assert later and (run.path / "episodes.csv").read_text().split() == [header, *later]
+
+
+def test_a_new_run_starts_from_the_weights_of_another(run, originals, tmp_path):
+    source = run.load_summary()["weights_sha256"]
+    summaries = start(tiny(tmp_path / "a", init_from=str(run.path), lr=0, seeds=2))
+    assert [summary["weights_sha256"] for summary in summaries] == [source, source]
+    best = RunFolder(originals / "whole")
+    [summary] = start(tiny(tmp_path / "b", init_from=str(best.policy(best=True)), lr=0))
+    assert summary["weights_sha256"] == best.load_summary()["weights_sha256"] != source
+    with pytest.raises(UserError, match="do not fit this network"):
+        start(tiny(tmp_path / "c", init_from=str(run.path), dueling="none"))
+    assert not (tmp_path / "c").exists()
+
+
+def test_a_run_does_not_depend_on_the_one_it_started_from(run, tmp_path):
+    def killed():
+        with at_step(20, die):
+            start(tiny(tmp_path / "broken", init_from=str(run.path)))
+
+    start(tiny(tmp_path / "whole", init_from=str(run.path)))
+    assert forked(killed) == -signal.SIGKILL
+    shutil.rmtree(run.path)
+    go_on(tmp_path / "broken")
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
