@@ -25,7 +25,6 @@ stream_hidden: 0
 preset:
   hidden: [64, 64]
   layer_norm: true
-  high: 100 # CartPole's, at this gamma
   atoms: 51
   # Rather than the range of the env's own tuning, which may be for another gamma.
   low: auto
