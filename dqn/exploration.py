@@ -1,12 +1,14 @@
 """Behaviour policies: how action values become the actions taken in training."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from dqn.checks import Count, checked
 from dqn.schedules import Clock, Scheduled, ScheduleLike
-from dqn.values import only_legal
+from dqn.values import greedy, only_legal
 
 _TINY = 1e-30
 
@@ -54,6 +56,33 @@ class EpsilonGreedy(Exploration):
         else:
             uniform = mask / mask.sum(-1, keepdim=True)
         return torch.lerp(best / best.sum(-1, keepdim=True), uniform, self.epsilon.tensor)
+
+
+class Persistent(EpsilonGreedy):
+    """ε-greedy whose random actions are held for 1 to `longest` steps (after Dabney et al., 2021).
+
+    It travels where single random steps cancel out. ε is still the share of steps that are random,
+    so `probabilities` holds on average over time.
+    """
+
+    @checked
+    def __init__(self, envs: int, epsilon: Any = 0.1, longest: Count = 50) -> None:
+        super().__init__(epsilon)
+        self.longest = longest
+        self.held = nn.Buffer(torch.zeros(envs, dtype=torch.int64))
+        self.left = nn.Buffer(torch.zeros(envs, dtype=torch.int64))
+
+    def choose(self, q: Tensor, mask: Tensor | None) -> Tensor:
+        epsilon, mean_hold = self.epsilon.tensor, (1 + self.longest) / 2
+        if mask is not None:
+            self.left.mul_(mask.gather(1, self.held.unsqueeze(1)).squeeze(1))
+        chance = epsilon / (epsilon + (1 - epsilon) * mean_hold)
+        starting = (self.left == 0) & (torch.rand_like(q[:, 0]) < chance)
+        self.held.copy_(torch.where(starting, greedy(torch.rand_like(q), mask), self.held))
+        self.left.add_(starting * torch.randint_like(self.left, 1, self.longest + 1))
+        actions = torch.where(self.left > 0, self.held, greedy(q, mask))
+        self.left.sub_(1).clamp_(min=0)
+        return actions
 
 
 class Boltzmann(Exploration):

@@ -1,6 +1,8 @@
 # @package _global_
 defaults:
   - gym
+  # Single random steps cancel out, and never reach the goal.
+  - override /exploration: persistent
 
 env:
   id: MountainCar-v0

@@ -3,6 +3,7 @@
 defaults:
   - override /env: atari
   - override /torso: small
+  - override /replay: prioritized
 
 env: {screen_size: 42}
 total_steps: 1_500_000
@@ -13,5 +14,5 @@ warmup_steps: 10_000
 n_step: 10
 lr: 5e-4
 lr_schedule: {end: 0.0}
-eval: {every: 25%, episodes: 4}
-preset: {capacity: 200_000, adam_eps: 1e-5, target_period: 4000, epsilon_over: 100_000}
+eval: {every: 250_000, episodes: 4}
+preset: {capacity: 100_000, alpha: 0.5, adam_eps: 1e-5, target_period: 4000, epsilon_over: 50_000}

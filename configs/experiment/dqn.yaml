@@ -34,6 +34,7 @@ preset:
   protocol: classic
   hidden: []
   layer_norm: false
+  standardize: false
   loss: huber
   capacity: 1_000_000
   target_period: 10_000

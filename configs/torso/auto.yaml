@@ -1,3 +1,4 @@
 _target_: dqn.networks.auto
 hidden: ${oc.select:preset.hidden,null}
 layer_norm: ${oc.select:preset.layer_norm,true}
+standardize: ${oc.select:preset.standardize,false}

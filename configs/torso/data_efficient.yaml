@@ -3,3 +3,4 @@ _target_: dqn.networks.ConvNet
 convolutions: [[32, 5, 5], [64, 5, 5]]
 hidden: ${oc.select:preset.hidden,[256]}
 layer_norm: ${oc.select:preset.layer_norm,true}
+standardize: ${oc.select:preset.standardize,false}

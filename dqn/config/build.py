@@ -27,7 +27,7 @@ def build_env(settings: Settings) -> EnvSpec:
 
 
 def build_exploration(settings: Settings) -> Exploration:
-    return instantiate(settings.exploration, "exploration")
+    return instantiate(settings.exploration, "exploration", envs=settings.num_envs * settings.seeds)
 
 
 def build_encoder(settings: Settings, spaces: Spaces) -> Any:

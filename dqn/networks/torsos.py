@@ -96,12 +96,16 @@ class Combined(nn.Module):
     """A convolutional net for each image; their features and the vector then share an MLP."""
 
     def __init__(
-        self, input_shape: dict[str, Shape], hidden: Sequence[int], layer_norm: bool
+        self,
+        input_shape: dict[str, Shape],
+        hidden: Sequence[int],
+        layer_norm: bool,
+        standardize: bool,
     ) -> None:
         super().__init__()
         self.names = list(input_shape)
         self.branches = nn.ModuleList(
-            auto(shape, hidden[:1], layer_norm) for shape in input_shape.values()
+            auto(shape, hidden[:1], layer_norm, standardize) for shape in input_shape.values()
         )
         self.shared = MLP((hidden[0] * len(input_shape),), hidden[-1:], layer_norm)
 
@@ -112,13 +116,18 @@ class Combined(nn.Module):
 
 @checked
 def auto(
-    input_shape: InputShape, hidden: Sequence[Width] | None = None, layer_norm: bool = False
+    input_shape: InputShape,
+    hidden: Sequence[Width] | None = None,
+    layer_norm: bool = False,
+    standardize: bool = False,
 ) -> nn.Module:
     """An MLP for a vector, the Nature CNN for an image, or one convolution for a small image."""
     if isinstance(input_shape, dict):
-        return Combined(input_shape, hidden or (128,), layer_norm)
+        return Combined(input_shape, hidden or (128,), layer_norm, standardize)
     if len(input_shape) == 1:
         return MLP(input_shape, (128, 128) if hidden is None else hidden, layer_norm)
     large = min(input_shape[1:]) >= _SMALLEST_FOR_NATURE
     convolutions, usual = (NATURE, (512,)) if large else (_SMALL, (128,))
-    return ConvNet(input_shape, convolutions, usual if hidden is None else hidden, layer_norm)
+    return ConvNet(
+        input_shape, convolutions, usual if hidden is None else hidden, layer_norm, standardize
+    )

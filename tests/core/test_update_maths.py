@@ -7,10 +7,11 @@ from harness import TINY, loop_of, settings
 from torch import nn
 
 from dqn.errors import UserError
-from dqn.exploration import Boltzmann, EpsilonGreedy
+from dqn.exploration import Boltzmann, EpsilonGreedy, Persistent
 from dqn.learners.descent import clip_gradients, weighted_loss
 from dqn.networks import Readout, ScalarHead
 from dqn.networks.readout import combine
+from dqn.networks.standardize import Standardize
 from dqn.optimizers import Adam, CentredRMSprop
 from dqn.replay import Batch
 from dqn.schedules import Clock, Linear, Scheduled
@@ -131,6 +132,27 @@ def test_each_env_has_its_own_coin():
     strayed = torch.stack([exploration.choose(q, None) for _ in range(3000)]).float()
     assert torch.allclose(strayed.mean(0), torch.tensor(0.25), atol=0.03)
     assert torch.allclose(strayed.T.corrcoef(), torch.eye(8), atol=0.07)
+
+
+def test_persistent_exploration_holds_legal_actions_for_the_share_epsilon_of_steps():
+    exploration, q = Persistent(200, 0.3, longest=9), torch.tensor([[1.0, 0, 0]]).repeat(200, 1)
+    actions = torch.stack([exploration.choose(q, q >= 0) for _ in range(300)])
+    shares = torch.bincount(actions.flatten()) / actions.numel()
+    assert shares.tolist() == pytest.approx(
+        exploration.probabilities(q, None)[0].tolist(), abs=0.015
+    )
+    # A hold of 5 steps on average goes on after 4 of them.
+    assert (actions[1:] == 2)[actions[:-1] == 2].float().mean() == pytest.approx(0.8, abs=0.03)
+    assert 2 not in exploration.choose(q, torch.tensor([[True, True, False]]).repeat(200, 1))
+
+
+def test_standardizing_removes_the_background_and_learns_only_in_training():
+    layer, background = Standardize((2, 3, 3)), torch.rand(2, 3, 3)
+    for _ in range(200):
+        images = layer(background + 0.2 * torch.randn(16, 2, 3, 3))
+    assert (images.mean().item(), images.std().item()) == pytest.approx((0, 1), abs=0.15)
+    layer.eval()(torch.full((16, 2, 3, 3), 1e6))
+    assert layer(background[None]).abs().max() < 0.1
 
 
 def test_boltzmann_draws_from_the_softmax_of_the_legal_actions():

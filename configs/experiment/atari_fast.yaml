@@ -1,0 +1,16 @@
+# @package _global_
+# Many envs and large batches, so that a GPU keeps up with all the emulator's threads.
+defaults:
+  - override /env: atari
+  - override /replay: prioritized
+
+# A seeded reset holds up every env, so it is made rare. The price is a slower resume.
+env: {reseed_after: 30_000}
+num_envs: 128
+batch_size: 512
+steps_per_update: 64
+warmup_steps: 20_000
+lr: 5e-4
+log_every: 50_000
+eval: {every: 10%}
+preset: {alpha: 0.5, target_period: 8000, epsilon_over: 200_000}
