@@ -1,5 +1,6 @@
 """Sorting runs into tasks (what was played) and agents (who played), from their configs."""
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -18,8 +19,15 @@ _NO_EFFECT_ON_LEARNING = {
     "threads",
     "checkpoint_every",
     "log_every",
+    "cuda_graphs",
+    "deterministic",
+    "env.threads",
+    "env.workers",
+    "eval.clip_steps",
 }
-_NAMES_THE_ENV = {"env", "env._target_", "env.id", "env.game"}
+# These say which algorithm an agent is. The other settings may be tuned for each task.
+_ALGORITHM = ("learner", "head", "target", "replay", "exploration", "dueling", "augmentation")
+_NAMES_THE_ENV = {"env", "env._target_", "env.id", "env.game", "env.file"}
 _ENV_PREFIXES = {"AtariEnv": "ALE", "MinAtarEnv": "MinAtar"}
 
 
@@ -74,7 +82,9 @@ def group_runs(runs: list[Run]) -> list[Agent]:
 def _flatten(node: dict[Any, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in node.items():
-        if isinstance(value, dict):
+        if f"{prefix}{key}" == "env.data":  # a whole MDP
+            flat["env.data"] = f"{zlib.crc32(str(value).encode()):08x}"
+        elif isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{key}.")
         elif value is None or isinstance(value, bool):
             flat[f"{prefix}{key}"] = "null" if value is None else str(value).lower()
@@ -85,7 +95,7 @@ def _flatten(node: dict[Any, Any], prefix: str = "") -> dict[str, str]:
 
 
 def _changes_the_task(key: str) -> bool:
-    return key == "env.protocol" or key.startswith("env.kwargs")
+    return key in ("env.protocol", "env.data") or key.startswith("env.kwargs")
 
 
 def _agent_settings(config: dict[str, Any]) -> dict[str, str]:
@@ -163,12 +173,12 @@ def _varies_within(entries: list[_Entry], key: str, by: Callable[[_Entry], Hasha
     return any(len(_values(part, key)) > 1 for part in _partition(entries, by).values())
 
 
-def _precedence(entries: list[_Entry], key: str) -> tuple[bool, bool, bool, int]:
+def _precedence(entries: list[_Entry], key: str) -> tuple[bool, bool, bool, bool, int]:
     """Causes come before their effects, and keys whose values carry across tasks before others."""
     parts = _partition(entries, lambda entry: entry.get(key)).values()
     carries = any(len({entry.task for entry in part}) > 1 for part in parts)
     is_choice = any(key in entry.run.config.get("choices", {}) for entry in entries)
-    return not carries, key != "experiment", not is_choice, key.count(".")
+    return not carries, key != "experiment", key != "learner", not is_choice, key.count(".")
 
 
 _Group = tuple[list[_Entry], list[str]]
@@ -177,23 +187,39 @@ _Group = tuple[list[_Entry], list[str]]
 def _split(entries: list[_Entry], keys: list[str], used: list[str]) -> list[_Group]:
     """Divide until runs on one task agree in everything; gives each part and the keys it took.
 
-    A key that never differs within a task divides nothing, so per-env tuning leaves an agent whole.
+    Across tasks only the algorithm divides, so per-env tuning leaves an agent whole.
     """
-    for key in keys:
-        if _varies_within(entries, key, lambda entry: entry.task):
-            return [
-                group
-                for value in _values(entries, key)
-                for group in _split([e for e in entries if e.get(key) == value], keys, [*used, key])
-            ]
-    return [(entries, used)]
+    within = (key for key in keys if _varies_within(entries, key, lambda entry: entry.task))
+    if not (key := next(within, None) or _names_the_algorithm(entries)):
+        return [(entries, used)]
+    return [
+        group
+        for value in _values(entries, key)
+        for group in _split([e for e in entries if e.get(key) == value], keys, [*used, key])
+    ]
+
+
+def _names_the_algorithm(entries: list[_Entry]) -> str | None:
+    """The key that best tells the algorithms apart, if there are several."""
+
+    def algorithm(entry: _Entry) -> Hashable:
+        return tuple(entry.get(key) for key in _ALGORITHM)
+
+    differing = [key for key in _ALGORITHM if len(_values(entries, key)) > 1]
+    if not differing:
+        return None
+    experiments = _values(entries, "experiment")
+    named = len(experiments) > 1 and not _varies_within(entries, "experiment", algorithm)
+    return "experiment" if named else differing[0]
 
 
 def _varies_freely(entries: list[_Entry], key: str) -> bool:
-    """Whether the key differs even where task, experiment and its component's option agree."""
-    component = key.partition(".")[0] if "." in key else ""
+    """Whether the key differs even where all that could have set it agrees."""
+    causes = ("experiment", "learner", key.partition(".")[0] if "." in key else "")
     return _varies_within(
-        entries, key, lambda entry: (entry.task, entry.get("experiment"), entry.get(component))
+        entries,
+        key,
+        lambda entry: (key in _ALGORITHM or entry.task, *map(entry.get, causes)),
     )
 
 

@@ -46,6 +46,26 @@ def test_agents_tuned_apart_on_each_env_stay_whole(agents_of):
     assert sizes(agents_of(*runs)) == {"head=categorical": 2, "head=scalar": 2}
 
 
+def test_other_algorithms_on_other_envs_are_other_agents(agents_of):
+    other = {"env": ACROBOT, "head": "categorical", "dueling": "max", "lr": 0.5}
+    assert list(sizes(agents_of({"dueling": "none"}, other))) == [
+        "head=categorical, dueling=max",
+        "head=scalar, dueling=none",
+    ]
+
+
+def test_experiments_name_their_algorithms_across_envs(agents_of):
+    rainbow = {"env": ACROBOT, "head": "categorical", "experiment": "rainbow"}
+    agents = agents_of({"experiment": "dqn"}, rainbow)
+    assert list(sizes(agents)) == ["experiment=dqn", "experiment=rainbow"]
+
+
+def test_a_learner_stands_for_its_own_defaults(agents_of):
+    table = {"choices": {"learner": "tabular"}, "lr": 0.5, "n_step": 3}
+    agents = agents_of({"choices": {"learner": "deep", "head": "scalar"}}, table)
+    assert list(sizes(agents)) == ["learner=deep", "learner=tabular"]
+
+
 def test_an_experiment_stands_for_what_it_sets(agents_of):
     rainbow = {"experiment": "rainbow", "head": "categorical", "n_step": 3}
     assert list(sizes(agents_of({"experiment": "dqn"}, rainbow))) == [

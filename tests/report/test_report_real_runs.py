@@ -1,0 +1,25 @@
+import csv
+import json
+from pathlib import Path
+
+from harness import TINY, train
+
+from dqn.cli.report import main
+
+
+def test_trained_runs_are_grouped_and_their_names_stay_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script, formula = "<script>alert(1)<", "=SUM(1,2)"
+    train(script, *TINY, seeds=2, experiment=script)
+    train(formula, *TINY, experiment=formula, n_step=2)
+    main([script, formula])
+    assert "<script" not in Path("report/index.html").read_text("utf-8")
+    with Path("report/runs.csv").open(newline="", encoding="utf-8") as file:
+        rows = {row["run"]: row for row in csv.DictReader(file)}
+    assert {name: (row["agent"], row["seed"]) for name, row in rows.items()} == {
+        f"{script}/seed_0": (f"experiment={script}", "0"),
+        f"{script}/seed_1": (f"experiment={script}", "1"),
+        f"'{formula}": (f"experiment={formula}", "0"),
+    }
+    summary = json.loads(Path(formula, "summary.json").read_text())
+    assert float(rows[f"'{formula}"]["final_score"]) == summary["eval_return_mean"]
