@@ -88,6 +88,8 @@ def _disregard_stops() -> None:
 class Submitit(InProcess):
     """submitit requeues a job before it has saved, and gives up at the first lost job."""
 
+    _cores: int | None = None
+
     def launch(self, launcher: Any, batch: Batch, first: int) -> Sequence[JobReturn]:
         from submitit import AutoExecutor
 

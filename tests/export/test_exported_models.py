@@ -1,0 +1,126 @@
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from harness import settings
+
+import dqn
+from dqn.cli.export import main
+from dqn.config.build import build_env, build_learner
+from dqn.envs import Envs
+from dqn.errors import UserError
+from dqn.export import export
+from dqn.runs import trust
+from dqn.runs.folder import RunFolder
+
+ENVS = {
+    "vector": ("env=cartpole",),
+    "atari": ("experiment=atari_cpu",),
+    "dict": ("env=gym", "env.id=export_envs:Mixed", "env.workers=0"),
+}
+HEADS = ("scalar", "logistic", "categorical", "quantile", "implicit")
+# Each head and each env at least once. DQN_TEST_ALL_EXPORTS=1 tries every pair.
+PAIRS = list(zip(["atari", "vector", "dict", "vector", "vector"], HEADS, strict=True))
+if os.environ.get("DQN_TEST_ALL_EXPORTS"):
+    PAIRS = list(itertools.product(ENVS, HEADS))
+
+
+def saved_agent(path, *overrides):
+    """A run with random weights, and 16 stacks and masks from its env."""
+    config, folder = settings(*overrides, "num_envs=2"), RunFolder(path)
+    if "capacity" in config.replay:
+        config = config.changed(replay=config.replay | {"capacity": 2000}, warmup_steps=10)
+    with contextlib.closing(Envs(build_env(config), 2)) as envs:
+        steps = [envs.reset()]
+        for tick in range(40):
+            mask = steps[-1].mask
+            envs.send(np.array([tick % 2, 1]) if mask is None else mask.argmax(1))
+            steps.append(envs.recv())
+    weights = build_learner(config, envs.spaces, torch.device("cpu")).network.weights(0)
+    path.mkdir()
+    trust.remember(config.model_dump(), path)
+    folder.save_config(config.model_dump())
+    weights = {name: each + 0.1 * torch.randn_like(each) for name, each in weights.items()}
+    folder.save_policy(weights, envs.spaces, 0)
+    stack, inputs = envs.spaces.frame_stack, {}
+    for index, field in enumerate(envs.spaces.fields):
+        frames = np.concatenate([step.obs[index] for step in steps[::-1]])
+        inputs[field.name] = (
+            frames[:16] if stack == 1 else frames[: 16 * stack].reshape(16, stack, *field.shape)
+        )
+    if envs.spaces.masked:
+        inputs["action_mask"] = np.concatenate([step.mask for step in steps])[:16]
+    return inputs
+
+
+def assert_same_as_policy(run, inputs, q_values, actions):
+    policy = dqn.load(run)
+    for row in range(16):
+        obs = {name.rpartition(".")[2]: values[row] for name, values in inputs.items()}
+        mask, obs = obs.pop("action_mask", None), obs.get("observation", obs)
+        np.testing.assert_allclose(q_values[row], policy.q_values(obs), rtol=1e-4, atol=1e-4)
+        np.testing.assert_array_equal(actions[row], policy.act(obs, mask), strict=False)
+    assert len(np.unique(q_values, axis=0)) > 1
+
+
+def through_onnx(folder, *overrides):
+    inputs = saved_agent(folder / "run", *overrides)
+    main([str(folder / "run"), "--out", str(folder / "out" / "agent.onnx")])
+    (file,) = (folder / "out").iterdir()
+    assert str(Path(dqn.__file__).parent).encode() not in file.read_bytes()
+    session = onnxruntime.InferenceSession(file)
+    assert {each.shape[0] for each in session.get_inputs()} == {"batch"}
+    assert_same_as_policy(folder / "run", inputs, *session.run(["q_values", "action"], inputs))
+
+
+@pytest.mark.parametrize(("env", "head"), PAIRS)
+def test_onnx_acts_as_the_loaded_policy_does(tmp_path, env, head):
+    extras = {
+        "categorical": ["exploration=noisy"],
+        "implicit": ["exploration=noisy", "dueling=max"],
+    }
+    through_onnx(tmp_path, *ENVS[env], f"head={head}", *extras.get(head, ()))
+
+
+def test_a_table_exports(tmp_path):
+    through_onnx(tmp_path, *ENVS["dict"], "+env.kwargs.discrete=true", "learner=tabular")
+
+
+def test_pt2_runs_without_this_package(tmp_path):
+    inputs = saved_agent(tmp_path / "run", *ENVS["dict"], "head=categorical", "exploration=noisy")
+    export(dqn.load(tmp_path / "run"), tmp_path / "agent.pt2")
+    torch.save([torch.from_numpy(each) for each in inputs.values()], tmp_path / "in.pt")
+    code = (
+        "import gc, os, sys; gc.disable(); sys.modules['dqn'] = None; import torch;"
+        "agent = torch.export.load('agent.pt2').module();"
+        "torch.save([x.detach() for x in agent(*torch.load('in.pt'))], 'out.pt'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    outputs = [each.numpy() for each in torch.load(tmp_path / "out.pt")]
+    assert_same_as_policy(tmp_path / "run", inputs, *outputs)
+
+
+@pytest.mark.parametrize(
+    ("hook", "name", "cause"),
+    [
+        (lambda q: q + torch.rand_like(q), "agent.pt2", "gives other values"),
+        (lambda q: torch.from_numpy(q.numpy()), "agent.pt2", "cannot be exported"),
+        (lambda q: q, "policy.pt", "ends in .onnx or .pt2"),
+    ],
+)
+def test_a_bad_export_leaves_the_old_file(tmp_path, hook, name, cause):
+    saved_agent(tmp_path / "run", *ENVS["vector"], "head=logistic")
+    policy = dqn.load(tmp_path / "run")
+    policy.q_function.register_forward_hook(lambda module, inputs, q: hook(q))
+    (tmp_path / name).write_text("old")
+    with pytest.raises(UserError, match=cause):
+        export(policy, tmp_path / name)
+    assert (tmp_path / name).read_text() == "old"
+    assert {path.name for path in tmp_path.iterdir()} == {"run", name}

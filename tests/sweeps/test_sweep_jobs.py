@@ -1,0 +1,202 @@
+import contextlib
+import json
+import os
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+from harness import TINY, settings
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from dqn.cli import launchers
+from dqn.cli.train import main
+from dqn.envs.atari import rom_name
+from dqn.errors import UserError
+from dqn.hardware import usable_cores
+from dqn.report.atari import BASELINES
+from dqn.runs.folder import RunFolder
+from dqn.sweeps.folders import job_folder
+from dqn.sweeps.supervisor import STOPPED
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+TROUBLED = ("env=gym", "env.id=sweep_envs:Troubled", "env.workers=0")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    shutil.copy(Path(__file__).with_name("sweep_envs.py"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["dqn"])
+
+
+def sweep(*overrides):
+    main(["--multirun", *TINY, "device=cpu", "threads=1", *TROUBLED, *overrides])
+
+
+def summaries(root="runs/sweep"):
+    """By the label of each job's folder."""
+    files = Path(root).glob("*/summary.json")
+    return {file.parent.name.rpartition("_")[0]: json.loads(file.read_text()) for file in files}
+
+
+def test_failures_are_listed_at_the_end_and_finished_jobs_are_skipped():
+    root = "my runs/a=b,c"
+    with pytest.raises(UserError, match="3 of 4 jobs failed") as failure:
+        sweep("gamma=2,0.5", "+env.kwargs.kind=raises,plain", f"run_dir={root}")
+    assert "kind=raises: RuntimeError: the env broke" in str(failure.value)
+    assert "gamma=2 is impossible" in str(failure.value)
+    before = summaries(root)
+    assert [summary["finished"] for summary in before.values()] == [True]
+    assert not Path("runs").exists()
+
+    Path("cores_plain").unlink()
+    sweep("+env.kwargs.kind=plain", "gamma=5e-1", "log_every=7", f"run_dir={root}")
+    assert summaries(root) == before
+    assert not Path("cores_plain").exists()
+
+
+def test_ctrl_c_saves_and_stops_and_the_same_command_goes_on():
+    Path("signal").write_text(f"{os.getpid()} {signal.SIGINT:d}")
+    with pytest.raises(SystemExit, match="130"):
+        sweep("+env.kwargs.kind=signals,plain")
+    (stopped,) = summaries().values()
+    assert 0 < stopped["env_steps"] < 400
+    sweep("+env.kwargs.kind=signals,plain")
+    resumed, undisturbed = summaries().values()
+    assert resumed["finished"]
+    assert resumed["weights_sha256"] == undisturbed["weights_sha256"]
+
+
+def test_joblib_shares_the_cores_outlives_a_killed_job_and_saves_on_a_signal(monkeypatch):
+    monkeypatch.setenv("DQN_CORES", "7")
+    assert usable_cores() == 7
+    joblib = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    with pytest.raises(UserError, match=r"1 of 2 jobs failed:\n.*dies: ended by a signal"):
+        sweep(*joblib, "+env.kwargs.kind=dies,plain")
+    assert summaries()["env.kwargs.kind-plain"]["finished"]
+    assert Path("cores_plain").read_text() == "3"
+
+    Path("signal").write_text(f"{os.getpid()} {signal.SIGTERM:d}")
+    with pytest.raises(SystemExit, match="143"):
+        sweep(joblib[0], "hydra.launcher.n_jobs=1", "+env.kwargs.kind=signals,later", "run_dir=b")
+    (stopped,) = summaries("b").values()
+    assert 0 < stopped["env_steps"] < 400
+    assert not Path("cores_later").exists()
+
+
+@pytest.mark.parametrize(
+    ("number", "expected"),
+    [(signal.SIGUSR2, ["saved", "requeued"]), (signal.SIGTERM, ["saved", "waited", "finished"])],
+)
+def test_a_preempted_job_saves_first_and_never_ends_by_itself(monkeypatch, number, expected):
+    events = []
+
+    def supervise(config, cores, stop):
+        if not events:
+            signal.raise_signal(number)
+        events.append("saved" if stop() else "finished")
+        return STOPPED if stop() else None
+
+    def requeue(*_):
+        events.append("requeued")
+        sys.exit(-1)
+
+    def sleep(seconds):
+        events.append("waited")
+        monkeypatch.setattr(time, "monotonic", lambda: float("inf"))
+
+    monkeypatch.setattr(launchers, "supervise", supervise)
+    monkeypatch.setattr(time, "sleep", sleep)
+    adapter = launchers.Submitit()
+    with launchers.handling([signal.SIGUSR2], requeue), contextlib.suppress(SystemExit):
+        adapter.run({})
+    assert events == expected
+
+
+def test_optuna_maximises_survives_failed_trials_and_repeats_without_training():
+    search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "gamma=interval(0.5,1.5)")
+    search += ("+env.kwargs.pay=interval(0,1)", "total_steps=8")
+    found = []
+    for _ in range(2):
+        with pytest.raises(UserError, match="of 4 jobs failed"):
+            sweep(*search)
+        found.append(summaries())
+    scores = [summary["eval_return_mean"] for summary in found[0].values()]
+    results = yaml.safe_load(Path("runs/sweep/optimization_results.yaml").read_text())
+    assert results["best_value"] == max(scores) > min(scores)
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["-m", "run_dir=sweep_envs.py"], "a run_dir of its own"),
+        (["-m", "run_dir=${seed}"], "one plain folder"),
+        (["-m", "hydra.sweep.subdir=x"], "names its own folders"),
+        (["hydra/launcher=joblib"], "Add --multirun"),
+    ],
+)
+def test_what_a_sweep_cannot_honour_is_refused(arguments, cause):
+    with pytest.raises(UserError, match=cause):
+        main(arguments)
+
+
+@pytest.mark.parametrize("label", ["../../x", "a=/etc b=*", "-" * 9, "é" * 500, "k=" + "9" * 500])
+def test_any_label_gives_a_plain_name_within_the_sweep(tmp_path, label):
+    folder = job_folder(tmp_path, label, settings())
+    assert folder.parent == tmp_path
+    assert folder.name[0].isalnum() and folder.name.isascii() and len(folder.name) < 100
+
+
+def test_a_folder_is_reused_only_for_the_same_settings(tmp_path):
+    base = settings()
+    folder = RunFolder(job_folder(tmp_path, "a", base))
+    folder.path.mkdir()
+    folder.save_config(base.model_dump())
+    assert job_folder(tmp_path, "b", base.changed(threads=2, device="cuda")) == folder.path
+    assert job_folder(tmp_path, "a", base.changed(threads=2), {"threads"}) != folder.path
+    for change in ({"lr": 0.5}, {"seed": 1}, {"seeds": 2}, {"head": base.head | {"delta": 3}}):
+        assert job_folder(tmp_path, "a", base.changed(**change)) != folder.path
+    folder.save_config(base.changed(total_steps=10**9).model_dump())  # as an extension does
+    assert job_folder(tmp_path, "a", base).name == f"{folder.path.name}-2"
+
+
+@pytest.mark.parametrize(("name", "count"), [("atari_57", 57), ("atari_100k", 26), ("atari_5", 5)])
+def test_game_lists_name_playable_games_with_human_scores(name, count):
+    config = yaml.safe_load((CONFIGS / "games" / f"{name}.yaml").read_text())
+    text = config["hydra"]["sweeper"]["params"]["env.game"]
+    games = set(OverridesParser.create().parse_override(f"g={text}").sweep_string_iterator())
+    assert len(games) == count
+    assert games == set(map(rom_name, games)) <= BASELINES.keys()
+
+
+def test_a_game_list_sweeps_without_being_told_to(monkeypatch):
+    played = []
+    monkeypatch.setattr(launchers.job, "train", lambda config: played.append(config["env"]["game"]))
+    with pytest.raises(UserError, match="left no result"):
+        main(["games=atari_5"])
+    assert played == ["battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert"]
+
+
+def test_each_ablation_takes_one_ingredient_away():
+    def of(name):
+        return settings("experiment=rainbow_ablation", f"without={name}").model_dump()
+
+    whole = of("nothing")
+    changed = {
+        file.stem: [key for key in whole if key != "choices" and of(file.stem)[key] != whole[key]]
+        for file in (CONFIGS / "without").glob("*.yaml")
+    }
+    assert changed == {
+        "nothing": [],
+        "double": ["target"],
+        "dueling": ["dueling"],
+        "priorities": ["replay"],
+        "multi_step": ["n_step"],
+        "distribution": ["head"],
+        "noise": ["exploration"],
+    }
