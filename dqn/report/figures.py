@@ -72,7 +72,8 @@ def curves_figure(
         labels.append("unfinished run")
     columns = int(np.clip(140 // (max(map(len, labels)) + 8), 1, 4))
     labels = [_wrapped(label, 130) for label in labels]
-    figure = _figure(3.5 + 0.22 * np.ceil(len(labels) / columns))
+    lines = sum(label.count("\n") + 1 for label in labels)
+    figure = _figure(3.5 + 0.22 * np.ceil(lines / columns))
     figure.suptitle(_wrapped(task.name, 100), x=0.005, ha="left", fontweight="bold")
     for axes, panel in zip(figure.subplots(1, 3, sharey=True), PANELS, strict=True):
         for agent in players:

@@ -1,5 +1,6 @@
 """Sorting runs into tasks (what was played) and agents (who played), from their configs."""
 
+import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -10,6 +11,7 @@ from dqn.report.runs import Run
 
 UNSET = "unset"
 BASELINE = "baseline"
+_MOST_PARTS = 3  # of a label that is given in full
 _NO_EFFECT_ON_LEARNING = {
     "format_version",
     "seed",
@@ -215,8 +217,8 @@ def _names_the_algorithm(entries: list[_Entry]) -> str | None:
 
 def _varies_freely(entries: list[_Entry], key: str) -> bool:
     """Whether the key differs even where all that could have set it agrees."""
-    causes = ("experiment", "learner", key.partition(".")[0] if "." in key else "")
-    return _varies_within(
+    causes = sorted({"experiment", "learner", key.partition(".")[0]} - {key})
+    return key != "experiment" and _varies_within(
         entries,
         key,
         lambda entry: (key in _ALGORITHM or entry.task, *map(entry.get, causes)),
@@ -245,4 +247,20 @@ def _labels(entries: list[_Entry], keys: list[str], groups: list[_Group]) -> lis
         short = [[p for p in parts if counts[p] <= len(groups) / 2] for parts in descriptions]
         if len(set(map(tuple, short))) == len(groups):
             descriptions = short
-    return [", ".join(parts) or BASELINE for parts in descriptions]
+    labels = [_abridged(parts, descriptions) or BASELINE for parts in descriptions]
+    # A search leaves values such as 0.0012520653814999472.
+    rounded = [re.sub(r"\d\.\d{9,}(e-?\d+)?", lambda m: f"{float(m[0]):.4g}", x) for x in labels]
+    return rounded if len(set(rounded)) == len(labels) else labels
+
+
+def _abridged(parts: list[str], everyone: list[list[str]]) -> str:
+    """A long description keeps its first part, and those that set it apart from the others."""
+    if len(parts) <= _MOST_PARTS:
+        return ", ".join(parts)
+    kept = {parts[0]}
+    rivals = [set(other) for other in everyone if parts[0] in other and set(parts) - set(other)]
+    while rivals:
+        kept.add(best := min(parts, key=lambda part: sum(part in rival for rival in rivals)))
+        rivals = [rival for rival in rivals if best in rival]
+    rest = f" +{len(parts) - len(kept)} more" if len(kept) < len(parts) else ""
+    return ", ".join(part for part in parts if part in kept) + rest

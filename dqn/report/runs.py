@@ -32,6 +32,7 @@ class Run:
     best_score: float | None
     env_steps: float | None
     wall_seconds: float | None
+    capped: bool  # episodes of the last evaluation were cut off
     training: Series
     evaluation_by_step: Series
     evaluation_by_time: Series
@@ -86,8 +87,8 @@ def _read_run(folder: Path, config: dict[str, Any]) -> Run:
     summary = _read_mapping(summary_file) if summary_file.exists() else {}
     finished = summary.get("finished") is True
     episode_steps, returns = _read_columns(folder / "episodes.csv", "step", "return")
-    steps, seconds, means = _read_columns(
-        folder / "evaluations.csv", "step", "wall_seconds", "return_mean"
+    steps, seconds, means, capped = _read_columns(
+        folder / "evaluations.csv", "step", "wall_seconds", "return_mean", "capped"
     )
     return Run(
         name=str(folder),
@@ -98,6 +99,7 @@ def _read_run(folder: Path, config: dict[str, Any]) -> Run:
         best_score=_number(summary, "best_eval_return_mean"),
         env_steps=_number(summary, "env_steps"),
         wall_seconds=_number(summary, "wall_seconds"),
+        capped=bool(capped[-1:].any()),
         training=Series(episode_steps, returns),
         evaluation_by_step=Series(steps, means),
         evaluation_by_time=Series(seconds, means),

@@ -71,6 +71,12 @@ def _caveats(agents: list[Agent]) -> Iterator[str]:
         yield f"{_counted(unfinished, 'unfinished run')}: dotted in the curves, and in no score."
     if unscored := sum(run.finished and run.final_score is None for run in every_run):
         yield f"{_counted(unscored, 'finished run')} with no final score to count."
+    cut_off = [task.name for task, _, runs in cells for run in runs if run.finished and run.capped]
+    if cut_off:
+        yield (
+            f"The final score of {_counted(len(cut_off), 'run')} includes episodes that were cut "
+            f"off before their end, on {', '.join(dict.fromkeys(cut_off))}."
+        )
     counts = {len(scores(agent, task)) for task, agent, _ in cells}
     if 1 in counts:
         yield (

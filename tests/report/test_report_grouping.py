@@ -66,6 +66,18 @@ def test_a_learner_stands_for_its_own_defaults(agents_of):
     assert list(sizes(agents)) == ["learner=deep", "learner=tabular"]
 
 
+def test_long_labels_keep_what_tells_agents_apart(agents_of):
+    tiny = {"a": 1, "b": 1, "c": 1, "d": 1}
+    other = dict.fromkeys(tiny, 2)
+    runs = [tiny | {"lr": 0.00125206538149}, tiny | {"lr": 0.5}, other, other | {"n_step": 3}]
+    assert list(sizes(agents_of(*runs))) == [
+        "a=1, lr=0.001252 +3 more",
+        "a=1, lr=0.5 +3 more",
+        "a=2 +4 more",
+        "a=2, n_step=3 +4 more",
+    ]
+
+
 def test_an_experiment_stands_for_what_it_sets(agents_of):
     rainbow = {"experiment": "rainbow", "head": "categorical", "n_step": 3}
     assert list(sizes(agents_of({"experiment": "dqn"}, rainbow))) == [

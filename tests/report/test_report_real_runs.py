@@ -7,12 +7,13 @@ from harness import TINY, train
 from dqn.cli.report import main
 
 
-def test_trained_runs_are_grouped_and_their_names_stay_text(tmp_path, monkeypatch):
+def test_trained_runs_are_grouped_and_their_names_stay_text(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     script, formula = "<script>alert(1)<", "=SUM(1,2)"
     train(script, *TINY, seeds=2, experiment=script)
-    train(formula, *TINY, experiment=formula, n_step=2)
+    train(formula, *TINY, "eval.max_steps=3", experiment=formula, n_step=2)
     main([script, formula])
+    assert "includes episodes that were cut off" in capsys.readouterr().err
     assert "<script" not in Path("report/index.html").read_text("utf-8")
     with Path("report/runs.csv").open(newline="", encoding="utf-8") as file:
         rows = {row["run"]: row for row in csv.DictReader(file)}
