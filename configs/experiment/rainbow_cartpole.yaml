@@ -30,6 +30,7 @@ preset:
   low: auto
   high: auto
   sigma: 0.5
+  noisy_epsilon_start: 0.0
   capacity: 100_000
   alpha: 0.5
   beta_end: 1.0

@@ -1,7 +1,8 @@
 _target_: dqn.noisy.Noisy
 sigma: ${oc.select:preset.sigma,0.5}
+# Random actions at first. Without them, values that soon dwarf the noise can lock in one action.
 epsilon:
-  start: ${oc.select:preset.noisy_epsilon_start,0.0}
+  start: ${oc.select:preset.noisy_epsilon_start,1.0}
   end: 0.0
   over: ${oc.select:preset.epsilon_over,20%}
   after: ${oc.select:preset.epsilon_after,0}

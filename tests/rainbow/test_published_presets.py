@@ -9,6 +9,7 @@ def line(start, end, over, after=0):
 
 # Every value that learning depends on. A group is its option, and all of its arguments.
 ADAM = {"betas": [0.9, 0.999], "weight_decay": 0.0}
+PLAIN = {"hidden": [], "layer_norm": False, "standardize": False}
 DQN = {
     "protocol": "classic",
     "total_steps": 50_000_000,
@@ -26,10 +27,7 @@ DQN = {
     "dueling": "none",
     "stream_hidden": 512,
     "eval_epsilon": 0.05,
-    "torso": (
-        "nature",
-        {"convolutions": [[32, 8, 4], [64, 4, 2], [64, 3, 1]], "hidden": [], "layer_norm": False},
-    ),
+    "torso": ("nature", PLAIN | {"convolutions": [[32, 8, 4], [64, 4, 2], [64, 3, 1]]}),
     "head": ("scalar", {"loss": "huber", "delta": 1}),
     "exploration": ("epsilon_greedy", {"epsilon": line(1, 0.1, 1e6, 50_000)}),
     "optimizer": ("nature_rmsprop", {"decay": 0.95, "eps": 0.01 / 32**2}),
@@ -85,7 +83,7 @@ BTR = MUNCHAUSEN | adam(0.005 / 256) | period(500 * 64) | implicit(8) | noisy(0.
 BTR |= prioritized(0.2, 2**20, beta_end=0.4) | {"torso": ("impala", IMPALA), "dueling": "mean"}
 BTR |= {"num_envs": 64, "batch_size": 256, "steps_per_update": 64, "warmup_steps": 200_000}
 BTR |= {"n_step": 3, "gamma": 0.997, "lr": 1e-4, "max_grad_norm": 10, "eval_epsilon": 0}
-SMALL = {"convolutions": [[32, 5, 5], [64, 5, 5]], "hidden": [], "layer_norm": False}
+SMALL = PLAIN | {"convolutions": [[32, 5, 5], [64, 5, 5]]}
 DER = RAINBOW | adam(1.5e-4) | period(2000) | prioritized(0.5, 100_000)
 DER |= noisy(0.1, line(0, 0, 5000, 1600)) | {"torso": ("data_efficient", SMALL)}
 DER |= {"total_steps": 100_000, "num_envs": 1, "steps_per_update": 1, "warmup_steps": 1600}
