@@ -72,7 +72,7 @@ class Sweep:
 
     def _plan(self, overrides: Sequence[str], swept: set[str]) -> Job:
         named = [o for o in overrides if _key(o) in swept or not (swept or _key(o) == "run_dir")]
-        label = " ".join(named) or "defaults"
+        label = " ".join(override.lstrip("+") for override in named) or "defaults"
         try:
             with explained():
                 config = self._loader.load_sweep_config(self._config, list(overrides))

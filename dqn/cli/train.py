@@ -9,10 +9,12 @@ from unittest import mock
 
 import hydra
 import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
-from hydra.errors import MissingConfigException
+from hydra.errors import ConfigCompositionException, MissingConfigException
 from hydra.plugins.config_source import ConfigLoadError
 from omegaconf import DictConfig, OmegaConf
 
@@ -52,7 +54,7 @@ def main(argv: list[str]) -> None:
     ]
     sys.argv = ["dqn train", *overrides, *(a for a in arguments if a not in overrides)]
     _set_plugin_defaults()
-    with explained(), _sweeps_supervised():
+    with explained(), _sweeps_supervised(sweeping):
         try:
             lone_run()
         except MissingConfigException as error:
@@ -75,9 +77,20 @@ def _set_plugin_defaults() -> None:
 
 
 @contextlib.contextmanager
-def _sweeps_supervised() -> Iterator[None]:
+def _sweeps_supervised(sweeping: bool) -> Iterator[None]:
     """Any sweep that Hydra starts within this block goes through a `Sweep`."""
-    sweeps = []
+    sweeps: list[Any] = []
+    apply = ConfigLoaderImpl._apply_overrides_to_config
+
+    def apply_overrides(overrides: list[Override], config: DictConfig) -> None:
+        # Before a sweep, Hydra composes without the swept options, which a fixed key may need:
+        # experiment=dqn,rainbow env.game=pong. Each job's own config is then checked in full.
+        for override in overrides:
+            try:
+                apply([override], config)
+            except ConfigCompositionException:
+                if not sweeping or sweeps or override.is_hydra_override():
+                    raise
 
     def instantiate_launcher(hydra_context: Any, task_function: Any, config: DictConfig) -> Any:
         from dqn.cli.sweep import Sweep
@@ -86,7 +99,12 @@ def _sweeps_supervised() -> Iterator[None]:
         return sweeps[0]
 
     # Hydra takes a launcher only from its own namespace, and has no hook around one.
-    with mock.patch.object(Plugins.instance(), "instantiate_launcher", instantiate_launcher):
+    with (
+        mock.patch.object(Plugins.instance(), "instantiate_launcher", instantiate_launcher),
+        mock.patch.object(
+            ConfigLoaderImpl, "_apply_overrides_to_config", staticmethod(apply_overrides)
+        ),
+    ):
         try:
             yield
         except ValueError:

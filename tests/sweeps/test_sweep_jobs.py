@@ -182,14 +182,23 @@ def test_a_game_list_sweeps_without_being_told_to(monkeypatch):
     assert played == ["battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert"]
 
 
+def test_a_fixed_key_may_belong_to_swept_options_but_not_be_misspelt(monkeypatch):
+    played = []
+    monkeypatch.setattr(launchers.job, "train", lambda config: played.append(config["env"]["game"]))
+    for key, message in (("game", "left no result"), ("gane", "Did you mean 'env.game'")):
+        with pytest.raises(UserError, match=message):
+            main(["-m", "env=atari,minatar", f"env.{key}=breakout"])
+    assert played == ["breakout", "breakout"]
+
+
 def test_each_ablation_takes_one_ingredient_away():
     def of(name):
         return settings("experiment=rainbow_ablation", f"without={name}").model_dump()
 
-    whole = of("nothing")
+    configs = {file.stem: of(file.stem) for file in (CONFIGS / "without").glob("*.yaml")}
     changed = {
-        file.stem: [key for key in whole if key != "choices" and of(file.stem)[key] != whole[key]]
-        for file in (CONFIGS / "without").glob("*.yaml")
+        name: [key for key in config if key != "choices" and config[key] != configs["nothing"][key]]
+        for name, config in configs.items()
     }
     assert changed == {
         "nothing": [],
