@@ -54,3 +54,17 @@ def test_every_preset_key_is_read_by_some_part():
     written = {key for text in texts for key in (yaml.safe_load(text) or {}).get("preset", {})}
     assert written
     assert written <= read
+
+
+def test_every_key_of_every_part_is_in_the_docs():
+    docs = "".join(page.read_text(encoding="utf-8") for page in CONFIGS.parent.glob("docs/*.md"))
+    config = settings().model_dump()
+    keys = {key for key, value in config.items() if not isinstance(value, dict)}
+    keys |= {f"eval.{key}" for key in config["eval"]}
+    for file in CONFIGS.glob("*/*.yaml"):
+        content, group = yaml.safe_load(file.read_text(encoding="utf-8")) or {}, file.parent.name
+        node = content.get(group, content) or {}
+        if group in config and "_target_" in node:
+            keys |= {f"{group}.{key}" for key in node if key not in ("_target_", "defaults")}
+    assert len(keys) > 50
+    assert {key for key in keys - {"format_version"} if f"`{key}" not in docs} == set()
