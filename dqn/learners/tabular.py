@@ -22,7 +22,7 @@ _TINY = 1e-30
 class StepSizes(nn.Module):
     """Moves cells towards targets with α = `rate` · weight / n^`power`, on a cell's n-th visit.
 
-    The k rows of a batch that share a cell move it towards the α-weighted mean of their targets,
+    The k rows of a batch that share a cell move it towards the weighted mean of their targets,
     by the share 1 − Π(1 − α) that k steps in turn would cover. So none is lost, and no step
     overshoots. With α = 1/n a cell is exactly the mean of all its targets.
     """
@@ -47,7 +47,7 @@ class StepSizes(nn.Module):
             alpha = alpha * visit.float() ** -self.power
             self.visits.index_add_(0, cells, real)
         alpha, old = alpha.clamp(max=1), values.take(cells)
-        terms = torch.stack([alpha, alpha * (targets - old), torch.log1p(-alpha)], 1)
+        terms = torch.stack([weights, weights * (targets - old), torch.log1p(-alpha)], 1)
         sums = torch.zeros_like(terms).index_add_(0, first, terms).index_select(0, first)
         total, pull, log_kept = sums.unbind(1)
         # Rows that share a cell all write the same number.
