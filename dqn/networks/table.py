@@ -70,7 +70,7 @@ class Table(nn.Module):
             )
         self.table = nn.Parameter(torch.full((states, actions), initial), requires_grad=False)
         # Rules and callers read every output through a head. This one has nothing to compute.
-        self.head = ScalarHead(actions, nn.Identity)
+        self.head = ScalarHead(actions, nn.Identity)  # type: ignore[arg-type]
 
     def forward(self, states: Tensor) -> Tensor:
         return self.table.index_select(0, states.long()).unsqueeze(-1)
