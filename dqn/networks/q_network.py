@@ -35,13 +35,13 @@ class QNetwork(nn.Module):
                 f"shape {list(features.shape)}."
             )
         self.torso, self.head = torso.train(), head(features.shape[1])
-        self.bfloat16 = bfloat16  # for the torso only: values need more digits than it has
+        self.low_precision = bfloat16  # for the torso only: values need more digits than it has
         for module in torso.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Inputs) -> Tensor:
-        if not self.bfloat16:
+        if not self.low_precision:
             return self.head(self.torso(inputs))
         # Autocast's cache of cast weights does not survive graph capture.
         with torch.autocast(

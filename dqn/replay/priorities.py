@@ -40,7 +40,7 @@ class Prioritized(Sampler):
         return (priorities.double() + self.eps) ** self.alpha
 
     def admit(self, new: Rows, expired: Rows) -> None:
-        index = self.ring.to_local(torch.cat([new.index, expired.index], 1))
+        index = self.ring.to_local(torch.cat([new.rows, expired.rows], 1))
         masses = self._units(self.highest) * new.valid
         self.tree.set(index, torch.cat([masses, torch.zeros_like(masses)], 1))
 
@@ -102,9 +102,7 @@ class Rank(Prioritized):
 
     def admit(self, new: Rows, expired: Rows) -> None:
         super().admit(new, expired)
-        self.priorities.scatter_(
-            1, self.ring.to_local(new.index), self.highest.expand_as(new.index)
-        )
+        self.priorities.scatter_(1, self.ring.to_local(new.rows), self.highest.expand_as(new.rows))
 
     def advance(self, clock: Clock) -> None:
         super().advance(clock)

@@ -43,7 +43,7 @@ class Batch(NamedTuple):
 class Rows(NamedTuple):
     """One tick's rows, as [members, envs], and which of them start a transition."""
 
-    index: Tensor
+    rows: Tensor
     valid: Tensor
 
 

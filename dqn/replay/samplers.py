@@ -73,7 +73,7 @@ class Uniform(Sampler):
         count = new.valid.cumsum(1)
         # Invalid rows land on a spare place beyond the tail, which keeps the shapes fixed.
         places = self.tail + torch.where(new.valid, count - 1, self.ring.envs)
-        self.queue.scatter_(1, places % self._length, new.index)
+        self.queue.scatter_(1, places % self._length, new.rows)
         self.tail.add_(count[:, -1:])
         self.head.add_(expired.valid.sum(1, keepdim=True))
 

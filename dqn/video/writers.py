@@ -29,7 +29,7 @@ def gif_writer(file: BinaryIO, fps: float) -> Iterator[Write]:
         if previous is None:
             changed = np.ones(frame.shape[:2], bool)
             header, _ = GifImagePlugin.getheader(
-                Image.new("P", changed.shape[::-1]), info={"loop": 0}
+                Image.new("P", (frame.shape[1], frame.shape[0])), info={"loop": 0}
             )
             file.writelines(header)
         else:
