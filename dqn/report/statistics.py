@@ -73,7 +73,7 @@ def probability_of_improvement(
         return rng.multinomial(runs, np.full(runs, 1 / runs), resamples) / runs
 
     redrawn = [(shares(len(table)) @ table * shares(len(table.T))).sum(-1) for table in wins]
-    return _with_interval(value, np.mean(redrawn, axis=0))
+    return _with_interval(value, np.mean(redrawn, axis=0).clip(0, 1))  # against rounding
 
 
 def _checked(scores: Sequence[ArrayLike]) -> list[np.ndarray]:
