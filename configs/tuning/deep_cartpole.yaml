@@ -6,7 +6,7 @@ steps_per_update: 64
 # The cart takes hundreds of steps to drift off the track, which a gamma of 0.99 hardly sees.
 gamma: 0.998
 n_step: 24
-lr: 4e-3
+lr: 1e-2
 eval: {every: 20%}
 preset:
   hidden: [64, 64]
