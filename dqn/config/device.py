@@ -1,6 +1,8 @@
 """Chooses the device, and sets torch up for it."""
 
+import gc
 import os
+import warnings
 
 import torch
 from torch import nn
@@ -31,6 +33,11 @@ def prepare_device(device: torch.device, deterministic: bool) -> None:
         return
     if device.index is not None:
         torch.cuda.set_device(device)
+    # An earlier run's replay would count as used memory, and push this one's to the host.
+    gc.collect()
+    torch.cuda.empty_cache()
+    # torch's optimizers say this of the eager calls that come before a capture.
+    warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     torch.backends.cuda.matmul.allow_tf32 = True
     torch.backends.cudnn.benchmark = not deterministic
     if deterministic:

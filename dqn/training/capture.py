@@ -1,5 +1,6 @@
 """Runs a function of fixed shapes as a CUDA graph, or says why it cannot."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -89,6 +90,7 @@ class Captured:
                 self._say(f"{self._name} runs without a CUDA graph: {obstacle}.")
 
     def _capture(self) -> str | None:
+        gc.collect()  # Freeing an earlier run's graph in mid-capture would spoil this one.
         graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self._device)
         try:
             with torch.cuda.graph(graph, stream=self._stream):
@@ -96,6 +98,15 @@ class Captured:
         except RuntimeError as error:
             # A failed capture leaves its stream current.
             torch.cuda.set_stream(main)
-            return str(error).splitlines()[0]
+            self._release_generator()
+            return str(error.__context__ or error).partition("\n")[0] or repr(error)
         self._call = graph.replay
         return None
+
+    def _release_generator(self) -> None:
+        """After a failed capture, older torch refuses every draw until one has ended well."""
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(self._stream):
+            graph.capture_begin()
+            torch.zeros(1, device=self._device)  # An empty graph would draw a warning.
+            graph.capture_end()

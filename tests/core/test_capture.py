@@ -110,3 +110,19 @@ def test_a_function_that_cannot_be_captured_runs_eagerly_with_one_line():
     assert total.item() == 64
     assert len(lines) == 1
     assert "reads a value back" in lines[0]
+
+
+@pytest.mark.gpu
+def test_random_draws_go_on_after_a_capture_that_failed():
+    draws, lines = torch.zeros(4, device="cuda"), []
+
+    def waits_unseen():
+        draws.uniform_()
+        torch.cuda.synchronize()
+
+    function, seen = Captured(waits_unseen, "It", draws.device, lines.append), set()
+    for _ in range(6):
+        function()
+        seen.add(tuple(draws.tolist()))
+    assert len(seen) == 6
+    assert len(lines) == 1
