@@ -57,6 +57,14 @@ class Learner(ABC):
         self.acting = self.network.view()
         self.averages = Averages(network.size)
         self.updates = 0
+        self._adopted: dict[str, Any] = {}
+
+    def adopt(self, name: str, part: Any) -> None:
+        """A part that may have state, which then lives on the device and in checkpoints."""
+        if isinstance(part, nn.Module):
+            part.to(self.device)
+        if hasattr(part, "state_dict"):
+            self._adopted[name] = part
 
     @abstractmethod
     def store(self, step: Timestep, action: Tensor, values: ActionValues) -> None:
@@ -83,7 +91,8 @@ class Learner(ABC):
 
     def parts(self) -> dict[str, Any]:
         """Everything with a `state_dict` that a checkpoint must hold."""
-        return {"network": self.network, "exploration": self.exploration, "ring": self.ring}
+        own = {"network": self.network, "exploration": self.exploration, "ring": self.ring}
+        return own | self._adopted
 
     def state_dict(self) -> dict[str, Any]:
         states = {name: part.state_dict() for name, part in self.parts().items()}

@@ -48,6 +48,7 @@ class DeepLearner(ReplayLearner):
             device,
         )
         self.descent, self.augmentation = descent, augmentation
+        self.adopt("augmentation", augmentation)
         descent.attach(self.network, self.averages)
 
     def prepare(self, clock: Clock) -> int:

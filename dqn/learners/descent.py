@@ -67,7 +67,7 @@ class Descent:
     def attach(self, network: Population, averages: Averages) -> None:
         self._network, self._averages = network, averages
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
-        on_gpu = self._weights[0].is_cuda
+        on_gpu = not self._weights[0].is_cpu
         # A captured graph sees a change only in a tensor; on a CPU, a float is faster.
         self._lr_tensor = torch.tensor(self.lr, device=self._weights[0].device) if on_gpu else None
         parameters = inspect.signature(self._make_optimizer).parameters

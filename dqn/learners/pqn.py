@@ -58,6 +58,8 @@ class PQNLearner(Learner):
                 "needs one. Use target=online, sarsa or expected_sarsa."
             )
         self.rule, self.descent, self.augmentation = target, descent, augmentation
+        self.adopt("rule", target)
+        self.adopt("augmentation", augmentation)
         self.cadence, self.gamma, self.lambda_ = cadence, gamma, lambda_
         self.rollout_ticks = math.ceil(rollout_steps / num_envs)
         self.rollout_steps = self.rollout_ticks * num_envs
@@ -182,8 +184,7 @@ class PQNLearner(Learner):
         return super().schedules() | {"lr": self.descent.lr}
 
     def parts(self) -> dict[str, Any]:
-        rule = {"rule": self.rule} if hasattr(self.rule, "state_dict") else {}
-        return super().parts() | {"optimizer": self.descent} | rule
+        return super().parts() | {"optimizer": self.descent}
 
     def state_dict(self) -> dict[str, Any]:
         # A rollout's updates all fall within one tick, so its targets and order need no saving.

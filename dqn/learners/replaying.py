@@ -36,6 +36,7 @@ class ReplayLearner(Learner):
         """With no `target_sync`, there is no target network."""
         super().__init__(network, encoder, exploration, device)
         self.rule, self.sync, self.sampler = target, target_sync, replay
+        self.adopt("rule", target)
         self.ring: Ring = make_ring(replay.plan(cadence, num_envs))
         replay.attach(self.ring)
         replay.to(self.ring.device)
@@ -84,6 +85,4 @@ class ReplayLearner(Learner):
         parts = super().parts() | {"sampler": self.sampler}
         if self.sync is not None:
             parts["target_network"] = self.target_network
-        if hasattr(self.rule, "state_dict"):
-            parts["rule"] = self.rule
         return parts
