@@ -198,13 +198,14 @@ class Ring:
 
 def _place(nbytes: int, device: torch.device, capacity: int, key: str) -> torch.device:
     """The training device if the ring fits there, or else the host."""
-    if device.type == "cuda" and nbytes <= _GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
-        return device
+    # A ring on a GPU needs this room too: each checkpoint copies it through host memory.
     if nbytes > (free := free_host_memory()):
         raise UserError(
             f"a replay of {capacity:,} transitions cannot fit: it needs {in_units(nbytes)} "
             f"({nbytes:,} bytes), and {in_units(free)} of memory is free. Lower {key}."
         )
+    if device.type == "cuda" and nbytes <= _GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
+        return device
     return torch.device("cpu")
 
 

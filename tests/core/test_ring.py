@@ -138,3 +138,10 @@ def without_memory(shape, kind, device):
 def test_a_ring_that_cannot_fit_is_refused():
     with pytest.raises(UserError, match=r"needs .* GB .* of memory is free"):
         Ring(number_spaces(), 10**13, envs=1)
+
+
+def test_a_ring_that_only_the_gpu_could_hold_is_refused_before_its_first_checkpoint(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (10**12, 10**12))
+    monkeypatch.setattr("dqn.replay.ring.free_host_memory", lambda: 10**6)
+    with pytest.raises(UserError, match="cannot fit"):
+        Ring(number_spaces(), 10**6, envs=1, device="cuda")
