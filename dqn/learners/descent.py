@@ -81,8 +81,10 @@ class Descent:
             raise UserError(explain(error, "optimizer")) from None
         except (ValueError, TypeError) as error:
             raise UserError(f"optimizer: {error}") from None
+        name = type(self.optimizer).__name__
+        if isinstance(self.optimizer, optim.LBFGS | optim.SparseAdam):
+            raise UserError(f"optimizer: {name} cannot take a step from one dense gradient.")
         if network.size > 1 and type(self.optimizer) not in _ELEMENTWISE:
-            name = type(self.optimizer).__name__
             raise CannotBatch(f"{name} is not known to treat each weight on its own")
         self._publish_lr()
 
