@@ -84,7 +84,7 @@ def settings_of(config: DictConfig, hydra: Any) -> Settings:
     if plain.get("gamma") is None and isinstance(plain.get("env"), dict):
         plain["gamma"] = getattr(instantiate(plain["env"], "env"), "gamma", None)
     settings = _without_unused_choices(Settings.of(plain), typed)
-    _refuse_what_misfits_the_rule(settings, typed)
+    _refuse_unasked_replay(settings, typed)
     return with_return_range(_self_contained(settings))
 
 
@@ -117,7 +117,7 @@ def _without_foreign_arguments(group: str, node: dict[str, Any], typed: set[str]
     return {key: node[key] for key in node if key in named or (key in own and key in related)}
 
 
-def _refuse_what_misfits_the_rule(settings: Settings, typed: set[str]) -> None:
+def _refuse_unasked_replay(settings: Settings, typed: set[str]) -> None:
     rule = resolve(settings.target.get("_target_"), "target._target_")
     replays = settings.choices.get("replay", "none") != "none"
     asked = {"replay", "replay._target_"} & typed or not {"target", "target._target_"} & typed
@@ -125,12 +125,6 @@ def _refuse_what_misfits_the_rule(settings: Settings, typed: set[str]) -> None:
         raise UserError(
             f"target={settings.choices['target']} over replay evaluates a mix of past policies. "
             f"Add replay=none, or replay={settings.choices['replay']} if you mean it."
-        )
-    syncs = sorted(key for key in typed if key.partition(".")[0] == "target_sync")
-    if syncs and not getattr(rule, "uses_target_network", True):
-        raise UserError(
-            f"target={settings.choices['target']} has no target network, so it has no use for "
-            f"{syncs[0]}."
         )
 
 
@@ -145,6 +139,8 @@ def _without_unused_choices(settings: Settings, typed: set[str]) -> Settings:
         taken |= {"optimizer", "lr", "lr_schedule", "max_grad_norm"}
     if "head" in taken:
         taken |= {"dueling", "stream_hidden"}
+    if settings.dueling == "none":
+        taken.add("dueling")
     if "bfloat16" in taken or settings.precision == "float32":
         taken.add("precision")
     optional = {*GROUPS, "lr", "lr_schedule", "max_grad_norm"}

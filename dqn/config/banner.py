@@ -11,6 +11,9 @@ from dqn.training.loop import Loop
 def banner(settings: Settings, loop: Loop, folder: RunFolder) -> str:
     learner, ring = loop.learner, loop.learner.ring
     parts = [f"{group}={option}" for group, option in settings.choices.items() if group != "env"]
+    if getattr(learner, "sync", None) is None:
+        # Not an error, so that one sweep can compare rules with and without a target network.
+        parts = ["(no target network)" if p.startswith("target_sync=") else p for p in parts]
     parts += [f"dueling={settings.dueling}"] if "head" in settings.choices else []
     weights = sum(weight.numel() for weight in learner.network.parameters())
     device = f"{learner.device.type}, threads={torch.get_num_threads()}"

@@ -69,6 +69,11 @@ def test_the_number_of_envs_leaves_the_replay_ratio_and_schedules_alone(envs):
     assert loop.learner.schedules()["epsilon"] == pytest.approx(0.5, abs=0.01)
 
 
+def test_the_first_lines_say_when_there_is_no_target_network_to_sync(tmp_path, capsys):
+    train(tmp_path, *TINY, "target=online", "target_sync=soft")
+    assert "target=online (no target network) replay=uniform" in capsys.readouterr().out
+
+
 def test_the_default_run_solves_cartpole_and_shows_its_work(tmp_path, capsys):
     summary = train(tmp_path)
     assert summary["eval_return_mean"] >= 475

@@ -84,7 +84,6 @@ def assert_refused(arguments, message, folder, capsys):
         ("device=cuda:99", "device=cuda:99 is not available"),
         ("replay.capacity=1e13", r"needs .* bytes\), and .* of memory is free"),
         ("init_from=nowhere", "init_from: .*nowhere is not a run folder"),
-        ("target=online target_sync=soft", "no target network, so it has no use for target_sync"),
         ("env=taxi precision=bfloat16", "learner=tabular has no use for precision"),
         ("optimizer._target_=torch.optim.LBFGS", "LBFGS cannot take a step"),
         ("+experiment=dqn", "Type experiment=dqn with no plus"),
