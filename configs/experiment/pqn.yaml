@@ -30,6 +30,7 @@ preset:
   protocol: classic
   hidden: [512]
   layer_norm: true
+  standardize: false
   loss: squared
   rollout_steps: 4096 # 32 in each env
   lambda: 0.65
