@@ -11,7 +11,6 @@ parts:
 import argparse
 import csv
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -20,34 +19,14 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.race import ENVIRONMENT, Entrant, race
+
 PEERS = {"sb3": "stable_baselines3", "tianshou": "tianshou", "torchrl": "torchrl"}
-ENV_COUNTS = {"cartpole": [1, 16, 64], "pong": [1, 16]}
+ENV_COUNTS = {"cartpole": [16, 64], "pong": [4, 16]}
 ATARI_PRESETS = (
     *("dqn", "double_dqn", "prioritized_dqn", "dueling_dqn", "c51", "qr_dqn", "iqn", "rainbow"),
     *("munchausen_dqn", "pqn", "btr", "der", "drq", "atari_cpu", "atari_fast"),
 )
-
-
-def measure(kind: str, python: str = sys.executable, **arguments: Any) -> dict[str, Any]:
-    command = [python, "-m", "benchmarks.measure", kind, json.dumps(arguments)]
-    paths = [str(Path(__file__).resolve().parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    if done.returncode:
-        sys.exit(f"{arguments} failed:\n{done.stderr}")
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def show(name: str, result: dict[str, Any], ours: float | None = None) -> float:
-    """Print a row, and return its median."""
-    speeds = result["speeds"]
-    median = statistics.median(speeds)
-    row = f"  {name:<26}{median:>8,.0f} steps/s ({min(speeds):,.0f} to {max(speeds):,.0f})"
-    if "envs" in result:
-        row += f", envs={result['envs']}, threads={result['threads']}"
-        row += f", peak {result['peak'] / 1e6:,.0f} MB"
-    print(row + (f"; we make {ours / median:.2f}x" if ours else ""), flush=True)
-    return median
 
 
 def train(*overrides: str) -> tuple[float, dict[str, Any], list[dict[str, str]]]:
@@ -70,43 +49,42 @@ def speed(options: argparse.Namespace) -> None:
             print(f"{peer} is not installed, so it is left out. See docs/results.md.")
         else:
             peers.append(peer)
+    # We are measured with the threads that we choose. A peer gets whichever serves it best.
+    threads = (1, 0) if options.device == "cpu" else (0,)
     for work in options.works:
         print(f"{work} on {options.device}, a batch of 32 every 4 steps")
-        same = {"work": work, "device": options.device, "seconds": options.seconds}
-        counts = ENV_COUNTS[work]
-        ours = show("dqn", measure("side", name="dqn", envs=counts, **same))
+        works = [(work, envs, options.device) for envs in ENV_COUNTS[work]]
+        alone, many = (work, 1, options.device), (work, 64, options.device)
+        sides = {"dqn": [Entrant("dqn", each) for each in works]}
         for peer in peers:
-            show(peer, measure("side", options.peer_python, name=peer, envs=counts, **same), ours)
-        if work == "pong":
-            if "sb3" in peers and options.device != "cpu":
-                shipped = measure("side", options.peer_python, name="sb3", envs=[1], **same)
-                show("sb3 as it ships", shipped, ours)
-            emulator = show("emulator", measure("side", name="emulator", envs=[64], **same))
-            for name in ("gradient_step", "gradient_step_and_target"):
-                limit = show(name, measure("side", name=name, envs=[1], **same))
-                # On a CPU the two share the cores; a GPU works beside the emulator.
-                on_cpu = options.device == "cpu"
-                both = 1 / (1 / emulator + 1 / limit) if on_cpu else min(emulator, limit)
-                print(f"    with the emulator it allows {both:,.0f}; we reach {ours / both:.0%}")
+            sides[peer] = [Entrant(peer, each, options.peer_python, threads) for each in works]
+        if "sb3" in peers:
+            sides["sb3 as it ships"] = [Entrant("sb3", alone, options.peer_python)]
+        limits = ("gradient_step", "gradient_step_and_target") if work == "pong" else ()
+        if limits:
+            sides |= {name: [Entrant(name, many, skip=64)] for name in ("emulator", *limits)}
+        medians = race(sides, options.seconds)
+        for name in limits:
+            pair = medians["emulator"], medians[name]
+            # On a CPU the two share the cores; a GPU works beside the emulator.
+            both = statistics.harmonic_mean(pair) / 2 if options.device == "cpu" else min(pair)
+            print(f"  emulator and {name} allow {both:,.0f}: we reach {medians['dqn'] / both:.0%}")
 
 
 def replay(options: argparse.Namespace) -> None:
     samplers = [f"replay={name}" for name in ("uniform", "prioritized", "rank")]
-    print("pong, the same work")
-    same = {"work": "pong", "device": options.device, "envs": [16], "seconds": options.seconds}
-    for sampler in samplers:
-        show(sampler, measure("side", name=sampler, **same))
+    work = ("pong", 16, options.device)
+    print("pong, a batch of 32 every 4 steps")
+    race({name: [Entrant("dqn", work, overrides=[name])] for name in samplers}, options.seconds)
     print("the default CartPole agent, with a full replay")
     for sampler in samplers:
-        medians = []
-        for capacity in (10**5, 10**6):
-            overrides = [sampler, f"replay.capacity={capacity}", f"warmup_steps={capacity}"]
+        sides = {}
+        for size in (10**5, 10**6):
+            overrides = [sampler, f"replay.capacity={size}", f"warmup_steps={size}"]
             overrides += [f"device={options.device}", "total_steps=1e9"]
-            result = measure(
-                "preset", overrides=overrides, skip=capacity + 2000, seconds=options.seconds
-            )
-            medians.append(show(f"{sampler} {capacity:,}", result))
-        print(f"    time per step grows by {medians[0] / medians[1] - 1:.0%}")
+            entrant = Entrant("preset", work, overrides=overrides, skip=size + 2000, stride=4096)
+            sides[f"{sampler} {size:,}"] = [entrant]
+        race(sides, options.seconds)
 
 
 def score(options: argparse.Namespace) -> None:
@@ -116,19 +94,23 @@ def score(options: argparse.Namespace) -> None:
         ours.append(seconds)
         print(f"  seed {seed}: dqn {seconds:.1f} s, return {summary['eval_return_mean']:.0f}")
         started = time.perf_counter()
-        result = measure("tuned_sb3", options.peer_python, seed=seed)
+        command = [options.peer_python, "-m", "benchmarks.with_sb3", str(seed)]
+        result = subprocess.check_output(command, text=True, env=ENVIRONMENT)
         theirs.append(time.perf_counter() - started)
-        print(f"  seed {seed}: sb3 {theirs[-1]:.1f} s, return {result['return']:.0f}", flush=True)
+        print(f"  seed {seed}: sb3 {theirs[-1]:.1f} s, return {float(result):.0f}")
     print(f"  we finish {statistics.median(theirs) / statistics.median(ours):.1f}x sooner")
 
 
 def atari(options: argparse.Namespace) -> None:
-    same = {"work": "pong", "device": options.device, "seconds": options.seconds}
-    show("emulator", measure("side", name="emulator", envs=[64], **same))
-    for name in ATARI_PRESETS:
+    work = ("pong", 128, options.device)
+    race({"emulator": [Entrant("emulator", work, stride=1024)]}, options.seconds / 2)
+    for name in options.presets:
         overrides = [f"experiment={name}", f"device={options.device}"]
+        # PQN learns only once a rollout is whole.
+        stride = 4096 if name == "pqn" else 256
         overrides += [] if name == "pqn" else ["warmup_steps=0", "replay.capacity=20000"]
-        show(name, measure("preset", overrides=overrides, skip=1024, seconds=options.seconds / 2))
+        entrant = Entrant("preset", work, overrides=overrides, skip=6 * stride, stride=stride)
+        race({name: [entrant]}, options.seconds / 2)
 
 
 def curves(runs: list[list[str]], options: argparse.Namespace) -> None:
@@ -164,10 +146,12 @@ def main() -> None:
     parser.add_argument("--works", nargs="+", default=list(ENV_COUNTS), choices=ENV_COUNTS)
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
     parser.add_argument("--peer-python", default=sys.executable, help="where the peers are")
-    parser.add_argument("--seconds", type=float, default=3, help="of each of five windows")
+    parser.add_argument("--seconds", type=float, default=2, help="of each timed window")
+    parser.add_argument("--presets", nargs="+", default=ATARI_PRESETS)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--steps", type=int, help="shorten the Atari runs, to try the script")
     options = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     for name in parts if options.part == "all" else [options.part]:
         parts[name](options)
 

@@ -1,9 +1,12 @@
 """Stable-Baselines3, with its own env helpers and policies."""
 
+import sys
+
 import ale_py
 import gymnasium
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack
 
 from benchmarks import work as same
@@ -47,8 +50,6 @@ def setup(work: Work) -> Advance:
 
 def tuned_cartpole(seed: int) -> float:
     """The settings of RL Baselines3 Zoo. Returns the final greedy return."""
-    from stable_baselines3.common.evaluation import evaluate_policy
-
     model = DQN(
         "MlpPolicy",
         "CartPole-v1",
@@ -68,3 +69,7 @@ def tuned_cartpole(seed: int) -> float:
     mean, _ = evaluate_policy(model, make_vec_env("CartPole-v1", 20, seed=seed + 1000), 20)
     assert not isinstance(mean, list)
     return float(mean)
+
+
+if __name__ == "__main__":
+    print(tuned_cartpole(int(sys.argv[1])))

@@ -103,7 +103,7 @@ def test_one_update_is_a_hand_written_step_of_double_q_learning():
 @pytest.mark.parametrize("envs", [1, 8])
 def test_the_target_period_counts_agent_steps(envs):
     config = settings(*TINY, "target_sync.period=501")
-    loop = loop_of(config.changed(num_envs=envs, steps_per_update=10, total_steps=5010))
+    loop = loop_of(config.changed(num_envs=envs, n_step=1, steps_per_update=10, total_steps=5010))
     rates = []
     loop.learner._follower.move = rates.append
     loop._update = lambda: None
