@@ -14,7 +14,8 @@ class Atoms(NamedTuple):
 
     def mean(self) -> Tensor:
         if self.weights is None:
-            return self.values.mean(-1)
+            # On a small batch, a reduction costs several times as much as a view.
+            return self.values.squeeze(-1) if self.values.shape[-1] == 1 else self.values.mean(-1)
         return (self.values * self.weights).sum(-1)
 
     def probabilities(self) -> Tensor:
@@ -49,6 +50,8 @@ class ActionValues:
 
     def outputs_of(self, actions: Tensor) -> Tensor:
         """Raw outputs [B, K] of one action per state."""
+        if self.outputs.shape[-1] == 1:
+            return self.outputs.squeeze(-1).gather(1, actions.view(-1, 1))
         index = actions.view(-1, 1, 1).expand(-1, 1, self.outputs.shape[-1])
         return self.outputs.gather(1, index).squeeze(1)
 

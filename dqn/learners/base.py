@@ -22,10 +22,11 @@ class Averages:
 
     def add(self, **figures: Tensor) -> None:
         """Each figure has one value per row of the batch, or one per member."""
-        figures["count"] = torch.ones((self._members,), device=next(iter(figures.values())).device)
         if not self._sums:
-            self._sums = {name: torch.zeros_like(figure) for name, figure in figures.items()}
-        torch._foreach_add_(list(self._sums.values()), list(figures.values()))
+            self._one = torch.ones((self._members,), device=next(iter(figures.values())).device)
+            named = figures | {"count": self._one}
+            self._sums = {name: torch.zeros_like(figure) for name, figure in named.items()}
+        torch._foreach_add_(list(self._sums.values()), [*figures.values(), self._one])
 
     def pop(self) -> dict[str, list[float]]:
         """The means since the last call."""

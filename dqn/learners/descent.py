@@ -41,7 +41,7 @@ def clip_gradients(gradients: list[Tensor], limit: float | None, members: int) -
         parts = torch.stack([g.reshape(members, -1).norm(dim=1) for g in gradients])
     norms = torch.linalg.vector_norm(parts, dim=0)
     if limit is not None:
-        scale = (limit / norms).clamp_(max=1)
+        scale = norms.reciprocal().mul_(limit).clamp_(max=1)
         if members == 1:
             torch._foreach_mul_(gradients, scale.squeeze(0))
         else:

@@ -49,7 +49,9 @@ class Readout(nn.Module):
         """
         parts = [stream(features) for stream in self.streams]
         joined = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
-        outputs = joined.mT if joined.ndim == 3 else joined.unflatten(1, (-1, self.per_action))
+        outputs = (
+            joined.mT if joined.ndim == 3 else torch.unflatten(joined, 1, (-1, self.per_action))
+        )
         if self.dueling == "none":
             return outputs
         value, advantage = outputs.split([1, self.num_actions], 1)

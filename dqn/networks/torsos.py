@@ -24,6 +24,8 @@ class Flatten(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         if isinstance(inputs, dict):
             return torch.cat([self.forward(part) for part in inputs.values()], 1)
+        if inputs.ndim == 2:
+            return inputs
         # Images have their channels innermost, so this order needs no copy.
         return (inputs.permute(0, 2, 3, 1) if inputs.ndim == 4 else inputs).flatten(1)
 

@@ -97,6 +97,8 @@ class Ring:
 
         lags = torch.tensor([0, 1, n_step, n_step + self.live_ticks], device=device)
         self._lagged_columns = steps(0, self.width) - lags[:, None] * self.width
+        # As tensors, because torch would turn a Python number into one at every use.
+        self._size, self._zero = steps(self.size, self.size + 1), torch.zeros(1, device=device)
         self._window = steps(1, n_step + 1) * self.width
         self._stack_rows = steps(1 - self.stack, 1) * self.width
         self._stack_ages = -steps(1 - self.stack, 1)
@@ -129,13 +131,13 @@ class Ring:
     def gather(self, rows: Tensor, device: torch.device | None = None) -> Batch:
         """The transitions that start at `rows` [B], with raw stacked frames as observations."""
         data = self.data
-        window = (rows.unsqueeze(1) + self._window) % self.size
-        terminal = data["terminal"].take(window)
         if self.n_step == 1:
-            next_rows = window.squeeze(1)
+            next_rows = (rows + self._window).remainder_(self._size)
             reward = data["reward"].take(next_rows)
-            discount = self._discounts * ~terminal.squeeze(1)
+            discount = torch.where(data["terminal"].take(next_rows), self._zero, self._discounts)
         else:
+            window = (rows.unsqueeze(1) + self._window).remainder_(self._size)
+            terminal = data["terminal"].take(window)
             stops = terminal | data["last"].take(window)
             end = torch.where(stops, self._window_steps, self.n_step - 1).amin(1, keepdim=True)
             next_rows = window.gather(1, end).squeeze(1)
@@ -145,7 +147,7 @@ class Ring:
             discount = (self._discounts.take(end) * ~terminal.gather(1, end)).squeeze(1)
 
         def moved(tensor: Tensor) -> Tensor:
-            return tensor.to(device or self.device)
+            return tensor if device in (None, self.device) else tensor.to(device)
 
         def state(at: Tensor) -> tuple[tuple[Tensor, ...], Tensor, Tensor | None]:
             mask = moved(data["mask"].index_select(0, at)) if "mask" in data else None

@@ -79,11 +79,10 @@ class Uniform(Sampler):
 
     def sample(self) -> tuple[Tensor, None]:
         head = self.head
-        draws = torch.rand(
-            len(head), self.cadence.batch_size, dtype=torch.float64, device=head.device
-        )
-        places = head + (draws * (self.tail - head)).long()
-        return self.queue.gather(1, places % self._length), None
+        shape = (self.ring.members, self.cadence.batch_size)
+        draws = torch.rand(shape, dtype=torch.float64, device=head.device)
+        places = draws.mul_(self.tail - head).long().add_(head)
+        return self.queue.gather(1, places.remainder_(self._length)), None
 
 
 class Recent(Sampler):
