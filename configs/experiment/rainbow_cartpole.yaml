@@ -36,6 +36,7 @@ preset:
   beta_end: 1.0
   adam_eps: 1e-8
   target_period: 1000
+  loss: huber # for head=scalar
   # For exploration=epsilon_greedy.
   epsilon_end: 0.02
   epsilon_over: 20%

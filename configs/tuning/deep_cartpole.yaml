@@ -1,7 +1,7 @@
 # @package _global_
-total_steps: 128_000
+total_steps: 192_000
 num_envs: 64
-batch_size: 128
+batch_size: 64
 steps_per_update: 64
 # The cart takes hundreds of steps to drift off the track, which a gamma of 0.99 hardly sees.
 gamma: 0.998
@@ -10,6 +10,7 @@ lr: 1e-2
 eval: {every: 20%}
 preset:
   hidden: [64, 64]
+  loss: squared
   capacity: 200_000
   target_period: 500
   epsilon_end: 0.1
