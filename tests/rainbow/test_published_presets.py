@@ -140,7 +140,7 @@ def test_the_small_rainbow_has_every_ingredient_and_trains_without_them():
     assert loop.learner.updates > 0
 
 
-@pytest.mark.parametrize("preset", PUBLISHED)
+@pytest.mark.parametrize("preset", [*PUBLISHED, "atari_cpu", "atari_fast"])
 def test_a_preset_learns_from_a_real_rom(preset):
     config = settings(f"experiment={preset}")
     warmup = config.n_step + 2
