@@ -9,7 +9,6 @@ from torch import Tensor
 
 from dqn.checks import Fraction, NonNegative, Positive, checked
 
-
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
