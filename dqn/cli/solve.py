@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -47,7 +48,12 @@ def main(argv: list[str]) -> None:
     solution = policy_iteration(mdp, gamma)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A Windows pipe's default has no arrows.
-    print(json.dumps(as_data(mdp, solution)) if arguments.json else as_text(mdp, solution))
+    text = json.dumps(as_data(mdp, solution)) if arguments.json else as_text(mdp, solution)
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        # The reader, such as `head`, has enough. Python would flush again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def load_model(source: str) -> MDP:
