@@ -123,7 +123,7 @@ def curves(runs: list[list[str]], options: argparse.Namespace) -> None:
 
 
 def pong(options: argparse.Namespace) -> None:
-    fast = ["experiment=atari_fast", "total_steps=2e6"]
+    fast = ["experiment=atari_fast", "total_steps=2e6", "eval.every=5e5"]
     curves([[*fast, f"seed={seed}"] for seed in range(options.seeds)], options)
 
 

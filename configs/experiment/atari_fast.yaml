@@ -12,5 +12,5 @@ steps_per_update: 64
 warmup_steps: 20_000
 lr: 5e-4
 log_every: 50_000
-eval: {every: 10%}
+eval: {every: 1_000_000}
 preset: {alpha: 0.5, target_period: 8000, epsilon_over: 200_000}
