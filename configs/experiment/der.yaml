@@ -11,7 +11,7 @@ warmup_steps: 1600
 n_step: 20
 lr: 1e-4
 stream_hidden: 256
-eval: {every: 25%, epsilon: 0.001}
+eval: {every: 25_000, epsilon: 0.001}
 preset:
   capacity: 100_000
   adam_eps: 1.5e-4

@@ -28,7 +28,7 @@ precision: float32
 dueling: none
 # The dense layer belongs to the readout, where dueling doubles it and noisy nets make it noisy.
 stream_hidden: 512
-eval: {every: 2%, epsilon: 0.05}
+eval: {every: 1_000_000, epsilon: 0.05}
 
 preset:
   protocol: classic

@@ -24,7 +24,7 @@ max_grad_norm: 10.0
 precision: float32
 dueling: none
 stream_hidden: 0
-eval: {every: 2%, epsilon: 0.0}
+eval: {every: 1_000_000, epsilon: 0.0}
 
 preset:
   protocol: classic
