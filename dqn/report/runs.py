@@ -13,8 +13,7 @@ import numpy as np
 import yaml
 
 from dqn.errors import UserError
-
-FORMAT_VERSION = 1
+from dqn.runs import FORMAT_VERSION
 
 
 class Series(NamedTuple):
