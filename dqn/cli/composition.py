@@ -15,7 +15,7 @@ from dqn.config.instantiate import instantiate, resolve
 from dqn.config.return_range import with_return_range
 from dqn.config.settings import Settings
 from dqn.errors import UserError
-from dqn.runs.trust import allow_imports_from
+from dqn.import_path import allow_imports_from
 
 GROUPS = (
     *("env", "learner", "torso", "head", "target", "target_sync", "replay", "exploration"),

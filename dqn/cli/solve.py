@@ -11,6 +11,7 @@ from pathlib import Path
 import gymnasium
 
 from dqn.errors import UserError, suggestion
+from dqn.import_path import allow_imports_from
 from dqn.mdp import MDP, load_mdp, policy_iteration, require_model
 from dqn.mdp.display import as_data, as_text
 from dqn.mdp.files import SUFFIXES
@@ -70,8 +71,7 @@ def load_model(source: str) -> MDP:
 
 
 def make_env(env_id: str) -> gymnasium.Env:
-    if ":" in env_id and "" not in sys.path:
-        sys.path.append("")  # A console script does not look for modules in the current folder.
+    allow_imports_from(Path.cwd())
     try:
         return gymnasium.make(env_id)
     except gymnasium.error.NameNotFound:

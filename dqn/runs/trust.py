@@ -10,7 +10,6 @@ import hashlib
 import os
 import re
 import secrets
-import sys
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
@@ -20,6 +19,7 @@ import gymnasium
 import platformdirs
 
 from dqn.errors import UserError
+from dqn.import_path import allow_imports_from
 from dqn.runs.config_file import config_bytes
 from dqn.runs.storage import replacing
 
@@ -65,12 +65,6 @@ def admit(config: dict[str, Any], run: Path, trust: bool = False) -> None:
             "in Python."
         )
     allow_imports_from(Path.cwd())
-
-
-def allow_imports_from(folder: Path) -> None:
-    # At the end, so that a stray file cannot stand in for an installed package.
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
 
 
 def _nodes(value: Any) -> Iterator[dict[str, Any]]:

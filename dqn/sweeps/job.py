@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dqn.errors import UserError
+from dqn.import_path import allow_imports_from
 
 COMPLAINT = "dqn: "
 
@@ -17,7 +18,6 @@ def train(config: dict[str, Any]) -> None:
     from dqn.config.launch import resume, start
     from dqn.config.settings import Settings
     from dqn.runs.folder import RunFolder
-    from dqn.runs.trust import allow_imports_from
 
     allow_imports_from(Path.cwd())
     settings, folder = Settings.of(config), RunFolder(config["run_dir"])
