@@ -1,16 +1,15 @@
 """From Hydra's command line to checked settings."""
 
 import inspect
-import re
 from pathlib import Path
 from typing import Any
 
 from hydra import compose as compose_config
 from hydra import initialize_config_module
-from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from dqn.cli.mistakes import explained, refuse_hidden_files, refuse_unread_presets
+from dqn.cli.syntax import key_of, quoted
 from dqn.config.instantiate import instantiate, resolve
 from dqn.config.return_range import with_return_range
 from dqn.config.settings import Settings
@@ -21,30 +20,6 @@ GROUPS = (
     *("env", "learner", "torso", "head", "target", "target_sync", "replay", "exploration"),
     *("optimizer", "augmentation"),
 )
-_PATH_OVERRIDE = re.compile(
-    r"(\+{0,2}(?:run_dir|init_from|env\.file|hydra\.sweep\.dir))=(.+)", re.S
-)
-_READ_HEADER = ConfigSource._get_header_dict
-
-
-def _read_header(text: str) -> dict[str, str | None]:
-    # Hydra skips a `# @package` line that follows a byte order mark, a plain comment or `---`.
-    lines = text.removeprefix("\ufeff").splitlines()
-    return _READ_HEADER("\n".join(x for x in lines if not re.match(r"---|\s*#(?!\s*@)", x)))
-
-
-ConfigSource._get_header_dict = staticmethod(_read_header)  # type: ignore[method-assign,assignment]
-
-
-def quoted(argument: str, sweeping: bool) -> str:
-    """Quote a path, in which Hydra's grammar would trip over `=`, commas and the like."""
-    match = _PATH_OVERRIDE.fullmatch(argument)
-    if not match or match[2] == "null" or match[2][0] in "'\"" or "${" in match[2]:
-        return argument
-    if sweeping and "," in match[2] and match[1].endswith(("init_from", "file")):
-        return argument
-    escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), match[2])
-    return f"{match[1]}='{escaped}'"
 
 
 def compose(*overrides: str) -> Settings:
@@ -62,7 +37,7 @@ def settings_of(config: DictConfig, hydra: Any) -> Settings:
     allow_imports_from(Path.cwd())
     refuse_hidden_files(hydra)
     chosen = dict(hydra.runtime.choices)
-    typed = {override.lstrip("+~").partition("=")[0] for override in hydra.overrides.task}
+    typed = set(map(key_of, hydra.overrides.task))
     plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     if isinstance(plain.get("experiment"), dict):
         raise UserError(

@@ -4,11 +4,6 @@ import argparse
 import sys
 from pathlib import Path
 
-from dqn.report.grouping import group_runs
-from dqn.report.output import write_files
-from dqn.report.runs import load_runs
-from dqn.report.sections import compose
-
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
@@ -30,6 +25,12 @@ def main(argv: list[str]) -> None:
         help="where to write (default: report)",
     )
     arguments = parser.parse_intermixed_args(argv)
+
+    from dqn.report.grouping import group_runs
+    from dqn.report.output import write_files
+    from dqn.report.runs import load_runs
+    from dqn.report.sections import compose
+
     runs, problems = load_runs(arguments.paths)
     document = compose(group_runs(runs), problems)
     write_files(arguments.out, document.files())

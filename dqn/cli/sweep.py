@@ -12,9 +12,10 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
-from dqn.cli.composition import quoted, settings_of
+from dqn.cli.composition import settings_of
 from dqn.cli.launchers import Batch, Task, adapter_for
 from dqn.cli.mistakes import explained
+from dqn.cli.syntax import key_of, quoted
 from dqn.config.settings import Settings
 from dqn.errors import UserError
 from dqn.sweeps.folders import final_returns, job_folder
@@ -71,7 +72,8 @@ class Sweep:
         return [JobReturn(status=JobStatus.COMPLETED, _return_value=job.score) for job in jobs]
 
     def _plan(self, overrides: Sequence[str], swept: set[str]) -> Job:
-        named = [o for o in overrides if _key(o) in swept or not (swept or _key(o) == "run_dir")]
+        shown = swept or set(map(key_of, overrides)) - {"run_dir"}
+        named = [override for override in overrides if key_of(override) in shown]
         label = " ".join(override.lstrip("+") for override in named) or "defaults"
         try:
             with explained():
@@ -116,13 +118,9 @@ class Sweep:
             raise UserError("\n".join([title, *failed])) from None
 
 
-def _key(override: str) -> str:
-    return override.lstrip("+~").partition("=")[0]
-
-
 def _swept(batch: Batch) -> set[str]:
     everywhere = set(batch[0]).intersection(*batch)
-    return {_key(each) for overrides in batch for each in overrides if each not in everywhere}
+    return {key_of(each) for overrides in batch for each in overrides if each not in everywhere}
 
 
 def _score(settings: Settings) -> float | None:

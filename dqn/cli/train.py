@@ -18,8 +18,8 @@ from hydra.errors import ConfigCompositionException, MissingConfigException
 from hydra.plugins.config_source import ConfigLoadError
 from omegaconf import DictConfig, OmegaConf
 
-from dqn.cli.composition import quoted, settings_of
 from dqn.cli.mistakes import explained, unannounced
+from dqn.cli.syntax import quoted
 from dqn.errors import UserError
 
 _TAKE_A_FOLDER = ("--config-dir", "-cd", "--config-path", "-cp")
@@ -34,7 +34,9 @@ _EXTRAS = {
 @hydra.main(version_base="1.3", config_path="pkg://dqn.configs", config_name="config")
 @unannounced()
 def lone_run(config: DictConfig) -> None:
-    from dqn.config.launch import start  # Here, so that --help need not import torch.
+    # Here, so that --help and --cfg need not import torch.
+    from dqn.cli.composition import settings_of
+    from dqn.config.launch import start
 
     own = HydraConfig.get()
     for group in ("hydra/launcher", "hydra/sweeper"):

@@ -1,4 +1,7 @@
-"""Short films of the agents in training, for TensorBoard."""
+"""Short films of the agents in training, for TensorBoard.
+
+What draws them is imported on use, because it brings Pillow.
+"""
 
 import io
 from collections.abc import Callable, Iterator
@@ -10,8 +13,6 @@ from dqn.envs import Envs
 from dqn.envs.batch import Purpose
 from dqn.networks import QFunction
 from dqn.training.console import say
-from dqn.video.camera import Camera
-from dqn.video.writers import gif_writer
 
 
 class _Member(QFunction):
@@ -30,17 +31,17 @@ class Clips:
     """Every clip of a seed starts from the same state, on an env and random streams of its own."""
 
     def __init__(self, training: Envs, q_function: QFunction, steps: int, epsilon: float) -> None:
+        from dqn.video.camera import Camera
+
         self._camera = Camera(training.spec)  # now, so that an env with no pictures is refused now
-        self._seeds, self._q, self._steps, self._epsilon = (
-            training.seeds,
-            q_function,
-            steps,
-            epsilon,
-        )
+        self._seeds, self._q = training.seeds, q_function
+        self._steps, self._epsilon = steps, epsilon
         self._broken = False
 
     def gifs(self, device: torch.device, on_tick: Callable[[], None]) -> Iterator[bytes]:
         """One for each member."""
+        from dqn.video.writers import gif_writer
+
         for index, seed in enumerate(() if self._broken else self._seeds):
             file, q = io.BytesIO(), _Member(self._q, index)
             play = (Purpose.REVIEW,), 1, self._steps, self._epsilon, device

@@ -1,0 +1,34 @@
+"""Lets Hydra read paths and config files as people write them."""
+
+import re
+
+from hydra.plugins.config_source import ConfigSource
+
+_PATH_OVERRIDE = re.compile(
+    r"(\+{0,2}(?:run_dir|init_from|env\.file|hydra\.sweep\.dir))=(.+)", re.S
+)
+_READ_HEADER = ConfigSource._get_header_dict
+
+
+def _read_header(text: str) -> dict[str, str | None]:
+    # Hydra skips a `# @package` line that follows a byte order mark, a plain comment or `---`.
+    lines = text.removeprefix("\ufeff").splitlines()
+    return _READ_HEADER("\n".join(x for x in lines if not re.match(r"---|\s*#(?!\s*@)", x)))
+
+
+ConfigSource._get_header_dict = staticmethod(_read_header)  # type: ignore[method-assign,assignment]
+
+
+def quoted(argument: str, sweeping: bool) -> str:
+    """Quote a path, in which Hydra's grammar would trip over `=`, commas and the like."""
+    match = _PATH_OVERRIDE.fullmatch(argument)
+    if not match or match[2] == "null" or match[2][0] in "'\"" or "${" in match[2]:
+        return argument
+    if sweeping and "," in match[2] and match[1].endswith(("init_from", "file")):
+        return argument
+    escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), match[2])
+    return f"{match[1]}='{escaped}'"
+
+
+def key_of(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]

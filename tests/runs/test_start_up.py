@@ -1,0 +1,43 @@
+"""Commands import only what they use, since importing is most of a short command's time."""
+
+import subprocess
+import sys
+
+import pytest
+from harness import TINY
+
+from dqn.cli.main import COMMANDS
+
+WATCHED = """
+import atexit, sys
+from dqn.cli.main import main
+atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+main()
+"""
+
+
+def output_and_imports(*arguments):
+    line = [sys.executable, "-c", WATCHED, *arguments]
+    done = subprocess.run(line, capture_output=True, text=True, check=True, timeout=300)
+    modules = set(done.stderr.splitlines()[-1].split())
+    assert "dqn.cli.main" in modules
+    return done.stdout, modules
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_needs_no_torch(command):
+    output, modules = output_and_imports(command, "--help")
+    assert f"usage: dqn {command}" in output
+    assert not modules & {"torch", "matplotlib"}
+
+
+def test_showing_a_config_needs_no_torch():
+    output, modules = output_and_imports("train", "n_step=7", "--cfg", "job", "--resolve")
+    assert "n_step: 7" in output
+    assert "torch" not in modules
+
+
+def test_training_on_cartpole_imports_nothing_that_draws_or_solves(tmp_path):
+    output, modules = output_and_imports("train", *TINY, "device=cpu", f"run_dir={tmp_path}")
+    assert "Final return" in output
+    assert not modules & {"scipy", "matplotlib", "pygame", "PIL"}
