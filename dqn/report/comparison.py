@@ -1,14 +1,16 @@
 """Comparing agents' scores, across tasks whose returns are on different scales."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal, NamedTuple
 
 from dqn.report.atari import BASELINES
-from dqn.report.grouping import Agent, Task
+from dqn.report.grouping import Agent
+from dqn.report.runs import Run
 from dqn.report.statistics import Estimate, iqm_estimate, probability_of_improvement
+from dqn.report.tasks import Task
 
 Kind = Literal["final", "best"]
 KINDS: tuple[Kind, ...] = ("final", "best")
@@ -33,6 +35,12 @@ class Improvement(NamedTuple):
 
 def all_tasks(agents: list[Agent]) -> list[Task]:
     return sorted({task for agent in agents for task in agent.runs}, key=lambda task: task.name)
+
+
+def pairings(agents: list[Agent]) -> Iterator[tuple[Task, Agent, list[Run]]]:
+    """Each agent's runs on each task, task by task."""
+    for task in all_tasks(agents):
+        yield from ((task, agent, agent.runs[task]) for agent in agents if task in agent.runs)
 
 
 def scores(agent: Agent, task: Task, kind: Kind = "final") -> list[float]:

@@ -72,6 +72,10 @@ class Document:
         return files | {image.file: image.png for part in self.sections for image in part.images}
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def display(cell: Cell) -> str:
     if cell is None:
         return "–"

@@ -12,8 +12,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from dqn.report.comparison import KINDS, Improvement, Suite
 from dqn.report.curves import Curve, binned, combine_runs, literal, plot_curve
-from dqn.report.grouping import Agent, Task
+from dqn.report.grouping import Agent
 from dqn.report.runs import Run
+from dqn.report.tasks import Task
 
 WIDTH = 11.5
 # Beyond this many agents the cells of the matrix are too small to hold numbers.

@@ -1,20 +1,18 @@
 """What the report says, section by section."""
 
 import re
-from collections.abc import Iterator
 from statistics import fmean
 
 from dqn.report import figures
 from dqn.report.atari import BASELINES
-from dqn.report.comparison import KINDS, Suite, all_tasks, improvements, scores, suites
+from dqn.report.caveats import caveats
+from dqn.report.comparison import KINDS, Suite, all_tasks, improvements, pairings, scores, suites
 from dqn.report.curves import Curve
-from dqn.report.document import Cell, Document, Image, Section, Table
-from dqn.report.grouping import Agent, Task
-from dqn.report.runs import Run
+from dqn.report.document import Cell, Document, Image, Section, Table, counted
+from dqn.report.grouping import Agent
 from dqn.report.statistics import iqm_estimate
+from dqn.report.tasks import Task
 
-# Percentile intervals from fewer runs cover the truth much less often than they claim.
-FEW_RUNS = 5
 LONG_TABLE = 25
 
 _Curves = dict[Task, dict[tuple[Agent, figures.Panel], Curve]]
@@ -33,25 +31,16 @@ def compose(agents: list[Agent], problems: list[str]) -> Document:
         _runs_section(agents),
     ]
     summary = (
-        f"{_counted(sum(len(runs) for *_, runs in _cells(agents)), 'run')} of "
-        f"{_counted(len(agents), 'agent')} on {_counted(len(curves), 'task')}. "
+        f"{counted(sum(len(runs) for *_, runs in pairings(agents)), 'run')} of "
+        f"{counted(len(agents), 'agent')} on {counted(len(curves), 'task')}. "
         "Bands, bars and brackets are 95% bootstrap intervals over runs."
     )
     return Document(
         summary,
-        [*problems, *_caveats(agents), *gaps],
+        [*problems, *caveats(agents), *gaps],
         [section for section in sections if section],
         [_curves_table(curves)],
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def _cells(agents: list[Agent]) -> Iterator[tuple[Task, Agent, list[Run]]]:
-    for task in all_tasks(agents):
-        yield from ((task, agent, agent.runs[task]) for agent in agents if task in agent.runs)
 
 
 def _image_file(kind: str, index: int, name: str) -> str:
@@ -60,38 +49,8 @@ def _image_file(kind: str, index: int, name: str) -> str:
 
 
 def _table(file: str, header: str, rows: list[list[Cell]], long: int = LONG_TABLE) -> Table:
-    folded = f"Table of {_counted(len(rows), 'row')}" if len(rows) > long else None
+    folded = f"Table of {counted(len(rows), 'row')}" if len(rows) > long else None
     return Table(file, header.split(), rows, folded)
-
-
-def _caveats(agents: list[Agent]) -> Iterator[str]:
-    cells = list(_cells(agents))
-    every_run = [run for *_, runs in cells for run in runs]
-    if unfinished := sum(not run.finished for run in every_run):
-        yield f"{_counted(unfinished, 'unfinished run')}: dotted in the curves, and in no score."
-    if unscored := sum(run.finished and run.final_score is None for run in every_run):
-        yield f"{_counted(unscored, 'finished run')} with no final score to count."
-    cut_off = [task.name for task, _, runs in cells for run in runs if run.finished and run.capped]
-    if cut_off:
-        yield (
-            f"The final score of {_counted(len(cut_off), 'run')} includes episodes that were cut "
-            f"off before their end, on {', '.join(dict.fromkeys(cut_off))}."
-        )
-    counts = {len(scores(agent, task)) for task, agent, _ in cells}
-    if 1 in counts:
-        yield (
-            "Where an agent has one run on a task there is no interval, and a difference may be "
-            "luck. Train with seeds=10 before drawing conclusions."
-        )
-    if any(1 < count < FEW_RUNS for count in counts):
-        yield f"Some intervals rest on fewer than {FEW_RUNS} runs, and are likely too narrow."
-    for task, agent, runs in cells:
-        seeds = [str(run.config["seed"]) for run in runs if run.config.get("seed") is not None]
-        if len(set(seeds)) < len(seeds):
-            yield (
-                f"Runs of {agent.label} on {task.name} share a seed. They are counted as "
-                "independent, so the intervals are too narrow."
-            )
 
 
 def _aggregate_section(agents: list[Agent], aggregates: list[Suite]) -> Section | None:
@@ -126,7 +85,7 @@ def _aggregate_section(agents: list[Agent], aggregates: list[Suite]) -> Section 
 
 def _curves(agents: list[Agent]) -> _Curves:
     curves: _Curves = {task: {} for task in all_tasks(agents)}
-    for task, agent, runs in _cells(agents):
+    for task, agent, runs in pairings(agents):
         for panel in figures.PANELS:
             if curve := figures.panel_curve([run for run in runs if run.finished], panel):
                 curves[task][agent, panel] = curve
@@ -187,7 +146,7 @@ def _improvement_section(agents: list[Agent]) -> Section | None:
 
 def _scores_section(agents: list[Agent]) -> Section:
     rows: list[list[Cell]] = []
-    for task, agent, runs in _cells(agents):
+    for task, agent, runs in pairings(agents):
         final, best = (scores(agent, task, kind) for kind in KINDS)
         unfinished = sum(not run.finished for run in runs)
         row: list[Cell] = [task.name, agent.label, len(final), unfinished]
@@ -202,7 +161,7 @@ def _scores_section(agents: list[Agent]) -> Section:
 
 def _atari_section(agents: list[Agent]) -> Section | None:
     rows: list[list[Cell]] = []
-    for task, agent, _ in _cells(agents):
+    for task, agent, _ in pairings(agents):
         if (baseline := BASELINES.get(task.atari_game or "")) and scores(agent, task):
             scaled = [list(map(baseline.normalise, scores(agent, task, kind))) for kind in KINDS]
             estimates = [iqm_estimate([values]) if values else None for values in scaled]
@@ -247,7 +206,7 @@ def _runs_section(agents: list[Agent]) -> Section:
             run.final_score,
             run.best_score,
         ]
-        for task, agent, runs in _cells(agents)
+        for task, agent, runs in pairings(agents)
         for run in runs
     ]
     header = "run task agent seed status steps wall_seconds final_score best_score"

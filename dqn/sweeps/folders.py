@@ -10,18 +10,15 @@ from typing import Any
 
 from dqn.config.settings import Settings
 from dqn.runs.folder import RunFolder
+from dqn.runs.incidental import INCIDENTAL
 
-# A sweep may go on elsewhere, or with more jobs at a time, and still find its runs.
-_INCIDENTAL = {
-    *("run_dir", "device", "threads", "cuda_graphs", "checkpoint_every", "log_every"),
-    *("env.threads", "env.workers", "eval.clip_steps"),
-}
 _LONGEST_LABEL = 80
 
 
 def fingerprint(config: dict[str, Any], swept: Collection[str] = ()) -> str:
     """Of all that makes a run what it is. A key that is `swept` counts, however incidental."""
-    text = json.dumps(_canonical(config, "", _INCIDENTAL - set(swept)), default=str)
+    # A sweep may go on elsewhere, or with more jobs at a time, and still find its runs.
+    text = json.dumps(_canonical(config, "", INCIDENTAL - set(swept)), default=str)
     return hashlib.sha256(text.encode()).hexdigest()
 
 

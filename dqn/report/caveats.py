@@ -1,0 +1,40 @@
+"""What a reader must know before trusting the report's figures."""
+
+from collections.abc import Iterator
+
+from dqn.report.comparison import pairings, scores
+from dqn.report.document import counted
+from dqn.report.grouping import Agent
+
+# Percentile intervals from fewer runs cover the truth much less often than they claim.
+FEW_RUNS = 5
+
+
+def caveats(agents: list[Agent]) -> Iterator[str]:
+    played = list(pairings(agents))
+    every_run = [run for *_, runs in played for run in runs]
+    if unfinished := sum(not run.finished for run in every_run):
+        yield f"{counted(unfinished, 'unfinished run')}: dotted in the curves, and in no score."
+    if unscored := sum(run.finished and run.final_score is None for run in every_run):
+        yield f"{counted(unscored, 'finished run')} with no final score to count."
+    cut_off = [task.name for task, _, runs in played for run in runs if run.finished and run.capped]
+    if cut_off:
+        yield (
+            f"The final score of {counted(len(cut_off), 'run')} includes episodes that were cut "
+            f"off before their end, on {', '.join(dict.fromkeys(cut_off))}."
+        )
+    counts = {len(scores(agent, task)) for task, agent, _ in played}
+    if 1 in counts:
+        yield (
+            "Where an agent has one run on a task there is no interval, and a difference may be "
+            "luck. Train with seeds=10 before drawing conclusions."
+        )
+    if any(1 < count < FEW_RUNS for count in counts):
+        yield f"Some intervals rest on fewer than {FEW_RUNS} runs, and are likely too narrow."
+    for task, agent, runs in played:
+        seeds = [str(run.config["seed"]) for run in runs if run.config.get("seed") is not None]
+        if len(set(seeds)) < len(seeds):
+            yield (
+                f"Runs of {agent.label} on {task.name} share a seed. They are counted as "
+                "independent, so the intervals are too narrow."
+            )

@@ -1,0 +1,41 @@
+"""A run's config as dotted keys with text values, and which of them describe the agent."""
+
+import zlib
+from typing import Any
+
+from dqn.runs.incidental import INCIDENTAL
+
+_NO_EFFECT_ON_LEARNING = {*INCIDENTAL, "format_version", "seed", "seeds", "deterministic"}
+_NAMES_THE_ENV = {"env", "env._target_", "env.id", "env.game", "env.file"}
+
+
+def flatten(node: dict[Any, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in node.items():
+        if f"{prefix}{key}" == "env.data":  # a whole MDP
+            flat["env.data"] = f"{zlib.crc32(str(value).encode()):08x}"
+        elif isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        elif value is None or isinstance(value, bool):
+            flat[f"{prefix}{key}"] = "null" if value is None else str(value).lower()
+        else:
+            whole = isinstance(value, float) and value.is_integer()  # 1e5 is 100000
+            flat[f"{prefix}{key}"] = str(int(value) if whole else value)
+    return flat
+
+
+def changes_the_task(key: str) -> bool:
+    return key in ("env.protocol", "env.data") or key.startswith("env.kwargs")
+
+
+def agent_settings(config: dict[str, Any]) -> dict[str, str]:
+    """Dotted keys, where a component's own key holds the name of its option: head=scalar."""
+    own = {key: value for key, value in config.items() if key != "choices"}
+    settings = flatten(own) | flatten(config.get("choices", {}))
+    return {
+        key: value
+        for key, value in settings.items()
+        if key not in _NO_EFFECT_ON_LEARNING | _NAMES_THE_ENV
+        and not changes_the_task(key)
+        and not key.startswith("hydra")
+    }

@@ -1,0 +1,53 @@
+"""What each run played: an env, under the rules that set it apart from others of its name."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from dqn.report.runs import Run
+from dqn.report.settings import changes_the_task, flatten
+
+_ENV_PREFIXES = {"AtariEnv": "ALE", "MinAtarEnv": "MinAtar"}
+
+
+class Task(NamedTuple):
+    name: str
+    atari_game: str | None = None
+    protocol: str | None = None
+
+
+def tasks_of(runs: list[Run]) -> list[Task]:
+    envs = [flatten(run.config["env"], "env.") for run in runs]
+    # A run killed before its first summary borrows the name from a run on the same env.
+    recorded = {
+        frozenset(env.items()): run.env_name
+        for run, env in zip(runs, envs, strict=True)
+        if run.env_name
+    }
+    names = [
+        run.env_name or recorded.get(frozenset(env.items())) or _env_name(env)
+        for run, env in zip(runs, envs, strict=True)
+    ]
+    variants: dict[str, set[frozenset[tuple[str, str]]]] = defaultdict(set)
+    rules = [frozenset(item for item in env.items() if changes_the_task(item[0])) for env in envs]
+    for name, rule in zip(names, rules, strict=True):
+        variants[name].add(rule)
+    tasks = []
+    for name, env, rule in zip(names, envs, rules, strict=True):
+        special = sorted(rule - frozenset.intersection(*variants[name]))
+        detail = ", ".join(
+            f"{key.removeprefix('env.').removeprefix('kwargs.')}={value}" for key, value in special
+        )
+        game = env.get("env.game") if _env_class(env) == "AtariEnv" else None
+        tasks.append(Task(f"{name} ({detail})" if detail else name, game, env.get("env.protocol")))
+    return tasks
+
+
+def _env_class(env: dict[str, str]) -> str:
+    return env.get("env._target_", "env").rpartition(".")[2]
+
+
+def _env_name(env: dict[str, str]) -> str:
+    kind = _env_class(env)
+    if "env.game" in env:
+        return f"{_ENV_PREFIXES.get(kind, kind)}/{env['env.game']}"
+    return env.get("env.id", kind)
