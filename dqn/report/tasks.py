@@ -37,7 +37,8 @@ def tasks_of(runs: list[Run]) -> list[Task]:
         detail = ", ".join(
             f"{key.removeprefix('env.').removeprefix('kwargs.')}={value}" for key, value in special
         )
-        game = env.get("env.game") if _env_class(env) == "AtariEnv" else None
+        # Not env.game, which is as it was typed: `MsPacman` or `ALE/MsPacman-v5`.
+        game = name.removeprefix("ALE/") if _env_class(env) == "AtariEnv" else None
         tasks.append(Task(f"{name} ({detail})" if detail else name, game, env.get("env.protocol")))
     return tasks
 
