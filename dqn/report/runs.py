@@ -14,6 +14,7 @@ import yaml
 
 from dqn.errors import UserError
 from dqn.runs import FORMAT_VERSION
+from dqn.runs.config_file import read_config
 
 
 class Series(NamedTuple):
@@ -105,20 +106,26 @@ def _read_run(folder: Path, config: dict[str, Any]) -> Run:
     )
 
 
+def _unreadable(file: Path, error: OSError) -> UserError:
+    return UserError(f"cannot read {file.name} ({error.strerror})")
+
+
 def _read_text(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8")
     except OSError as error:
-        raise UserError(f"cannot read {file.name} ({error.strerror})") from error
+        raise _unreadable(file, error) from error
     except UnicodeDecodeError as error:
         raise UserError(f"{file.name} is not UTF-8 text") from error
 
 
 def _read_mapping(file: Path) -> dict[str, Any]:
-    text = _read_text(file)
     try:
-        content = json.loads(text) if file.suffix == ".json" else yaml.safe_load(text)
-    except (ValueError, yaml.YAMLError) as error:
+        with file.open("rb") as stream:
+            content = json.load(stream) if file.suffix == ".json" else read_config(stream)
+    except OSError as error:
+        raise _unreadable(file, error) from error
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{file.name} is damaged ({' '.join(str(error).split())})") from error
     if not isinstance(content, dict):
         raise UserError(f"{file.name} does not hold a mapping")

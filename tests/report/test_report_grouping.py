@@ -142,3 +142,20 @@ def test_agents_are_compared_on_shared_tasks_only(agents_of):
     assert finals(suite) == {"lr=1": 5, "lr=2": 3}
     assert "Acrobot-v1" in note
     assert [(pair.tasks, pair.probability.value) for pair in improvements(agents)] == [(1, 1.0)]
+
+
+def test_a_game_is_one_task_however_it_was_typed(tmp_path):
+    for seed, typed in enumerate(["ms_pacman", "MsPacman", "ALE/MsPacman-v5"]):
+        config = write_run(tmp_path / str(seed), env=atari("ms_pacman"), seed=seed) / "config.yaml"
+        config.write_text(config.read_text().replace("game: ms_pacman", f"game: {typed}"))
+    (suite,), _ = suites(group_runs(load_runs([tmp_path])[0]))
+    assert (suite.name, len(suite.tasks)) == ("Atari (sticky)", 1)
+    assert len(next(iter(suite.iqm["final"])).runs[suite.tasks[0]]) == 3
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_an_edited_config_reads_as_it_does_for_a_resume(tmp_path, encoding):
+    write_run(tmp_path / "plain")
+    config = write_run(tmp_path / "edited", seed=1) / "config.yaml"
+    config.write_text(config.read_text().replace("lr: 0.001", "lr: 1e-3"), encoding)
+    assert sizes(group_runs(load_runs([tmp_path])[0])) == {"all runs": 2}
