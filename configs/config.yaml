@@ -39,6 +39,7 @@ device: auto
 threads: auto
 precision: float32
 cuda_graphs: true
+cpu_graphs: true
 deterministic: false
 
 run_dir: null

@@ -3,15 +3,16 @@
 import copy
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
+from dqn.config.device import choose_device, choose_threads, prepare_device
 from dqn.config.instantiate import call, factory, instantiate
 from dqn.config.settings import Settings
-from dqn.envs import EnvSpec, Spaces
+from dqn.envs import Envs, EnvSpec, Spaces
 from dqn.envs.batch import Purpose, derive_seed
 from dqn.errors import UserError
 from dqn.exploration import Exploration
@@ -20,6 +21,8 @@ from dqn.networks import Population, Readout
 from dqn.networks.population import CannotBatch
 from dqn.networks.q_network import blank_inputs
 from dqn.replay import Cadence, Ring
+from dqn.runs.trust import foreign_code
+from dqn.training.loop import Loop
 
 
 def build_env(settings: Settings) -> EnvSpec:
@@ -118,6 +121,29 @@ def build_learner(
         gamma=settings.gamma,
         spaces=spaces,
         device=device,
+    )
+
+
+def build_loop(
+    settings: Settings,
+    envs: Envs,
+    weights: Sequence[dict[str, torch.Tensor]] = (),
+    say: Callable[[str], None] = print,
+) -> Loop:
+    """The agent on its device, ready to train on `envs`. This sets torch up for it."""
+    device = choose_device(settings.device)
+    prepare_device(device, settings.deterministic)
+    learner = build_learner(settings, envs.spaces, device, weights)
+    torch.set_num_threads(choose_threads(settings.threads, learner.network, settings.batch_size))
+    return Loop(
+        envs,
+        learner,
+        settings.total_steps,
+        settings.clip_rewards,
+        cuda_graphs=settings.cuda_graphs and not settings.deterministic,
+        # A user's own part may do things in Python that a graph would leave out.
+        cpu_graphs=settings.cpu_graphs and not foreign_code(settings.model_dump(exclude={"env"})),
+        say=say,
     )
 
 

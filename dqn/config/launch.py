@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from dqn.config.banner import banner
-from dqn.config.build import build_env, build_learner
-from dqn.config.device import choose_device, choose_threads, prepare_device
+from dqn.config.build import build_env, build_loop
+from dqn.config.device import choose_device
 from dqn.config.settings import Settings
 from dqn.envs import Envs
 from dqn.errors import UserError
@@ -86,21 +86,15 @@ def _resume(folder: RunFolder, settings: Settings) -> Summaries:
 @contextlib.contextmanager
 def _assembled(settings: Settings, fresh: bool) -> Iterator[tuple[Loop, Examiner] | None]:
     """Nothing, if the seeds have to run one after another."""
-    device = choose_device(settings.device)
-    prepare_device(device, settings.deterministic)
+    choose_device(settings.device)  # so that a missing GPU is reported before any env is made
     weights = _initial_weights(settings) if fresh else []
     seeds = range(settings.seed, settings.seed + settings.seeds)
     with contextlib.closing(Envs(build_env(settings), settings.num_envs, seeds)) as envs:
         try:
-            learner = build_learner(settings, envs.spaces, device, weights)
+            loop = build_loop(settings, envs, weights, say)
         except CannotBatch as reason:
             say(f"The seeds run one after another, because {reason}.")
         else:
-            torch.set_num_threads(
-                choose_threads(settings.threads, learner.network, settings.batch_size)
-            )
-            graphs = settings.cuda_graphs and not settings.deterministic
-            loop = Loop(envs, learner, settings.total_steps, settings.clip_rewards, graphs, say)
             protocol = Protocol(**settings.eval.model_dump())
             gauges = truth_gauges(loop, settings.gamma, settings.clip_rewards, say)
             examiner = Examiner(loop, protocol, settings.gamma, settings.clip_rewards, gauges)

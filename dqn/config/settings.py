@@ -70,6 +70,7 @@ class Settings(_Strict):
     threads: AutoOrCount
     precision: Literal["float32", "bfloat16"]
     cuda_graphs: bool
+    cpu_graphs: bool = True
     deterministic: bool
     run_dir: OptionalPath
     init_from: OptionalPath

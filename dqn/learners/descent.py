@@ -68,8 +68,6 @@ class Descent:
         self._network, self._averages = network, averages
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
         on_gpu = not self._weights[0].is_cpu
-        # A captured graph sees a change only in a tensor; on a CPU, a float is faster.
-        self._lr_tensor = torch.tensor(self.lr, device=self._weights[0].device) if on_gpu else None
         parameters = inspect.signature(self._make_optimizer).parameters
         unset = {name for name, parameter in parameters.items() if not parameter.default}
         chosen = getattr(self._make_optimizer, "keywords", {})
@@ -86,6 +84,12 @@ class Descent:
             raise UserError(f"optimizer: {name} cannot take a step from one dense gradient.")
         if network.size > 1 and type(self.optimizer) not in _ELEMENTWISE:
             raise CannotBatch(f"{name} is not known to treat each weight on its own")
+        # A graph sees a change only in a tensor. A user's own optimizer is in none on a CPU.
+        self._lr_tensor = None
+        if on_gpu:
+            self._lr_tensor = torch.zeros((), device=self._weights[0].device)
+        elif type(self.optimizer).__module__.startswith(("dqn.", "torch.")):
+            self._lr_tensor = torch.zeros((), dtype=torch.float64)
         self._publish_lr()
 
     def advance(self, clock: Clock) -> None:

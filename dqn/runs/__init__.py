@@ -9,7 +9,7 @@ FORMAT_VERSION = 1
 
 # What a resume may change. Anything else would make it another agent.
 CHANGEABLE = (
-    *("total_steps", "device", "threads", "cuda_graphs", "deterministic"),
+    *("total_steps", "device", "threads", "cuda_graphs", "cpu_graphs", "deterministic"),
     *("checkpoint_every", "log_every"),
 )
 

@@ -12,7 +12,8 @@ from dqn.errors import UserError
 from dqn.learners import Learner
 from dqn.schedules import Clock
 from dqn.training.actor import Actor
-from dqn.training.capture import Captured
+from dqn.training.cpu_graph import CpuGraphed
+from dqn.training.cuda_graph import CudaGraphed
 
 
 class Episode(NamedTuple):
@@ -35,13 +36,17 @@ class Loop:
         clip_rewards: bool = False,
         cuda_graphs: bool = True,
         say: Callable[[str], None] = print,
+        cpu_graphs: bool = False,
     ) -> None:
+        """A graph repeats tensor operations alone, and none of the Python around them."""
         self.envs, self.learner, self.clock, self._say = envs, learner, Clock(total_steps), say
         self.actor = Actor(learner, envs.spaces, envs.count, clip_rewards)
         self._update: Callable[[], None] = learner.update
         if cuda_graphs and learner.device.type == "cuda":
-            self.actor.choose = Captured(self.actor.choose, "Acting", learner.device, say)
-            self._update = Captured(learner.update, "The update", learner.device, say)
+            self.actor.choose = CudaGraphed(self.actor.choose, "Acting", learner.device, say)
+            self._update = CudaGraphed(learner.update, "The update", learner.device, say)
+        elif cpu_graphs and learner.device.type == "cpu":
+            self.actor.choose, self._update = map(CpuGraphed, (self.actor.choose, learner.update))
         self._steps_of_all = 0
         self._returns, self._lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
         self._seed_draws()

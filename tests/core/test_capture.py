@@ -6,7 +6,8 @@ from harness import loop_of
 from parts import brief, every_pair, label, options
 from scripted import pictures
 
-from dqn.training.capture import Captured, Trace, obstacle_to_capture
+from dqn.training.cuda_graph import CudaGraphed
+from dqn.training.trace import Trace, obstacle_to_capture
 
 CPU = torch.device("cpu")
 GROUPS = ("head", "dueling", "target", "replay", "n_step", "exploration", "augmentation", "seeds")
@@ -25,8 +26,7 @@ def refuse(*arguments, **options):
 
 @pytest.mark.parametrize("choices", CHOICES, ids=label)
 def test_acting_and_updating_have_fixed_shapes_and_read_nothing_back(choices, monkeypatch):
-    # A constant learning rate, which on a CPU is a Python number.
-    loop = loop_of(brief(**choices).changed(lr_schedule=1.0), pictures())
+    loop = loop_of(brief(**choices), pictures())
     loop.run()
     traces = {"acting": [], "update": []}
 
@@ -104,7 +104,7 @@ def test_a_graph_draws_afresh_and_follows_the_learning_rate():
 @pytest.mark.gpu
 def test_a_function_that_cannot_be_captured_runs_eagerly_with_one_line():
     total, lines = torch.ones(1, device="cuda"), []
-    doubling = Captured(lambda: total.add_(total.item()), "It", total.device, lines.append)
+    doubling = CudaGraphed(lambda: total.add_(total.item()), "It", total.device, lines.append)
     for _ in range(6):
         doubling()
     assert total.item() == 64
@@ -120,7 +120,7 @@ def test_random_draws_go_on_after_a_capture_that_failed():
         draws.uniform_()
         torch.cuda.synchronize()
 
-    function, seen = Captured(waits_unseen, "It", draws.device, lines.append), set()
+    function, seen = CudaGraphed(waits_unseen, "It", draws.device, lines.append), set()
     for _ in range(6):
         function()
         seen.add(tuple(draws.tolist()))

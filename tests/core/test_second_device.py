@@ -13,9 +13,9 @@ from dqn.config.build import build_env, build_learner
 from dqn.envs import Envs, GymEnv
 from dqn.networks import QFunction
 from dqn.targets import Online
-from dqn.training.capture import Trace, obstacle_to_capture
 from dqn.training.evaluation import evaluate
 from dqn.training.loop import Loop
+from dqn.training.trace import Trace, obstacle_to_capture
 
 aten = torch.ops.aten
 META, CPU = torch.device("meta"), torch.device("cpu")
