@@ -1,6 +1,7 @@
 """The keys of a config that say where and how a run is carried out, and not what it learns."""
 
-INCIDENTAL = {
-    *("run_dir", "device", "threads", "cuda_graphs", "checkpoint_every", "log_every"),
-    *("env.threads", "env.workers", "eval.clip_steps"),
-}
+from dqn.runs import CHANGEABLE
+
+# A sweep's fingerprints leave these out, so a change here can cost old sweeps their folders.
+INCIDENTAL = {*CHANGEABLE, "run_dir", "env.threads", "env.workers", "eval.clip_steps"}
+INCIDENTAL -= {"total_steps", "deterministic"}
