@@ -22,11 +22,11 @@ from dqn.errors import UserError
 from dqn.hardware import usable_cores
 from dqn.sweeps import job
 from dqn.sweeps.supervisor import STOPPED, handling, supervise
+from dqn.training.signals import SECONDS_OF_ONE_PRESS
 
 Batch = Sequence[Sequence[str]]  # the overrides of each job
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
-_SECONDS_OF_ONE_PRESS = 1.0
 _SECONDS_TO_AWAIT_THE_KILL = 300
 
 
@@ -61,7 +61,7 @@ class Joblib(InProcess):
 
         def request_stop(number: int) -> None:
             requests.append((number, time.monotonic()))
-            if number == signal.SIGINT and requests[-1][1] - requests[0][1] > _SECONDS_OF_ONE_PRESS:
+            if number == signal.SIGINT and requests[-1][1] - requests[0][1] > SECONDS_OF_ONE_PRESS:
                 raise KeyboardInterrupt
             self._stop_file.touch()
 

@@ -15,7 +15,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from dqn.config.settings import EvalSettings, Settings
+from dqn.config.settings import KEYS
 from dqn.errors import UserError, suggestion
 
 _SHIPPED = Path(str(resources.files("dqn.configs")))
@@ -86,9 +86,8 @@ def _unknown_key(key: str, node: Any) -> str:
         return "env.game needs env=atari or env=minatar."
     prefix = key.rpartition(".")[0]
     known = [f"{prefix}.{name}".lstrip(".") for name in node or ()]
-    known += [*Settings.model_fields, *(f"eval.{name}" for name in EvalSettings.model_fields)]
     hint = f" If the part has such an argument, write +{key}=..." if prefix else ""
-    return f"unknown key {key!r}.{suggestion(key, set(known) - {key}) or hint}"
+    return f"unknown key {key!r}.{suggestion(key, {*known, *KEYS} - {key}) or hint}"
 
 
 def refuse_hidden_files(hydra: Any) -> None:

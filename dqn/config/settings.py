@@ -112,11 +112,13 @@ class Settings(_Strict):
         try:
             return cls.model_validate(config)
         except ValidationError as error:
-            known = (*cls.model_fields, *(f"eval.{key}" for key in EvalSettings.model_fields))
-            raise UserError(explain(error, known=known)) from None
+            raise UserError(explain(error, known=KEYS)) from None
 
     def changed(self, **changes: Any) -> "Settings":
         return self.of(self.model_dump() | changes)
 
     def of_member(self, index: int) -> "Settings":
         return self.changed(seed=self.seed + index, seeds=1)
+
+
+KEYS = (*Settings.model_fields, *(f"eval.{key}" for key in EvalSettings.model_fields))

@@ -20,6 +20,12 @@ class Averages:
         self._members = members
         self._sums: dict[str, Tensor] = {}
 
+    def without_padding(self, weights: Tensor, **figures: Tensor) -> dict[str, Tensor]:
+        """`figures`, scaled so that their means leave out the rows of weight 0."""
+        real = (weights > 0).float().view(self._members, -1)
+        share = (real / real.mean(1, keepdim=True).clamp(min=1e-9)).view(-1)
+        return {name: figure * share for name, figure in figures.items()}
+
     def add(self, **figures: Tensor) -> None:
         """Each figure has one value per row of the batch, or one per member."""
         if not self._sums:

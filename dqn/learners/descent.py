@@ -120,10 +120,7 @@ class Descent:
             error = (q - target.mean()).abs()
             figures = {"loss": losses, "q": q, "td_error": error} | head.diagnostics(target)
             if weights is not None:
-                # Rows of weight 0 only pad the batch.
-                real = (weights > 0).view(network.size, -1)
-                share = (real / real.float().mean(1, keepdim=True).clamp(min=1e-9)).view(-1)
-                figures = {name: figure * share for name, figure in figures.items()}
+                figures = self._averages.without_padding(weights, **figures)
             self._averages.add(grad_norm=norms, **figures)
             return head.priority(losses, error)
 

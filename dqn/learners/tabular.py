@@ -137,10 +137,7 @@ class TabularLearner(ReplayLearner):
             mean = values.view(2, -1).index_select(1, cells).mean(0)
             self._table.view(-1).index_copy_(0, cells, mean)
         error = (q - targets).abs()
-        # Rows of weight 0 only pad the batch.
-        real = (weights > 0).float().view(self.network.size, -1)
-        share = (real / real.mean(1, keepdim=True).clamp(min=_TINY)).view(-1)
-        self.averages.add(q=q * share, td_error=error * share)
+        self.averages.add(**self.averages.without_padding(weights, q=q, td_error=error))
         return error
 
     def _read(self, table: Tensor, rows: Tensor) -> ActionValues:

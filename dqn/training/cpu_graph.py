@@ -15,8 +15,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from dqn.training.trace import Trace, obstacle_to_capture
 
 aten = torch.ops.aten
-_ONLY_ALLOCATE = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty)
-_ONLY_ALLOCATE += (aten.new_empty_strided,)
+_ONLY_ALLOCATE = (
+    *(aten.empty, aten.empty_like, aten.empty_strided),
+    *(aten.new_empty, aten.new_empty_strided),
+)
 _COPY = (aten._to_copy, aten.clone)
 # A tensor that is given as `out` answers these.
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")

@@ -22,13 +22,13 @@ _LEAST_CAP = 1000
 
 @dataclass(frozen=True)
 class Protocol:
-    every: float | str = "10%"  # 0 for the final evaluation only
-    episodes: int = 10
-    final_episodes: int = 20
-    num_envs: int = 20
-    epsilon: float = 0.0
-    max_steps: int = 10_000
-    clip_steps: int = 0  # the longest film to go with each evaluation
+    every: float | str  # 0 for the final evaluation only
+    episodes: int
+    final_episodes: int
+    num_envs: int
+    epsilon: float
+    max_steps: int
+    clip_steps: int  # the longest film to go with each evaluation
 
 
 class Examiner:

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any, Self
 
 # A wrapper such as `timeout` passes one Ctrl-C on twice.
-_SECONDS_OF_ONE_PRESS = 1.0
+SECONDS_OF_ONE_PRESS = 1.0
 
 
 class Stopped(SystemExit):
@@ -42,7 +42,7 @@ class StopRequests:
         if self._received is None:
             self._received, self._received_at = number, time.monotonic()
         elif (
-            number == signal.SIGINT and time.monotonic() - self._received_at > _SECONDS_OF_ONE_PRESS
+            number == signal.SIGINT and time.monotonic() - self._received_at > SECONDS_OF_ONE_PRESS
         ):
             raise KeyboardInterrupt
 

@@ -92,6 +92,8 @@ def test_an_evaluation_finds_the_true_value_whatever_cuts_it_short(limit, cap, c
     config = on_mdp({0: {0: [(1, 0, 3)]}}, num_envs=1)
     loop = loop_of(config.changed(env=config.env | {"max_episode_steps": limit}))
     loop.learner.network.network.table.fill_(10)
-    protocol = Protocol(episodes=3, num_envs=2, max_steps=cap)
+    protocol = Protocol(
+        **config.eval.model_dump() | {"episodes": 3, "num_envs": 2, "max_steps": cap}
+    )
     _, logged = Examiner(loop, protocol, 0.5, clip).examine()
     assert (logged["value/predicted"], logged["value/obtained"]) == ([10], [pytest.approx(truth)])
