@@ -12,6 +12,8 @@ from dqn.hardware import reuse_freed_memory, usable_cores
 
 # Below this many multiplications in an update, threads cost more than they save.
 _WORK_FOR_THREADS = 5e7
+# Below this, half of the cores do as well as all, and the envs can step on the other half.
+_WORK_FOR_ALL_CORES = 2e8
 _MOST_THREADS = 8
 
 
@@ -54,4 +56,5 @@ def choose_threads(setting: int | str, network: nn.Module, batch_size: int) -> i
     work = sum(weight.numel() for weight in weights) * batch_size * (5 if convolves else 1)
     if weights[0].is_cuda or work < _WORK_FOR_THREADS:
         return 1
-    return min(usable_cores(), _MOST_THREADS)
+    cores = usable_cores() if work >= _WORK_FOR_ALL_CORES else max(1, usable_cores() // 2)
+    return min(cores, _MOST_THREADS)
