@@ -4,22 +4,17 @@ parts:
   speed   steps/s on the same work as the peers, and the limits on Pong
   replay  what priorities and a large replay cost
   score   wall time of whole CartPole runs, ours against the SB3 zoo's
-  atari   steps/s of every Atari preset (for a GPU)
-  pong, breakout, der   scores against wall time (for a GPU)
+  atari   steps/s of every Atari preset, against the emulator alone (for a GPU)
+  pong, breakout, der   scores against wall time, cut off within ten minutes (for a GPU)
 """
 
 import argparse
-import csv
-import json
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
-from typing import Any
 
-from benchmarks.race import ENVIRONMENT, Entrant, race
+from benchmarks.race import Entrant, race
+from benchmarks.whole_runs import breakout, der, pong, score
 
 PEERS = {"sb3": "stable_baselines3", "tianshou": "tianshou", "torchrl": "torchrl"}
 ENV_COUNTS = {"cartpole": [16, 64], "pong": [4, 16]}
@@ -27,18 +22,6 @@ ATARI_PRESETS = (
     *("dqn", "double_dqn", "prioritized_dqn", "dueling_dqn", "c51", "qr_dqn", "iqn", "rainbow"),
     *("munchausen_dqn", "pqn", "btr", "der", "drq", "atari_cpu", "atari_fast"),
 )
-
-
-def train(*overrides: str) -> tuple[float, dict[str, Any], list[dict[str, str]]]:
-    """A whole `dqn train` process: its seconds, its summary and its evaluations."""
-    with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "dqn", "train", f"run_dir={folder}", *overrides]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        seconds = time.perf_counter() - started
-        summary = json.loads(Path(folder, "summary.json").read_text())
-        table = Path(folder, "evaluations.csv").read_text()
-    return seconds, summary, list(csv.DictReader(table.splitlines()))
 
 
 def speed(options: argparse.Namespace) -> None:
@@ -87,53 +70,17 @@ def replay(options: argparse.Namespace) -> None:
         race(sides, options.seconds)
 
 
-def score(options: argparse.Namespace) -> None:
-    ours, theirs = [], []
-    for seed in range(options.seeds):
-        seconds, summary, _ = train(f"seed={seed}", "device=cpu")
-        ours.append(seconds)
-        print(f"  seed {seed}: dqn {seconds:.1f} s, return {summary['eval_return_mean']:.0f}")
-        started = time.perf_counter()
-        command = [options.peer_python, "-m", "benchmarks.with_sb3", str(seed)]
-        result = subprocess.check_output(command, text=True, env=ENVIRONMENT)
-        theirs.append(time.perf_counter() - started)
-        print(f"  seed {seed}: sb3 {theirs[-1]:.1f} s, return {float(result):.0f}")
-    print(f"  we finish {statistics.median(theirs) / statistics.median(ours):.1f}x sooner")
-
-
 def atari(options: argparse.Namespace) -> None:
     work = ("pong", 128, options.device)
-    race({"emulator": [Entrant("emulator", work, stride=1024)]}, options.seconds / 2)
+    emulator = race({"emulator": [Entrant("emulator", work, stride=1024)]}, options.seconds / 2)
     for name in options.presets:
         overrides = [f"experiment={name}", f"device={options.device}"]
         # PQN learns only once a rollout is whole.
         stride = 4096 if name == "pqn" else 256
         overrides += [] if name == "pqn" else ["warmup_steps=0", "replay.capacity=20000"]
         entrant = Entrant("preset", work, overrides=overrides, skip=6 * stride, stride=stride)
-        race({name: [entrant]}, options.seconds / 2)
-
-
-def curves(runs: list[list[str]], options: argparse.Namespace) -> None:
-    for overrides in runs:
-        shortened = [f"total_steps={options.steps}"] if options.steps else []
-        seconds, _, rows = train(*overrides, f"device={options.device}", *shortened)
-        print(f"{' '.join(overrides)}: {seconds:.0f} s in all")
-        for row in rows:
-            print(f"  step {row['step']:>9}  {row['wall_seconds']:>7} s  {row['return_mean']}")
-
-
-def pong(options: argparse.Namespace) -> None:
-    fast = ["experiment=atari_fast", "total_steps=2e6", "eval.every=5e5"]
-    curves([[*fast, f"seed={seed}"] for seed in range(options.seeds)], options)
-
-
-def breakout(options: argparse.Namespace) -> None:
-    curves([["experiment=atari_fast", "env.game=breakout"]], options)
-
-
-def der(options: argparse.Namespace) -> None:
-    games = ("pong", "breakout", "boxing")
-    curves([["experiment=der", f"env.game={game}", "eval.every=0"] for game in games], options)
+        share = race({name: [entrant]}, options.seconds / 2)[name] / emulator["emulator"]
+        print(f"    {share:.0%} of the emulator's rate")
 
 
 def main() -> None:

@@ -1,0 +1,84 @@
+"""The parts that time whole processes on their way to a score."""
+
+import argparse
+import contextlib
+import csv
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.race import ENVIRONMENT
+
+_SECONDS_FOR_A_PART = 570  # so that each ends within ten minutes, on any hardware
+
+Table = list[dict[str, str]]
+
+
+def train(overrides: list[str], limit: float | None = None) -> tuple[float, Table, Table]:
+    """Seconds, evaluations and training episodes of `dqn train`, killed after `limit` seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "dqn", "train", f"run_dir={folder}", *overrides]
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=limit)
+        seconds = time.perf_counter() - started
+        evaluations, episodes = (
+            list(csv.DictReader(Path(folder, name).read_text().splitlines()))
+            for name in ("evaluations.csv", "episodes.csv")
+        )
+    return seconds, evaluations, episodes
+
+
+def score(options: argparse.Namespace) -> None:
+    times: dict[str, list[float]] = {"dqn": [], "sb3": []}
+    for seed in range(options.seeds):
+        ours, evaluations, _ = train([f"seed={seed}", "device=cpu"])
+        started = time.perf_counter()
+        command = [options.peer_python, "-m", "benchmarks.with_sb3", str(seed)]
+        result = subprocess.check_output(command, text=True, env=ENVIRONMENT)
+        theirs = time.perf_counter() - started
+        for side, seconds, final in (
+            ("dqn", ours, evaluations[-1]["return_mean"]),
+            ("sb3", theirs, result),
+        ):
+            times[side].append(seconds)
+            print(f"  seed {seed}: {side} {seconds:.1f} s, return {float(final):.0f}")
+    medians = {side: statistics.median(seconds) for side, seconds in times.items()}
+    for side, seconds in times.items():
+        print(f"  {side}: {medians[side]:.1f} s ({min(seconds):.1f} to {max(seconds):.1f})")
+    print(f"  we finish {medians['sb3'] / medians['dqn']:.1f}x sooner")
+
+
+def pong(options: argparse.Namespace) -> None:
+    fast = ["experiment=atari_fast", "total_steps=2e6", "eval.every=5e5"]
+    _curves([[*fast, f"seed={seed}"] for seed in range(options.seeds)], options)
+
+
+def breakout(options: argparse.Namespace) -> None:
+    _curves([["experiment=atari_fast", "env.game=breakout"]], options)
+
+
+def der(options: argparse.Namespace) -> None:
+    games = ("pong", "breakout", "boxing")
+    _curves([["experiment=der", f"env.game={game}", "eval.every=0"] for game in games], options)
+
+
+def _curves(runs: list[list[str]], options: argparse.Namespace) -> None:
+    shortened = [f"total_steps={options.steps}"] if options.steps else []
+    limit = _SECONDS_FOR_A_PART / len(runs)
+    for overrides in runs:
+        seconds, evaluations, episodes = train(
+            [*overrides, f"device={options.device}", *shortened], limit
+        )
+        print(f"{' '.join(overrides)}: {'cut off at ' if seconds >= limit else ''}{seconds:.0f} s")
+        for row in evaluations:
+            print(f"  step {row['step']:>9}  {row['wall_seconds']:>7} s  {row['return_mean']}")
+        # A kill may have left the last row unfinished.
+        if games := [row for row in episodes if row["length"]][-20:]:
+            mean = statistics.mean(float(row["return"]) for row in games)
+            print(
+                f"  the last {len(games)} training games, to step {games[-1]['step']}: {mean:.1f}"
+            )
