@@ -115,6 +115,7 @@ def _train(settings: Settings, folder: RunFolder, parts: tuple[Loop, Examiner] |
     agent = settings.model_dump(mode="json", exclude=_NOT_THE_AGENT | {"format_version"})
     trainer = Trainer(*parts, folder, members, settings.log_every, every, agent)
     if resuming := folder.checkpoint.exists():
+        say("Loading the checkpoint, and playing the envs back to where they were.")
         trainer.restore()
     _save_config(settings.model_dump(), folder)
     if settings.seeds > 1:
