@@ -46,9 +46,9 @@ def score(options: argparse.Namespace) -> None:
         ):
             times[side].append(seconds)
             print(f"  seed {seed}: {side} {seconds:.1f} s, return {float(final):.0f}")
-    medians = {side: statistics.median(seconds) for side, seconds in times.items()}
-    for side, seconds in times.items():
-        print(f"  {side}: {medians[side]:.1f} s ({min(seconds):.1f} to {max(seconds):.1f})")
+    medians = {side: statistics.median(each) for side, each in times.items()}
+    for side, each in times.items():
+        print(f"  {side}: {medians[side]:.1f} s ({min(each):.1f} to {max(each):.1f})")
     print(f"  we finish {medians['sb3'] / medians['dqn']:.1f}x sooner")
 
 
