@@ -50,6 +50,7 @@ class Learner(ABC):
 
     ring: Ring
     bytes_per_weight = 20  # the weight, its target copy, its gradient and Adam's two averages
+    update_fits_a_graph = True  # unless it uses a Python number that may change
 
     def __init__(
         self,

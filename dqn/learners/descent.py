@@ -50,6 +50,13 @@ def clip_gradients(gradients: list[Tensor], limit: float | None, members: int) -
     return norms
 
 
+def _takes_a_tensor_lr(optimizer: Any) -> bool:
+    """On a CPU, where torch's unfused optimizers would read it back or refuse it."""
+    kind = type(optimizer)
+    fused = kind.__module__.startswith("torch.") and optimizer.defaults.get("fused")
+    return bool(fused) or kind in (Adam, CentredRMSprop)
+
+
 class Descent:
     """The learning rate is `lr` times `lr_schedule`."""
 
@@ -84,12 +91,12 @@ class Descent:
             raise UserError(f"optimizer: {name} cannot take a step from one dense gradient.")
         if network.size > 1 and type(self.optimizer) not in _ELEMENTWISE:
             raise CannotBatch(f"{name} is not known to treat each weight on its own")
-        # A graph sees a change only in a tensor. A user's own optimizer is in none on a CPU.
         self._lr_tensor = None
-        if on_gpu:
-            self._lr_tensor = torch.zeros((), device=self._weights[0].device)
-        elif type(self.optimizer).__module__.startswith(("dqn.", "torch.")):
-            self._lr_tensor = torch.zeros((), dtype=torch.float64)
+        if on_gpu or _takes_a_tensor_lr(self.optimizer):
+            dtype = torch.float32 if on_gpu else torch.float64
+            self._lr_tensor = torch.zeros((), dtype=dtype, device=self._weights[0].device)
+        # A graph sees the learning rate change only in a tensor.
+        self.fits_a_graph = self._lr_tensor is not None
         self._publish_lr()
 
     def advance(self, clock: Clock) -> None:

@@ -76,6 +76,7 @@ class PQNLearner(Learner):
                 "its returns reach. Set n_step=1."
             )
         descent.attach(self.network, self.averages)
+        self.update_fits_a_graph = descent.fits_a_graph
 
         # Everything that `store` and `update` touch is made here and never moves.
         self._columns = torch.arange(ring.width, device=ring.device)

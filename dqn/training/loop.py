@@ -46,7 +46,9 @@ class Loop:
             self.actor.choose = CudaGraphed(self.actor.choose, "Acting", learner.device, say)
             self._update = CudaGraphed(learner.update, "The update", learner.device, say)
         elif cpu_graphs and learner.device.type == "cpu":
-            self.actor.choose, self._update = map(CpuGraphed, (self.actor.choose, learner.update))
+            self.actor.choose = CpuGraphed(self.actor.choose)
+            if learner.update_fits_a_graph:
+                self._update = CpuGraphed(learner.update)
         self._steps_of_all = 0
         self._returns, self._lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
         self._seed_draws()

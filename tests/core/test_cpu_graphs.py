@@ -35,7 +35,7 @@ def graphed_like_eager(config, spec=None):
         outcomes[-1] += (torch.get_rng_state(),)
     assert loop.learner.updates > 8
     torch.testing.assert_close(*outcomes, atol=0, rtol=0)
-    return loop.actor.choose.replays and loop._update.replays
+    return loop.actor.choose.replays and getattr(loop._update, "replays", False)
 
 
 @pytest.mark.parametrize("choices", CHOICES, ids=label)
@@ -48,8 +48,14 @@ def test_any_two_parts_give_the_same_bits_in_a_graph(choices, monkeypatch):
 @pytest.mark.parametrize("optimizer", options("optimizer"))
 def test_every_optimizer_follows_its_learning_rate(optimizer):
     config = brief(optimizer=optimizer).changed(total_steps=60, lr_schedule=LATE_CHANGE)
-    # These two read their step count or learning rate on the host.
-    assert graphed_like_eager(config) == (optimizer not in ("radam", "rmsprop"))
+    assert graphed_like_eager(config) == (optimizer not in ("radam", "rmsprop"))  # never fused
+
+
+@pytest.mark.parametrize("learner", ["learner=deep", "learner=pqn learner.rollout_steps=32"])
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_an_unfused_optimizer_updates_eagerly(learner, optimizer):
+    config = settings(*TINY, *learner.split(), f"optimizer={optimizer}", "+optimizer.foreach=true")
+    assert not graphed_like_eager(config.changed(lr_schedule=LATE_CHANGE | {"after": 200}))
 
 
 @pytest.mark.parametrize(
