@@ -78,7 +78,10 @@ class Descent:
         parameters = inspect.signature(self._make_optimizer).parameters
         unset = {name for name, parameter in parameters.items() if not parameter.default}
         chosen = getattr(self._make_optimizer, "keywords", {})
-        wanted = {"fused": not chosen.get("foreach"), "capturable": on_gpu}
+        kind = getattr(self._make_optimizer, "func", self._make_optimizer)
+        # In torch 2.11, Adagrad is fused only on a CPU.
+        unfused = chosen.get("foreach") or (on_gpu and kind is optim.Adagrad)
+        wanted = {"fused": not unfused, "capturable": on_gpu}
         options = {key: on for key, on in wanted.items() if on and key in unset - set(chosen)}
         try:
             self.optimizer = self._make_optimizer(self._weights, lr=self.lr, **options)
