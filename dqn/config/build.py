@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from dqn.config.device import choose_device, choose_threads, prepare_device
+from dqn.config.device import choose_threads
 from dqn.config.instantiate import call, factory, instantiate
 from dqn.config.settings import Settings
 from dqn.envs import Envs, EnvSpec, Spaces
@@ -127,12 +127,11 @@ def build_learner(
 def build_loop(
     settings: Settings,
     envs: Envs,
+    device: torch.device,
     weights: Sequence[dict[str, torch.Tensor]] = (),
     say: Callable[[str], None] = print,
 ) -> Loop:
-    """The agent on its device, ready to train on `envs`. This sets torch up for it."""
-    device = choose_device(settings.device)
-    prepare_device(device, settings.deterministic)
+    """The agent on `device`, ready to train on `envs`. This sets torch's thread count for it."""
     learner = build_learner(settings, envs.spaces, device, weights)
     torch.set_num_threads(choose_threads(settings.threads, learner.network, settings.batch_size))
     return Loop(

@@ -10,7 +10,7 @@ import torch
 
 from dqn.config.banner import banner
 from dqn.config.build import build_env, build_loop
-from dqn.config.device import choose_device
+from dqn.config.device import choose_device, prepare_device
 from dqn.config.settings import Settings
 from dqn.envs import Envs
 from dqn.errors import UserError
@@ -86,12 +86,13 @@ def _resume(folder: RunFolder, settings: Settings) -> Summaries:
 @contextlib.contextmanager
 def _assembled(settings: Settings, fresh: bool) -> Iterator[tuple[Loop, Examiner] | None]:
     """Nothing, if the seeds have to run one after another."""
-    choose_device(settings.device)  # so that a missing GPU is reported before any env is made
+    device = choose_device(settings.device)
+    prepare_device(device, settings.deterministic)
     weights = _initial_weights(settings) if fresh else []
     seeds = range(settings.seed, settings.seed + settings.seeds)
     with contextlib.closing(Envs(build_env(settings), settings.num_envs, seeds)) as envs:
         try:
-            loop = build_loop(settings, envs, weights, say)
+            loop = build_loop(settings, envs, device, weights, say)
         except CannotBatch as reason:
             say(f"The seeds run one after another, because {reason}.")
         else:

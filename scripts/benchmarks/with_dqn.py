@@ -1,9 +1,12 @@
 """Our side."""
 
+import torch
+
 from benchmarks import work as same
 from benchmarks.work import Advance, Work
 from dqn.cli.composition import compose
 from dqn.config.build import build_env, build_loop
+from dqn.config.device import prepare_device
 from dqn.envs import Envs
 
 
@@ -22,7 +25,9 @@ def setup(work: Work, *overrides: str) -> Advance:
 
 def advancing(*overrides: str) -> Advance:
     settings = compose(*overrides)
-    loop = build_loop(settings, Envs(build_env(settings), settings.num_envs))
+    device = torch.device(settings.device)
+    prepare_device(device, deterministic=False)
+    loop = build_loop(settings, Envs(build_env(settings), settings.num_envs), device)
 
     def advance(steps: int) -> None:
         end = loop.clock.steps + steps

@@ -21,7 +21,7 @@ LATE_CHANGE = {"start": 1.0, "end": 0.1, "after": 40, "over": 10}
 
 def trained(config, spec=None):
     envs = Envs(spec or build_env(config), config.num_envs, range(config.seeds))
-    loop = build_loop(config, envs)
+    loop = build_loop(config, envs, torch.device("cpu"))
     loop.run()
     return loop
 
