@@ -27,6 +27,7 @@ warmup_steps: 1000
 n_step: 3
 gamma: 0.99
 clip_rewards: false
+scale_values: false
 lr: 1e-3
 lr_schedule: {start: 1.0, end: 0.0, over: 100%, after: 0}
 max_grad_norm: 10.0
@@ -46,6 +47,13 @@ run_dir: null
 init_from: null
 checkpoint_every: auto
 log_every: 2000
+log_info: []
+stop_at_return: null
+play_back: true
+
+# Your own loss terms and callbacks, each under a name: +losses.NAME._target_=module.Class
+losses: {}
+callbacks: {}
 
 eval:
   every: 10%
@@ -55,6 +63,7 @@ eval:
   epsilon: 0.0
   max_steps: 10_000
   clip_steps: 0
+  env: {}
 
 # Defaults for whichever parts are chosen. Presets set these rather than a part's own keys, so that
 # a part can be swapped without inheriting the arguments of another.

@@ -19,9 +19,9 @@ from unittest import mock
 
 import torch
 
-from dqn.cli.composition import compose
-from dqn.config.launch import resume, start
-from dqn.config.stored import open_settings
+from dqn.api.launch import resume, start
+from dqn.api.stored import open_settings
+from dqn.config.compose import compose
 from dqn.replay import Timestep
 from dqn.runs.folder import RunFolder
 from dqn.training.loop import Loop

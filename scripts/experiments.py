@@ -21,8 +21,8 @@ from matplotlib.ticker import EngFormatter
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dqn.cli.composition import compose
-from dqn.config.launch import resume, start
+from dqn.api.launch import resume, start
+from dqn.config.compose import compose
 from dqn.report.curves import combine_runs, plot_curve
 from dqn.report.statistics import iqm_estimate
 from dqn.runs.folder import RunFolder

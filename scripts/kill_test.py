@@ -14,10 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
-from dqn.cli.composition import compose
-from dqn.config.launch import resume, start
+from dqn.api.launch import resume, start
+from dqn.api.stored import open_settings
+from dqn.config.compose import compose
 from dqn.config.settings import Settings
-from dqn.config.stored import open_settings
 from dqn.runs.folder import RunFolder
 from dqn.runs.storage import partial_of
 from dqn.training.loop import Episode, Loop

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from dqn.cli.composition import compose
-from dqn.config.launch import start
+from dqn.api.launch import start
+from dqn.config.compose import compose
 from dqn.training.loop import Episode, Loop
 
 

@@ -6,9 +6,10 @@ import sys
 
 import torch
 
-from dqn.cli.composition import compose
-from dqn.config.build import build_env, build_learner
-from dqn.config.launch import start
+from dqn.api.launch import start
+from dqn.config.build import build_learner
+from dqn.config.compose import compose
+from dqn.config.parts import build_env
 from dqn.envs import Envs
 from dqn.training.loop import Loop
 

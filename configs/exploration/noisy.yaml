@@ -1,4 +1,4 @@
-_target_: dqn.noisy.Noisy
+_target_: dqn.exploration.Noisy
 sigma: ${oc.select:preset.sigma,0.5}
 # Random actions at first. Without them, values that soon dwarf the noise can lock in one action.
 epsilon:

@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 
 if TYPE_CHECKING:
+    from dqn.api.policy import Policy
     from dqn.config.settings import Settings
-    from dqn.policy import Policy
     from dqn.training.evaluation import Scores
 
 
@@ -53,8 +53,8 @@ def main(argv: list[str]) -> None:
 def _play(arguments: argparse.Namespace) -> "Scores":
     import torch
 
-    from dqn.config.build import build_env
-    from dqn.config.stored import load, open_settings
+    from dqn.api.stored import load, open_settings
+    from dqn.config.parts import build_env
     from dqn.envs import Envs
     from dqn.envs.batch import Purpose
     from dqn.runs.folder import RunFolder
@@ -86,7 +86,7 @@ def _play(arguments: argparse.Namespace) -> "Scores":
 
 
 def _film(settings: "Settings", policy: "Policy", path: Path, fps: float | None) -> "Scores":
-    from dqn.config.build import build_env
+    from dqn.config.parts import build_env
     from dqn.envs.batch import Purpose
     from dqn.video.camera import Camera
     from dqn.video.writers import video_file

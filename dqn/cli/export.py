@@ -14,8 +14,8 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--trust", action="store_true", help="run the code that RUN names")
     arguments = parser.parse_args(argv)
 
-    from dqn.config.stored import load
-    from dqn.export import OUTPUTS, Agent, export, sample_inputs
+    from dqn.api.export import OUTPUTS, Agent, export, sample_inputs
+    from dqn.api.stored import load
 
     policy = load(arguments.run, arguments.best, trust=arguments.trust)
     export(policy, arguments.out.expanduser())

@@ -18,8 +18,8 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import DictConfig
 
-from dqn.errors import UserError
-from dqn.hardware import usable_cores
+from dqn.common.errors import UserError
+from dqn.common.hardware import usable_cores
 from dqn.sweeps import job
 from dqn.sweeps.supervisor import STOPPED, handling, supervise
 from dqn.training.signals import SECONDS_OF_ONE_PRESS

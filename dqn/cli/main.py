@@ -7,7 +7,7 @@ import importlib
 import signal
 import sys
 
-from dqn.errors import UserError, suggestion
+from dqn.common.errors import UserError, suggestion
 
 COMMANDS = {
     "train": "train an agent; settings are Hydra overrides such as env=acrobot",

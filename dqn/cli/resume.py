@@ -5,7 +5,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from dqn.errors import UserError, suggestion
+from dqn.common.errors import UserError, suggestion
 from dqn.runs import CHANGEABLE
 
 
@@ -19,8 +19,8 @@ def main(argv: list[str]) -> None:
     arguments = parser.parse_intermixed_args(argv)
     changes = dict(map(_change, arguments.changes))
 
-    from dqn.config.launch import resume
-    from dqn.config.stored import open_settings
+    from dqn.api.launch import resume
+    from dqn.api.stored import open_settings
     from dqn.runs.folder import RunFolder
 
     folder = RunFolder(arguments.run)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import gymnasium
 
-from dqn.errors import UserError, suggestion
-from dqn.import_path import allow_imports_from
+from dqn.common.errors import UserError, suggestion
+from dqn.common.import_path import allow_imports_from
 from dqn.mdp import MDP, load_mdp, policy_iteration, require_model
 from dqn.mdp.display import as_data, as_text
 from dqn.mdp.files import SUFFIXES

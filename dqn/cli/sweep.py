@@ -12,12 +12,12 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
-from dqn.cli.composition import settings_of
 from dqn.cli.launchers import Batch, Task, adapter_for
-from dqn.cli.mistakes import explained
-from dqn.cli.syntax import key_of, quoted
+from dqn.common.errors import UserError
+from dqn.config.compose import settings_of
+from dqn.config.mistakes import explained
 from dqn.config.settings import Settings
-from dqn.errors import UserError
+from dqn.config.syntax import key_of, quoted
 from dqn.sweeps.folders import final_returns, job_folder
 
 

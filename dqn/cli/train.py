@@ -18,9 +18,9 @@ from hydra.errors import ConfigCompositionException, MissingConfigException
 from hydra.plugins.config_source import ConfigLoadError
 from omegaconf import DictConfig, OmegaConf
 
-from dqn.cli.mistakes import explained, unannounced
-from dqn.cli.syntax import quoted
-from dqn.errors import UserError
+from dqn.common.errors import UserError
+from dqn.config.mistakes import explained, unannounced
+from dqn.config.syntax import quoted
 
 _TAKE_A_FOLDER = ("--config-dir", "-cd", "--config-path", "-cp")
 _EXTRAS = {
@@ -35,8 +35,8 @@ _EXTRAS = {
 @unannounced()
 def lone_run(config: DictConfig) -> None:
     # Here, so that --help and --cfg need not import torch.
-    from dqn.cli.composition import settings_of
-    from dqn.config.launch import start
+    from dqn.api.launch import start
+    from dqn.config.compose import settings_of
 
     own = HydraConfig.get()
     for group in ("hydra/launcher", "hydra/sweeper"):

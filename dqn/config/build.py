@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from dqn.config.device import choose_threads
-from dqn.config.instantiate import call, factory, instantiate
+from dqn.common.errors import UserError
+from dqn.config.instantiate import call
+from dqn.config.parts import part, part_factory
 from dqn.config.settings import Settings
-from dqn.envs import Envs, EnvSpec, Spaces
+from dqn.envs import Envs, Spaces
 from dqn.envs.batch import Purpose, derive_seed
-from dqn.errors import UserError
 from dqn.exploration import Exploration
 from dqn.learners import Descent, Learner
 from dqn.networks import Population, Readout
@@ -22,19 +22,16 @@ from dqn.networks.population import CannotBatch
 from dqn.networks.q_network import blank_inputs
 from dqn.replay import Cadence, Ring
 from dqn.runs.trust import foreign_code
+from dqn.training.device import choose_threads
 from dqn.training.loop import Loop
 
 
-def build_env(settings: Settings) -> EnvSpec:
-    return instantiate(settings.env, "env")
-
-
 def build_exploration(settings: Settings) -> Exploration:
-    return instantiate(settings.exploration, "exploration", envs=settings.num_envs * settings.seeds)
+    return part(settings, "exploration", envs=settings.num_envs * settings.seeds)
 
 
 def build_encoder(settings: Settings, spaces: Spaces) -> Any:
-    return instantiate(settings.encoder, "encoder", spaces=spaces)
+    return part(settings, "encoder", spaces=spaces)
 
 
 def build_network(
@@ -51,9 +48,9 @@ def build_network(
     )
 
     def head(features: int) -> Any:
-        return instantiate(settings.head, "head", features=features, readout=readout, **sizes)
+        return part(settings, "head", features=features, readout=readout, **sizes)
 
-    make = factory(settings.network, "network")
+    make = part_factory(settings, "network")
     if (
         readout.keywords["linear"] is not nn.Linear
         and "head" not in inspect.signature(make).parameters
@@ -63,7 +60,7 @@ def build_network(
             "Use exploration=epsilon_greedy."
         )
     has_torso = "torso" in inspect.signature(make).parameters
-    torso = instantiate(settings.torso, "torso", **sizes) if has_torso else None
+    torso = part(settings, "torso", **sizes) if has_torso else None
     bfloat16 = settings.precision == "bfloat16"
     parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
     return call(make, "network", **parts, **sizes)
@@ -97,21 +94,21 @@ def build_learner(
     )
     schedule = settings.lr_schedule
     if isinstance(schedule, dict) and "_target_" in schedule:
-        schedule = instantiate(schedule, "lr_schedule")
-    optimizer = factory(settings.optimizer, "optimizer")
+        schedule = part(settings, "lr_schedule")
+    optimizer = part_factory(settings, "optimizer")
     if "lr" in optimizer.keywords:
         raise UserError("the learning rate is the key lr, not optimizer.lr.")
     return call(
-        factory(settings.learner, "learner"),
+        part_factory(settings, "learner"),
         "learner",
         network=network,
         encoder=encoder,
         exploration=exploration,
-        target=instantiate(settings.target, "target", gamma=settings.gamma),
-        target_sync=instantiate(settings.target_sync, "target_sync"),
-        replay=instantiate(settings.replay, "replay"),
+        target=part(settings, "target", gamma=settings.gamma),
+        target_sync=part(settings, "target_sync"),
+        replay=part(settings, "replay"),
         augmentation=settings.augmentation
-        and instantiate(settings.augmentation, "augmentation", input_shape=encoder.shape),
+        and part(settings, "augmentation", input_shape=encoder.shape),
         make_ring=make_ring,
         cadence=Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps),
         descent=Descent(optimizer, settings.lr, schedule, settings.max_grad_norm),

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dqn.checks import explain
-from dqn.errors import UserError, suggestion
+from dqn.common.checks import explain
+from dqn.common.errors import UserError, suggestion
 
 
 def resolve(name: Any, key: str) -> Any:

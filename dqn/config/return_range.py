@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqn.config.build import build_env
+from dqn.common.errors import UserError
+from dqn.config.parts import build_env
 from dqn.config.settings import Settings
 from dqn.envs import Envs
 from dqn.envs.batch import Purpose
-from dqn.errors import UserError
 
 _STEPS = 2000
 _LONGEST_HORIZON = 1000

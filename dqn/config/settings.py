@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from dqn.checks import Count, CountOrZero, Fraction, NonNegative, Positive, explain
-from dqn.duration import Duration
-from dqn.errors import UserError
+from dqn.common.checks import Count, CountOrZero, Fraction, NonNegative, Positive, explain
+from dqn.common.duration import Duration
+from dqn.common.errors import UserError
 from dqn.runs import FORMAT_VERSION
 
 Node = dict[str, Any]  # a `_target_` and its arguments
@@ -57,6 +57,7 @@ class EvalSettings(_Strict):
     epsilon: Fraction
     max_steps: Count
     clip_steps: Annotated[int, _between(0, 10_000)] = 0
+    env: dict[str, Any] = {}  # changes to the `env` node
 
 
 class Settings(_Strict):
@@ -76,6 +77,9 @@ class Settings(_Strict):
     init_from: OptionalPath
     checkpoint_every: AutoOrCount
     log_every: Count
+    log_info: list[str] = []
+    stop_at_return: float | None = None
+    play_back: bool = True
     eval: EvalSettings
 
     total_steps: Count
@@ -88,6 +92,7 @@ class Settings(_Strict):
     n_step: Annotated[int, _between(1, 1000)]
     gamma: Fraction
     clip_rewards: bool
+    scale_values: bool = False
     lr: NonNegative
     lr_schedule: Any
     max_grad_norm: Positive | None
@@ -106,6 +111,8 @@ class Settings(_Strict):
     replay: Node
     optimizer: Node
     augmentation: Node | None = None
+    losses: dict[str, Node] = {}
+    callbacks: dict[str, Node] = {}
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Settings":

@@ -9,11 +9,11 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Box
 from pydantic import Field
 
-from dqn.checks import Count, CountOrZero, checked
+from dqn.common.checks import Count, CountOrZero, checked
+from dqn.common.errors import UserError, suggestion
+from dqn.common.hardware import usable_cores
 from dqn.envs.backend import Step
 from dqn.envs.spaces import Actions, Spaces, fields_of
-from dqn.errors import UserError, suggestion
-from dqn.hardware import usable_cores
 
 FRAME_SKIP = 4
 FRAME_STACK = 4

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Step:
     first: np.ndarray  # this tick was a reset
     life_lost: np.ndarray  # terminal for the learner, though the episode goes on
     mask: np.ndarray | None = None  # legal actions
+    infos: dict[int, dict[str, Any]] | None = None  # the last `info` of each env that ended
 
     @property
     def ended(self) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from dqn.common.errors import UserError
 from dqn.envs.backend import IDLE, Backend, EnvSpec, Step
-from dqn.errors import UserError
 
 # Bounds the log, and the time a resume takes, for envs that never end. An env that was seeded
 # longer ago than this comes back in a new episode.

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import gymnasium
 from pydantic import Field
 
-from dqn.checks import Count, checked
+from dqn.common.checks import Count, checked
+from dqn.common.errors import UserError
 from dqn.envs.backend import Backend, RenderedBackend
 from dqn.envs.cartpole import CartPoleBackend
 from dqn.envs.makers import Maker, find
@@ -16,7 +17,6 @@ from dqn.envs.serial import Masks, RenderedSerialBackend, SerialBackend
 from dqn.envs.spaces import FrameStack
 from dqn.envs.trial import Trial, try_out
 from dqn.envs.workers import WorkerBackend, workers_worth_having
-from dqn.errors import UserError
 
 Workers = Annotated[int, Field(ge=0, le=1024)]
 

@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
-from dqn.errors import UserError, suggestion
+from dqn.common.errors import UserError, suggestion
 
 Factory = Callable[..., Any]
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from dqn.checks import Count, checked
+from dqn.common.checks import Count, checked
+from dqn.common.errors import UserError
 from dqn.envs.backend import Backend, RenderedBackend
 from dqn.envs.serial import SerialBackend
-from dqn.errors import UserError
 
 if TYPE_CHECKING:
     from dqn.mdp import MDP  # elsewhere imported on use, because it brings SciPy

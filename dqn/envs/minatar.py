@@ -7,11 +7,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dqn.checks import Count, Fraction, checked
+from dqn.common.checks import Count, Fraction, checked
+from dqn.common.errors import UserError, suggestion
 from dqn.envs.backend import Backend, RenderedBackend
 from dqn.envs.serial import RenderedSerialBackend, SerialBackend
 from dqn.envs.spaces import FrameStack
-from dqn.errors import UserError, suggestion
 
 GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
 CELL_PIXELS = 24

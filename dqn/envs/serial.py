@@ -6,9 +6,9 @@ from typing import Any, Literal
 import gymnasium
 import numpy as np
 
+from dqn.common.errors import UserError
 from dqn.envs.backend import IDLE, Step
 from dqn.envs.spaces import Actions, Field, Spaces, fields_of
-from dqn.errors import UserError
 
 MakeEnv = Callable[[], gymnasium.Env[Any, Any]]
 # What becomes of `info["action_mask"]`. Where none is expected, meeting one is an error.

@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 from gymnasium import spaces
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 
 MAX_ACTIONS = 4096
 MIN_IMAGE_SIDE = 8

@@ -10,8 +10,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from dqn.common.errors import UserError
 from dqn.envs.serial import MakeEnv, SerialBackend
-from dqn.errors import UserError
 
 # A count, not a duration, so that every machine comes to the same view on masks.
 TRIAL_STEPS = 64

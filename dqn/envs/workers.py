@@ -21,10 +21,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from dqn.common.errors import UserError
+from dqn.common.hardware import usable_cores
 from dqn.envs.backend import Step
 from dqn.envs.serial import MakeEnv, Masks, SerialBackend
-from dqn.errors import UserError
-from dqn.hardware import usable_cores
 
 SLOW_STEP_SECONDS = 300e-6  # below this, a step costs little more than sending its result
 WORKER_SHARE_SECONDS = 1e-3  # the least work in a tick that repays waking a worker

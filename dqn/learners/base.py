@@ -66,9 +66,16 @@ class Learner(ABC):
         self.averages = Averages(network.size)
         self.updates = 0
         self._adopted: dict[str, Any] = {}
+        self._components: list[object] = [self, self.network, self.acting, encoder, exploration]
+
+    def components(self) -> list[object]:
+        """Every object whose Python runs in `store` or `update`, or in acting."""
+        return self._components
 
     def adopt(self, name: str, part: Any) -> None:
         """A part that may have state, which then lives on the device and in checkpoints."""
+        if part is not None:
+            self._components.append(part)
         if isinstance(part, nn.Module):
             part.to(self.device)
         if hasattr(part, "state_dict"):

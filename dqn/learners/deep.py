@@ -50,6 +50,7 @@ class DeepLearner(ReplayLearner):
         self.descent, self.augmentation = descent, augmentation
         self.adopt("augmentation", augmentation)
         descent.attach(self.network, self.averages)
+        self._components.append(descent.optimizer)
         self.update_fits_a_graph = descent.fits_a_graph
 
     def prepare(self, clock: Clock) -> int:

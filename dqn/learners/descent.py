@@ -9,8 +9,8 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor, optim
 
-from dqn.checks import explain
-from dqn.errors import UserError
+from dqn.common.checks import explain
+from dqn.common.errors import UserError
 from dqn.learners.base import Averages
 from dqn.networks import Population
 from dqn.networks.encoder import Inputs

@@ -8,8 +8,8 @@ import torch
 from pydantic import Field, SkipValidation
 from torch import Tensor, nn
 
-from dqn.checks import Fraction, checked
-from dqn.errors import UserError
+from dqn.common.checks import Fraction, checked
+from dqn.common.errors import UserError
 from dqn.exploration import Exploration
 from dqn.learners.base import Learner
 from dqn.learners.descent import Descent
@@ -76,6 +76,7 @@ class PQNLearner(Learner):
                 "its returns reach. Set n_step=1."
             )
         descent.attach(self.network, self.averages)
+        self._components.append(descent.optimizer)
         self.update_fits_a_graph = descent.fits_a_graph
 
         # Everything that `store` and `update` touch is made here and never moves.

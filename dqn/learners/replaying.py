@@ -44,6 +44,7 @@ class ReplayLearner(Learner):
         if self.sync is not None:
             self.target_network = copy.deepcopy(self.acting).requires_grad_(False)
             self._follower = Follower(self.target_network, self.network)
+        self._components += [replay, self.target_network]
         self.estimates = Estimates(self.acting.values, self.target_network.values, exploration)
 
     def learn(self, batch: Batch, weights: Tensor | None) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dqn.checks import Fraction, checked
-from dqn.errors import UserError
+from dqn.common.checks import Fraction, checked
+from dqn.common.errors import UserError
 from dqn.exploration import Exploration
 from dqn.learners.replaying import ReplayLearner
 from dqn.networks import Population

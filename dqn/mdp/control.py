@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp.evaluation import MAX_SWEEPS, has_converged, q_from_values
 from dqn.mdp.graphs import endless_states, steps_to, sustainable_states
 from dqn.mdp.linear import IllConditionedError, solve_values

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp.model import MDP
 
 

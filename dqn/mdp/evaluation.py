@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp.graphs import endless_states
 from dqn.mdp.linear import solve_values
 from dqn.mdp.model import MDP, check_gamma

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp.model import MDP
 from dqn.mdp.parsing import parse_mdp
 

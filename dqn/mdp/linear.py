@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 
 ALWAYS_FACTOR_STATES = 600
 # Rounding errors grow with the episodes' length; beyond this, few digits of V would be right.

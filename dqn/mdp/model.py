@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp.graphs import steps_from
 
 DEFAULT_GAMMA = 0.99

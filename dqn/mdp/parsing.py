@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dqn.errors import UserError, suggestion
+from dqn.common.errors import UserError, suggestion
 from dqn.mdp.model import MDP, WALL, Outcomes, check_gamma
 
 MAX_PAIRS = 10_000_000

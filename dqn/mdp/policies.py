@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp.model import MDP, PROBABILITY_TOLERANCE
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp.env import MDPEnv
 from dqn.mdp.model import MDP, Outcomes
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp.model import MDP, Outcomes
 
 MAX_STACKED_OUTCOMES = 300_000

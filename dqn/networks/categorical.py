@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from dqn.checks import checked
+from dqn.common.checks import checked
 from dqn.networks.heads import BoundedHead
 from dqn.networks.readout import MakeReadout
 from dqn.values import Atoms

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn.checks import checked
+from dqn.common.checks import checked
+from dqn.common.errors import UserError
 from dqn.envs.spaces import Field, Spaces
-from dqn.errors import UserError
 
 Shape = tuple[int, ...]
 InputShape = Shape | dict[str, Shape]

@@ -5,8 +5,8 @@ from typing import Literal
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dqn.checks import Positive, checked
-from dqn.errors import UserError
+from dqn.common.checks import Positive, checked
+from dqn.common.errors import UserError
 from dqn.networks.readout import MakeReadout
 from dqn.values import Atoms
 

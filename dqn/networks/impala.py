@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dqn.checks import Width, checked
+from dqn.common.checks import Width, checked
 from dqn.networks.encoder import InputShape
 from dqn.networks.torsos import Flatten, MapNorm, dense_layers, image_shape
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.networks.encoder import Inputs, InputShape
 from dqn.networks.heads import Head
 

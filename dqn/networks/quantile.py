@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dqn.checks import NonNegative, checked
+from dqn.common.checks import NonNegative, checked
 from dqn.networks.heads import Head
 from dqn.networks.readout import MakeReadout
 from dqn.values import Atoms

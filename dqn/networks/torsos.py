@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dqn.checks import Width, checked
-from dqn.errors import UserError
+from dqn.common.checks import Width, checked
+from dqn.common.errors import UserError
 from dqn.networks.encoder import Inputs, InputShape, Shape
 from dqn.networks.standardize import Standardize
 

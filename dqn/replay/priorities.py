@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dqn.checks import Count, Fraction, NonNegative, checked
+from dqn.common.checks import Count, Fraction, NonNegative, checked
 from dqn.replay.ring import Ring, Rows
 from dqn.replay.samplers import Sampler
 from dqn.replay.sum_tree import SumTree

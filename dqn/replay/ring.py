@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dqn.common.errors import UserError
+from dqn.common.hardware import free_host_memory, in_units
 from dqn.envs.spaces import Spaces
-from dqn.errors import UserError
-from dqn.hardware import free_host_memory, in_units
 
 _SAMPLER_BYTES_PER_ROW = 24  # what the largest built-in sampler adds
 _GPU_SHARE = 0.8  # of free GPU memory; the rest is left to the networks

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from dqn.checks import Count, checked
+from dqn.common.checks import Count, checked
 from dqn.replay.ring import Ring, Rows
 from dqn.schedules import Clock
 

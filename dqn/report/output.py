@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 
 # A line for each file written, with its digest, so that a file edited since is the user's.
 MANIFEST = ".dqn-report"

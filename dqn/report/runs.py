@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import yaml
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.runs import FORMAT_VERSION
 from dqn.runs.config_file import read_config
 

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # What a resume may change. Anything else would make it another agent.
 CHANGEABLE = (
     *("total_steps", "device", "threads", "cuda_graphs", "cpu_graphs", "deterministic"),
-    *("checkpoint_every", "log_every"),
+    *("checkpoint_every", "log_every", "stop_at_return", "play_back"),
 )
 
 

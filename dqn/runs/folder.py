@@ -14,10 +14,11 @@ import filelock
 import yaml
 from torch import Tensor
 
+from dqn.common.errors import UserError
 from dqn.envs import Spaces
-from dqn.errors import UserError
 from dqn.runs import FORMAT_VERSION, check_version
 from dqn.runs.config_file import config_bytes, read_config
+from dqn.runs.migrations import migrated_checkpoint, migrated_config
 from dqn.runs.storage import load_tensors, partial_of, replacing, save_tensors
 
 _LOCK = ".lock"
@@ -113,13 +114,13 @@ class RunFolder:
             problem = " ".join(str(error).replace(f'in "{self.config}",', "at").split())
             raise UserError(f"{self.config} is damaged: {problem}") from None
         check_version(config, self.config)
-        return config
+        return migrated_config(config)
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         save_tensors(self.checkpoint, state)
 
     def load_checkpoint(self) -> dict[str, Any]:
-        return load_tensors(self.checkpoint)
+        return migrated_checkpoint(load_tensors(self.checkpoint))
 
     def policy(self, best: bool = False) -> Path:
         return self.path / ("best.pt" if best else "policy.pt")

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.runs import FORMAT_VERSION, check_version
 
 

@@ -18,8 +18,8 @@ from typing import Any
 import gymnasium
 import platformdirs
 
-from dqn.errors import UserError
-from dqn.import_path import allow_imports_from
+from dqn.common.errors import UserError
+from dqn.common.import_path import allow_imports_from
 from dqn.runs.config_file import config_bytes
 from dqn.runs.storage import replacing
 

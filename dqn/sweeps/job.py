@@ -7,15 +7,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from dqn.errors import UserError
-from dqn.import_path import allow_imports_from
+from dqn.common.errors import UserError
+from dqn.common.import_path import allow_imports_from
 
 COMPLAINT = "dqn: "
 
 
 def train(config: dict[str, Any]) -> None:
     """Start the run in `run_dir`, or go on with it."""
-    from dqn.config.launch import resume, start
+    from dqn.api.launch import resume, start
     from dqn.config.settings import Settings
     from dqn.runs.folder import RunFolder
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from dqn.common.errors import UserError
 from dqn.envs import Envs, Step
 from dqn.envs.backend import IDLE
 from dqn.envs.batch import derive_seed
-from dqn.errors import UserError
 from dqn.networks import QFunction
 from dqn.training.history import History
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from dqn.duration import Duration
+from dqn.common.duration import Duration
 from dqn.envs import Envs
 from dqn.envs.batch import Purpose
 from dqn.networks import QFunction

@@ -1,19 +1,19 @@
 """The one training loop: act, step, store, and run the updates that are due."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from dqn.common.errors import UserError
 from dqn.envs import Envs, Step
 from dqn.envs.batch import Purpose, derive_seed
-from dqn.errors import UserError
 from dqn.learners import Learner
 from dqn.schedules import Clock
 from dqn.training.actor import Actor
-from dqn.training.cpu_graph import CpuGraphed
-from dqn.training.cuda_graph import CudaGraphed
+from dqn.training.graphs import graphed
 
 
 class Episode(NamedTuple):
@@ -42,13 +42,11 @@ class Loop:
         self.envs, self.learner, self.clock, self._say = envs, learner, Clock(total_steps), say
         self.actor = Actor(learner, envs.spaces, envs.count, clip_rewards)
         self._update: Callable[[], None] = learner.update
-        if cuda_graphs and learner.device.type == "cuda":
-            self.actor.choose = CudaGraphed(self.actor.choose, "Acting", learner.device, say)
-            self._update = CudaGraphed(learner.update, "The update", learner.device, say)
-        elif cpu_graphs and learner.device.type == "cpu":
-            self.actor.choose = CpuGraphed(self.actor.choose)
+        if cuda_graphs if learner.device.type == "cuda" else cpu_graphs:
+            where = learner.components, learner.device, say
+            self.actor.choose = graphed(self.actor.choose, "Acting", *where)
             if learner.update_fits_a_graph:
-                self._update = CpuGraphed(learner.update)
+                self._update = graphed(learner.update, "The update", *where)
         self._steps_of_all = 0
         self._returns, self._lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
         self._seed_draws()
@@ -113,7 +111,10 @@ class Loop:
             "learner": self.learner.state_dict(),
             "generators": generators,
             "envs": {key: _as_tensor(value) for key, value in self.envs.state_dict().items()},
-            "step": {key: _as_tensor(value) for key, value in vars(self.step).items()},
+            "step": {
+                key: _as_tensor(value)
+                for key, value in vars(replace(self.step, infos=None)).items()
+            },
             "history": self.actor.history.stacks,
             "returns": _as_tensor(self._returns),
             "lengths": _as_tensor(self._lengths),

@@ -7,7 +7,7 @@ from typing import Any
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.summary import hparams
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.training.evaluation import Scores
 from dqn.training.logs import EventLog, Log
 from dqn.training.loop import Episode

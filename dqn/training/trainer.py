@@ -5,7 +5,7 @@ import math
 import time
 from typing import Any
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.runs.folder import RunFolder
 from dqn.runs.storage import weights_sha256
 from dqn.training.console import Progress, say

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.exploration import EpsilonGreedy
 from dqn.networks import QFunction
 from dqn.training.examiner import Figures, Gauge

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import GifImagePlugin, Image
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.runs.storage import replacing
 
 Write = Callable[[np.ndarray], None]  # takes H×W×3 of uint8, always of one size

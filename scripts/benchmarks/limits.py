@@ -5,8 +5,8 @@ import torch
 
 from benchmarks import work as same
 from benchmarks.work import Advance, Work
-from dqn.config.device import prepare_device
 from dqn.envs import AtariEnv
+from dqn.training.device import prepare_device
 
 
 def emulator(work: Work) -> Advance:

@@ -4,10 +4,11 @@ import torch
 
 from benchmarks import work as same
 from benchmarks.work import Advance, Work
-from dqn.cli.composition import compose
-from dqn.config.build import build_env, build_loop
-from dqn.config.device import prepare_device
+from dqn.config.build import build_loop
+from dqn.config.compose import compose
+from dqn.config.parts import build_env
 from dqn.envs import Envs
+from dqn.training.device import prepare_device
 
 
 def setup(work: Work, *overrides: str) -> Advance:

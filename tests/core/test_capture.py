@@ -6,8 +6,8 @@ from harness import loop_of
 from parts import brief, every_pair, label, options
 from scripted import pictures
 
-from dqn.training.cuda_graph import CudaGraphed
-from dqn.training.trace import Trace, obstacle_to_capture
+from dqn.training.graphs.cuda import CudaGraphed
+from dqn.training.graphs.trace import Trace, obstacle_to_capture
 
 CPU = torch.device("cpu")
 GROUPS = ("head", "dueling", "target", "replay", "n_step", "exploration", "augmentation", "seeds")

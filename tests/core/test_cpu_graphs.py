@@ -7,11 +7,12 @@ from parts import brief, every_pair, label, options
 from scripted import pictures
 from torch import nn
 
-from dqn.config.build import build_env, build_loop
+from dqn.config.build import build_loop
+from dqn.config.parts import build_env
 from dqn.envs import Envs
 from dqn.targets import Network
-from dqn.training import cpu_graph
-from dqn.training.cpu_graph import CpuGraphed
+from dqn.training.graphs import cpu as cpu_graph
+from dqn.training.graphs.cpu import CpuGraphed
 
 GROUPS = ("head", "dueling", "target", "replay", "n_step", "exploration", "augmentation", "seeds")
 CHOICES = every_pair(*GROUPS) + [{"torso": torso} for torso in options("torso")]

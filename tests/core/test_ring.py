@@ -4,8 +4,8 @@ import torch
 from harness import TINY, loop_of, settings
 from scripted import counting, number_spaces, ring_of, tick
 
+from dqn.common.errors import UserError
 from dqn.envs import AtariEnv
-from dqn.errors import UserError
 from dqn.replay import Cadence, Ring, Timestep, Uniform
 from dqn.training.history import History
 

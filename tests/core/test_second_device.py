@@ -9,13 +9,14 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from dqn.config.build import build_env, build_learner
+from dqn.config.build import build_learner
+from dqn.config.parts import build_env
 from dqn.envs import Envs, GymEnv
 from dqn.networks import QFunction
 from dqn.targets import Online
 from dqn.training.evaluation import evaluate
+from dqn.training.graphs.trace import Trace, obstacle_to_capture
 from dqn.training.loop import Loop
-from dqn.training.trace import Trace, obstacle_to_capture
 
 aten = torch.ops.aten
 META, CPU = torch.device("meta"), torch.device("cpu")

@@ -1,8 +1,8 @@
 import pytest
 from harness import settings
 
-from dqn.config import device
 from dqn.networks import MLP, ConvNet
+from dqn.training import device
 
 SMALL_CNN = ConvNet((4, 42, 42), settings("torso=small").torso["convolutions"], (256,))
 

@@ -6,7 +6,7 @@ import torch
 from harness import TINY, loop_of, settings
 from torch import nn
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.exploration import Boltzmann, EpsilonGreedy, Persistent
 from dqn.learners.descent import clip_gradients, weighted_loss
 from dqn.networks import Readout, ScalarHead

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 from sample_envs import assert_same, play, tick
 
+from dqn.common.errors import UserError
 from dqn.envs import AtariEnv, Envs
-from dqn.errors import UserError
 
 FIRE = 1
 

@@ -9,10 +9,10 @@ import psutil
 import pytest
 from sample_envs import Walk, assert_same, crash, die, play, report_torch, setting, tick
 
+from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv, workers
 from dqn.envs.serial import SerialBackend
 from dqn.envs.workers import WorkerBackend, workers_worth_having
-from dqn.errors import UserError
 
 LATE = 100  # past the trial of a throwaway env
 # A script as people write them: the env is registered in it, and it has no `__main__` guard.

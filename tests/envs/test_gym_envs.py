@@ -10,9 +10,9 @@ from gymnasium import spaces
 from gymnasium.wrappers import TransformAction, TransformObservation, TransformReward
 from sample_envs import Walk, assert_same, crash, play, setting, tick
 
+from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv, Spaces
 from dqn.envs.cartpole import CartPoleBackend
-from dqn.errors import UserError
 
 OWN_MODULE = """
 import gymnasium

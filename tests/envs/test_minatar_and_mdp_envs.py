@@ -7,9 +7,9 @@ import pytest
 import yaml
 from sample_envs import assert_same, play, tick
 
+from dqn.common.errors import UserError
 from dqn.envs import Envs, MDPFileEnv, MinAtarEnv
 from dqn.envs.minatar import CELL_PIXELS
-from dqn.errors import UserError
 from dqn.mdp import model_of
 
 LEFT, RIGHT = 1, 3

@@ -12,11 +12,12 @@ import torch
 from harness import settings
 
 import dqn
+from dqn.api.export import export
 from dqn.cli.export import main
-from dqn.config.build import build_env, build_learner
+from dqn.common.errors import UserError
+from dqn.config.build import build_learner
+from dqn.config.parts import build_env
 from dqn.envs import Envs
-from dqn.errors import UserError
-from dqn.export import export
 from dqn.runs import trust
 from dqn.runs.folder import RunFolder
 

@@ -11,8 +11,8 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dqn.cli.eval import main
+from dqn.common.errors import UserError
 from dqn.envs import AtariEnv, GymEnv
-from dqn.errors import UserError
 from dqn.video.camera import Camera
 from dqn.video.panel import MOST_BARS, Panel
 from dqn.video.writers import gif_writer

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
 from gymnasium.utils.env_checker import check_env
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp import MDPEnv, model_of, parse_mdp, policy_iteration, value_iteration
 
 BET = [

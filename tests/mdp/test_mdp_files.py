@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp import files, load_mdp, parse_mdp, parsing, policy_iteration, read_mdp_data
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"

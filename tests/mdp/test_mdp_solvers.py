@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.mdp import (
     MDP,
     Outcomes,

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dqn.cli.solve import main
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 

@@ -9,9 +9,9 @@ import torch
 from harness import loop_of, settings, train
 
 import dqn
+from dqn.common.errors import UserError
 from dqn.envs import GymEnv
-from dqn.errors import UserError
-from dqn.training.trace import Trace, obstacle_to_capture
+from dqn.training.graphs.trace import Trace, obstacle_to_capture
 
 BRIEF = {"total_steps": 40, "num_envs": 2, "batch_size": 4, "steps_per_update": 4}
 MIXES = [

@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from dqn.exploration.noisy import NoisyLinear
 from dqn.networks import CategoricalHead, ImplicitHead, QuantileHead, Readout
 from dqn.networks.categorical import project
 from dqn.networks.quantile import quantile_loss
-from dqn.noisy import NoisyLinear
 from dqn.values import Atoms
 
 T = torch.tensor

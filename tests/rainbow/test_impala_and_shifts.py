@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from dqn.augmentation import RandomShift, shifted
-from dqn.errors import UserError
+from dqn.augmentation.random_shift import RandomShift, shifted
+from dqn.common.errors import UserError
 from dqn.networks import Impala, Population
 from dqn.networks.impala import AdaptiveMaxPool, SpectralConv2d
 

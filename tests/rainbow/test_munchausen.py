@@ -5,10 +5,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from dqn.munchausen import Munchausen
 from dqn.networks import CategoricalHead, ImplicitHead, QuantileHead, Readout, ScalarHead
 from dqn.replay import Batch
-from dqn.targets import Estimates, Network
+from dqn.targets import Estimates, Munchausen, Network
 from dqn.values import ActionValues
 
 T = torch.tensor

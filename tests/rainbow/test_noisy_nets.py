@@ -5,8 +5,8 @@ import torch
 from harness import TINY, loop_of, settings
 from torch.testing import assert_close
 
-from dqn.errors import UserError
-from dqn.noisy import Noisy, NoisyLinear
+from dqn.common.errors import UserError
+from dqn.exploration.noisy import Noisy, NoisyLinear
 
 
 def test_the_layer_equals_explicit_noisy_weights_for_each_row():

@@ -11,7 +11,7 @@ from harness import TINY, loop_of, settings
 from torch.testing import assert_close
 
 from dqn.envs import GymEnv
-from dqn.training.trace import Trace, obstacle_to_capture
+from dqn.training.graphs.trace import Trace, obstacle_to_capture
 
 
 class TwoPeaks(gymnasium.Env):

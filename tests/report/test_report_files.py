@@ -1,7 +1,7 @@
 import pytest
 from synthetic_runs import atari, write_run
 
-from dqn.errors import UserError
+from dqn.common.errors import UserError
 from dqn.report.comparison import all_tasks
 from dqn.report.grouping import group_runs
 from dqn.report.output import MANIFEST, write_files

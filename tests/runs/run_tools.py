@@ -11,9 +11,9 @@ import pytest
 from harness import TINY, settings
 from torch import nn
 
+from dqn.api.launch import resume, start
+from dqn.api.stored import open_settings
 from dqn.cli.main import main
-from dqn.config.launch import resume, start
-from dqn.config.stored import open_settings
 from dqn.runs.folder import RunFolder
 from dqn.training.loop import Loop
 from dqn.training.signals import Stopped

@@ -6,10 +6,10 @@ import pytest
 from harness import TINY
 from run_tools import cli, tiny
 
-from dqn.config import launch
-from dqn.config.build import build_env
-from dqn.config.stored import open_settings
-from dqn.errors import UserError
+from dqn.api import launch
+from dqn.api.stored import open_settings
+from dqn.common.errors import UserError
+from dqn.config.parts import build_env
 from dqn.runs.folder import RunFolder
 
 HEADER = "# @package _global_\n"

@@ -23,8 +23,8 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import (
     EventAccumulator as ServerAccumulator,
 )
 
-from dqn.config.launch import start
-from dqn.errors import UserError
+from dqn.api.launch import start
+from dqn.common.errors import UserError
 from dqn.runs.folder import RunFolder
 from dqn.training.examiner import Examiner
 from dqn.training.signals import Stopped

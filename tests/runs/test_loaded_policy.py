@@ -4,8 +4,8 @@ import torch
 from run_tools import own_env, tiny
 
 import dqn
-from dqn.config.launch import start
-from dqn.errors import UserError
+from dqn.api.launch import start
+from dqn.common.errors import UserError
 from dqn.runs.folder import RunFolder
 from dqn.training.loop import Loop
 

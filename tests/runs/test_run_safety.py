@@ -25,8 +25,8 @@ from run_tools import (
 )
 
 import dqn
-from dqn.config.launch import start
-from dqn.errors import UserError
+from dqn.api.launch import start
+from dqn.common.errors import UserError
 from dqn.runs.folder import RunFolder
 from dqn.training import signals, trainer
 

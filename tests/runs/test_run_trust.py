@@ -12,9 +12,9 @@ from harness import TINY, command, settings
 from run_tools import cli, files, go_on, stopped_run, tiny
 
 import dqn
-from dqn.cli.composition import compose
-from dqn.config.launch import start
-from dqn.errors import UserError
+from dqn.api.launch import start
+from dqn.common.errors import UserError
+from dqn.config.compose import compose
 from dqn.runs.folder import RunFolder
 from dqn.runs.trust import foreign_code
 

@@ -6,7 +6,7 @@ from goal_envs import STATES, VIEWS, Gears, gear
 from harness import settings
 
 import dqn
-from dqn.config.launch import start
+from dqn.api.launch import start
 
 
 def learnt(folder, steps, **env):

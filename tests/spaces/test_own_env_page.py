@@ -3,8 +3,8 @@ import shlex
 import sys
 from pathlib import Path
 
+from dqn.api import launch
 from dqn.cli.main import main
-from dqn.config import launch
 
 PAGE = Path(__file__).parents[2] / "docs" / "own-env.md"
 

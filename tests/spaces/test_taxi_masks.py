@@ -4,7 +4,7 @@ import torch
 from goal_envs import Lawful
 from harness import TINY, loop_of, settings
 
-from dqn.config.launch import start
+from dqn.api.launch import start
 
 TAXI = ("env=gym", "env.id=Taxi-v4", "env.wrappers=[goal_envs.Lawful]", "env.workers=0")
 

@@ -14,9 +14,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from dqn.cli import launchers
 from dqn.cli.train import main
+from dqn.common.errors import UserError
+from dqn.common.hardware import usable_cores
 from dqn.envs.atari import rom_name
-from dqn.errors import UserError
-from dqn.hardware import usable_cores
 from dqn.report.atari import BASELINES
 from dqn.runs.folder import RunFolder
 from dqn.sweeps.folders import job_folder

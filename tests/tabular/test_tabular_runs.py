@@ -9,10 +9,10 @@ from harness import TINY, loop_of, settings
 from small_mdps import EXAMPLES, on_mdp, part
 
 import dqn
+from dqn.api.launch import resume, start
 from dqn.cli import eval as eval_command
-from dqn.config.launch import resume, start
+from dqn.common.errors import UserError
 from dqn.envs.spaces import Actions, Spaces, fields_of
-from dqn.errors import UserError
 from dqn.networks import StateIndex, Table
 from dqn.runs.folder import RunFolder
 

@@ -11,7 +11,7 @@ from harness import loop_of
 from small_mdps import on_mdp, part, q_function, swept_q
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dqn.config.launch import start
+from dqn.api.launch import start
 from dqn.envs import GymEnv
 from dqn.mdp import MDPEnv, load_mdp, policy_iteration, require_model
 from dqn.training.truth import truth_gauges

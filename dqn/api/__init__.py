@@ -1,0 +1,1 @@
+"""Train, resume, load, evaluate and export: what Python and the command line both call."""

@@ -1,0 +1,1 @@
+"""What every layer may use: errors, argument checks, and facts about the machine."""

@@ -1,0 +1,6 @@
+"""The run's clock, and values that change with it."""
+
+from dqn.schedules.clock import Clock
+from dqn.schedules.linear import Linear, Schedule, Scheduled, ScheduleLike
+
+__all__ = ["Clock", "Linear", "Schedule", "ScheduleLike", "Scheduled"]

@@ -1,0 +1,128 @@
+"""The CPU's counterpart of a CUDA graph: a function's kernels, called again on the same memory.
+
+A small network spends most of an update in Python, modules, autograd and views. A replay has none
+of these, and runs the very kernels that the function did, so its results are the same bit for bit.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from dqn.training.graphs.trace import Trace, obstacle_to_capture
+
+aten = torch.ops.aten
+_ONLY_ALLOCATE = (
+    *(aten.empty, aten.empty_like, aten.empty_strided),
+    *(aten.new_empty, aten.new_empty_strided),
+)
+_COPY = (aten._to_copy, aten.clone)
+# A tensor that is given as `out` answers these.
+_TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+# In bytes for each call. Beyond this the arithmetic outweighs Python, and keeping every tensor
+# would only crowd the cache.
+_MOST_ALLOCATED = 16 << 20
+
+
+class CpuGraphed:
+    """The first three calls run eagerly and are watched; later ones replay the third, if they can.
+
+    Nobody is told when they cannot, since only the speed differs.
+    """
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+        self._traces: list[Trace] = []
+        self._call: Callable[[], None] = self._watch
+        self.replays = False
+
+    def __call__(self) -> None:
+        self._call()
+
+    def _watch(self) -> None:
+        # The first call differs anyway: it makes the optimizer's state.
+        trace = _Recording() if len(self._traces) == 2 else Trace(torch.device("cpu"))
+        with trace:
+            self._function()
+        if trace.allocated > _MOST_ALLOCATED:
+            self._call = self._function
+        elif isinstance(trace, _Recording):
+            self.replays = obstacle_to_capture(self._traces[-1], trace) is None
+            self._call = trace.replay if self.replays else self._function
+        else:
+            self._traces.append(trace)
+
+
+class _Recording(Trace):
+    """Records the operations of a `with` block as they run. It keeps every tensor that they use."""
+
+    def __init__(self) -> None:
+        super().__init__(torch.device("cpu"))
+        self._kernels: list[Callable[[], Any]] = []
+
+    def replay(self) -> None:
+        with torch.inference_mode():
+            for kernel in self._kernels:
+                kernel()
+
+    def note(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        super().note(func, args, kwargs, result)
+        if torch.Tag.inplace_view in func.tags or func.overloadpacket in _ONLY_ALLOCATE:
+            return
+        # Aliases, which keep their shapes even if the originals are later reshaped in place.
+        args, kwargs, result = tree_map_only(Tensor, Tensor.detach, (args, kwargs, result))
+        if func._schema.is_mutable:
+            self._kernels.append(functools.partial(func._op, *args, **kwargs))
+        # A view needs no repeating, as it still shows the same memory.
+        elif _memory_of(result) - _memory_of((args, kwargs)):
+            self._kernels.append(_writing_into(result, func, args, kwargs))
+
+
+def _memory_of(tree: Any) -> set[int]:
+    return {x.untyped_storage().data_ptr() for x in tree_leaves(tree) if isinstance(x, Tensor)}
+
+
+def _writing_into(result: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any]:
+    """A call that leaves in `result` what `func` would return."""
+    if func.overloadpacket in _COPY:
+        return functools.partial(result.copy_, args[0])
+    outputs = [result] if isinstance(result, Tensor) else list(result)
+    variant = _out_variant(func)
+    if variant is not None and all(output is not None for output in outputs):
+        names = [argument.name for argument in variant._schema.arguments]
+        options = {name: value for name, value in kwargs.items() if name in names}
+        options |= dict(zip(names[-len(outputs) :], outputs, strict=True))
+        return functools.partial(variant._op, *args, **options)
+    compute = functools.partial(func._op, *args, **kwargs)
+    if isinstance(result, Tensor):
+        return lambda: result.copy_(compute())
+
+    def copy_each() -> None:
+        for kept, new in zip(outputs, compute(), strict=True):
+            if kept is not None:
+                kept.copy_(new)
+
+    return copy_each
+
+
+@functools.cache
+def _out_variant(func: Any) -> Any:
+    """The overload of `func` that writes into given tensors, if it has a kernel of its own."""
+
+    def inputs(overload: Any, without: tuple[str, ...] = ()) -> list[tuple[str, str]]:
+        arguments = overload._schema.arguments
+        return [(a.name, str(a.type)) for a in arguments if not (a.is_out or a.name in without)]
+
+    packet = func.overloadpacket
+    for variant in (getattr(packet, name) for name in packet.overloads()):
+        writes = [str(a.type) for a in variant._schema.arguments if a.is_out]
+        if (
+            set(writes) == {"Tensor"}
+            and torch.Tag.generated not in variant.tags
+            and inputs(variant) in (inputs(func), inputs(func, _TENSOR_OPTIONS))
+        ):
+            return variant
+    return None
