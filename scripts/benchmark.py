@@ -1,6 +1,7 @@
 """Measures dqn against its peers and against the hardware's limits. Run it on an idle machine.
 
 parts:
+  suite   scores of the untuned default on many tasks, beside Stable-Baselines3's defaults
   speed   steps/s on the same work as the peers, and the limits on Pong
   replay  what priorities and a large replay cost
   score   wall time of whole CartPole runs, ours against the SB3 zoo's
@@ -14,6 +15,7 @@ import subprocess
 import sys
 
 from benchmarks.race import Entrant, race
+from benchmarks.suite import add_options, suite
 from benchmarks.whole_runs import breakout, der, pong, score
 
 PEERS = {"sb3": "stable_baselines3", "tianshou": "tianshou", "torchrl": "torchrl"}
@@ -84,7 +86,8 @@ def atari(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, replay, score, atari, pong, breakout, der)}
+    functions = speed, replay, score, atari, pong, breakout, der, suite
+    parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -96,7 +99,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2, help="of each timed window")
     parser.add_argument("--presets", nargs="+", default=ATARI_PRESETS)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, help="shorten the Atari runs, to try the script")
+    parser.add_argument("--steps", type=int, help="shorten the runs, to try the script")
+    add_options(parser)
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     for name in parts if options.part == "all" else [options.part]:
