@@ -8,20 +8,23 @@ from dqn.api.policy import Policy
 from dqn.common.errors import UserError
 from dqn.config.build import build_encoder, build_exploration, build_network, load_weights
 from dqn.config.settings import Settings
+from dqn.config.sources import Sources
 from dqn.envs import Spaces
 from dqn.networks import Population, QFunction
 from dqn.runs.folder import RunFolder
-from dqn.runs.trust import admit
+from dqn.runs.trust import trusted_names
 from dqn.training.device import choose_device
 
 
 def open_settings(folder: RunFolder, trust: bool = False) -> Settings:
-    config = folder.load_config()
-    admit(config, folder.path, trust)
+    """The settings of a stored run, from which only trusted code can be built."""
+    stored = folder.load_config()
     try:
-        return Settings.of(config)
+        config = Settings.of(stored).model_dump()
     except UserError as error:
         raise UserError(f"{folder.config}: {error}") from None
+    allowed = trusted_names(config, folder.path, trust)
+    return Settings.of(config, Sources(allowed, run=folder.path))
 
 
 def load(run: str | Path, best: bool = False, device: str = "cpu", trust: bool = False) -> Policy:

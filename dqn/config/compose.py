@@ -11,10 +11,11 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from dqn.common.errors import UserError
 from dqn.common.import_path import allow_imports_from
 from dqn.config.budget import with_budget
-from dqn.config.instantiate import instantiate, resolve
+from dqn.config.instantiate import call, factory, parameters_of
 from dqn.config.mistakes import explained, refuse_hidden_files, refuse_unread_presets
 from dqn.config.return_range import with_return_range
 from dqn.config.settings import Settings
+from dqn.config.sources import Sources
 from dqn.config.syntax import key_of, quoted
 
 GROUPS = (
@@ -58,7 +59,7 @@ def settings_of(config: DictConfig, hydra: Any) -> Settings:
             plain[group] = _without_foreign_arguments(group, plain[group], typed)
     plain |= {"experiment": chosen.get("experiment"), "choices": choices}
     if plain.get("gamma") is None and isinstance(plain.get("env"), dict):
-        plain["gamma"] = getattr(instantiate(plain["env"], "env"), "gamma", None)
+        plain["gamma"] = getattr(call(factory(plain["env"], "env"), "env"), "gamma", None)
     settings = _without_unused_choices(Settings.of(with_budget(plain)), typed)
     _refuse_unasked_replay(settings, typed)
     return with_return_range(_self_contained(settings))
@@ -79,7 +80,7 @@ def _refuse_bare_parts(plain: dict[str, Any]) -> None:
 
 def _without_foreign_arguments(group: str, node: dict[str, Any], typed: set[str]) -> dict[str, Any]:
     """`torso._target_=Mine` must not get the arguments of the torso that it replaces."""
-    target = resolve(node["_target_"], f"{group}._target_")
+    target = Sources().target(node, (group,))
     own = inspect.signature(target).parameters
     # A subclass of a built-in part means the same by the same name.
     bases = getattr(target, "__mro__", ())
@@ -94,7 +95,7 @@ def _without_foreign_arguments(group: str, node: dict[str, Any], typed: set[str]
 
 
 def _refuse_unasked_replay(settings: Settings, typed: set[str]) -> None:
-    rule = resolve(settings.target.get("_target_"), "target._target_")
+    rule = settings.sources.target(settings.target, ("target",))
     replays = settings.choices.get("replay", "none") != "none"
     asked = {"replay", "replay._target_"} & typed or not {"target", "target._target_"} & typed
     if getattr(rule, "on_policy", False) and replays and not asked:
@@ -108,9 +109,7 @@ def _without_unused_choices(settings: Settings, typed: set[str]) -> Settings:
     """Refuse to ignore a part that the user asked for, and list only those in use."""
     taken = {"env", "learner"}
     for key in ("learner", "network"):
-        taken |= set(
-            inspect.signature(resolve(getattr(settings, key).get("_target_"), key)).parameters
-        )
+        taken |= set(parameters_of(settings.sources.target(getattr(settings, key), (key,))))
     if "descent" in taken:
         taken |= {"optimizer", "lr", "lr_schedule", "max_grad_norm"}
     if "head" in taken:
@@ -129,7 +128,7 @@ def _without_unused_choices(settings: Settings, typed: set[str]) -> Settings:
 
 def _self_contained(settings: Settings) -> Settings:
     """So that the run opens from any folder, whatever becomes of the files that it began with."""
-    if embed := getattr(resolve(settings.env.get("_target_"), "env._target_"), "embed", None):
+    if embed := getattr(settings.sources.target(settings.env, ("env",)), "embed", None):
         settings = settings.changed(env=embed(settings.env))
     if settings.init_from:
         settings = settings.changed(init_from=str(Path(settings.init_from).expanduser().resolve()))

@@ -1,57 +1,44 @@
 """Makes the object that a `_target_` node names."""
 
+import difflib
 import functools
 import inspect
-import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pydantic import ValidationError
 
 from dqn.common.checks import explain
 from dqn.common.errors import UserError, suggestion
+from dqn.config.sources import Sources
+from dqn.runs.foreign import DATA, Node, Place, is_object
+
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
-def resolve(name: Any, key: str) -> Any:
-    try:
-        target = pkgutil.resolve_name(str(name))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"{key} names {name!r}, which cannot be imported: {error}.") from None
-    if not callable(target):
-        raise UserError(f"{key} names {name!r}, which is neither a class nor a function.")
-    return target
-
-
-def factory(node: dict[str, Any], key: str) -> "functools.partial[Any]":
+def factory(node: Node, key: str, sources: Sources | None = None) -> "functools.partial[Any]":
     """The node's target with the node's arguments, once their names are known to be its own."""
-    if "_target_" not in node:
-        raise UserError(f"{key} has no _target_.")
-    target = resolve(node["_target_"], f"{key}._target_")
+    return _factory(node, tuple(key.split(".", 1)), sources or Sources())
+
+
+def _factory(node: Node, place: Place, sources: Sources) -> "functools.partial[Any]":
+    target = sources.target(node, place)
     arguments = {
         name: value for name, value in node.items() if name not in ("_target_", "_partial_")
     }
-    parameters = inspect.signature(target).parameters
-    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
-        for name in arguments.keys() - parameters.keys():
-            hint = suggestion(f"{key}.{name}", (f"{key}.{known}" for known in parameters))
-            raise UserError(
-                f"unknown key '{key}.{name}': {node['_target_']} has no such argument.{hint}"
-            )
-    built = {name: _built(value, f"{key}.{name}") for name, value in arguments.items()}
+    _refuse_unknown(arguments, target, node["_target_"], _key(place))
+    if place[0] != "env" and str(node["_target_"]).startswith("dqn."):
+        _refuse_keys_that_are_no_names(arguments, _key(place))
+    built = {name: _built(value, (*place, name), sources) for name, value in arguments.items()}
     return functools.partial(target, **built)
 
 
-def instantiate(node: dict[str, Any], key: str, **offered: Any) -> Any:
-    """Call the target. It also gets those of the `offered` arguments that it has a name for."""
-    return call(factory(node, key), key, **offered)
-
-
 def call(make: Callable[..., Any], key: str, **offered: Any) -> Any:
-    signature = inspect.signature(make)
-    given = getattr(make, "keywords", {})
-    taken = {k: v for k, v in offered.items() if k in signature.parameters and k not in given}
+    """Call `make` with those of the `offered` arguments that it has a name for."""
+    given, known = getattr(make, "keywords", {}), parameters_of(make)
+    taken = {name: value for name, value in offered.items() if name in known and name not in given}
     try:
-        signature.bind(**taken)
+        inspect.signature(make).bind(**taken)
     except TypeError as error:
         raise UserError(f"{key}: {error}. Set it as +{key}.NAME=VALUE.") from None
     try:
@@ -60,14 +47,70 @@ def call(make: Callable[..., Any], key: str, **offered: Any) -> Any:
         raise UserError(explain(error, key)) from None
 
 
-def _built(value: Any, key: str) -> Any:
-    if key == "env.wrappers" and isinstance(value, list):
-        # The env that a wrapper wraps does not exist yet.
-        return [factory(v, key) if isinstance(v, dict) else resolve(v, key) for v in value]
+def parameters_of(make: Callable[..., Any]) -> list[str]:
+    """The names that `make` takes. A class with `**kwargs` also takes those of its bases."""
+    return [p.name for p in _parameters(make) if p.kind in _NAMED]
+
+
+def _parameters(make: Callable[..., Any]) -> list[inspect.Parameter]:
+    """They end in `**kwargs` if nothing tells what becomes of those."""
+    found = list(inspect.signature(make).parameters.values())
+    bases = getattr(getattr(make, "func", make), "__mro__", ())
+    for base in [base for base in bases[:-1] if "__init__" in vars(base)][1:]:
+        if not _is_open(found):
+            break
+        if inherited := list(inspect.signature(base.__init__).parameters.values())[1:]:
+            found = found[:-1] + inherited
+    return found
+
+
+def _is_open(parameters: list[inspect.Parameter]) -> bool:
+    return bool(parameters) and parameters[-1].kind == inspect.Parameter.VAR_KEYWORD
+
+
+def _refuse_unknown(names: Iterable[Any], target: Callable[..., Any], title: str, key: str) -> None:
+    known = parameters_of(target)
+    takes_any = _is_open(list(inspect.signature(target).parameters.values()))
+    unset = [name for name in known if name not in names]
+    for name in names:
+        if name in known:
+            continue
+        # `**kwargs` would swallow a misspelling, and the argument that was meant keep its default.
+        misspelt = difflib.get_close_matches(str(name), unset, n=1, cutoff=0.8)
+        if misspelt or not takes_any or not isinstance(name, str):
+            hint = suggestion(f"{key}.{name}", (f"{key}.{each}" for each in misspelt or known))
+            raise UserError(f"unknown key '{key}.{name}': {title} has no such argument.{hint}")
+
+
+def _refuse_keys_that_are_no_names(arguments: dict[str, Any], key: str) -> None:
+    """To a shipped part, a mapping such as a schedule is a set of keyword arguments."""
+    for name, value in arguments.items():
+        for inner in value if isinstance(value, dict) else ():
+            if not isinstance(inner, str):
+                raise UserError(f"unknown key '{key}.{name}.{inner}'.")
+
+
+def _built(value: Any, place: Place, sources: Sources) -> Any:
+    if place == ("env", "wrappers") and isinstance(value, list):
+        return [_wrapper(item, (*place, index), sources) for index, item in enumerate(value)]
     if isinstance(value, list):
-        return [_built(item, key) for item in value]
-    if not isinstance(value, dict) or key == "env.data":
+        return [_built(item, (*place, index), sources) for index, item in enumerate(value)]
+    if not isinstance(value, dict) or place == DATA:
         return value
     if "_target_" in value:
-        return factory(value, key) if value.get("_partial_") else instantiate(value, key)
-    return {name: _built(item, f"{key}.{name}") for name, item in value.items()}
+        make = _factory(value, place, sources)
+        return make if value.get("_partial_") else call(make, _key(place))
+    return {name: _built(item, (*place, name), sources) for name, item in value.items()}
+
+
+def _wrapper(item: Any, place: Place, sources: Sources) -> Any:
+    """It is not called here, since the env that it wraps does not exist yet."""
+    node = item if isinstance(item, dict) else {"_target_": item}
+    make = _factory(node, place, sources)
+    if is_object(node["_target_"]):
+        return call(make, _key(place))
+    return make if isinstance(item, dict) else make.func
+
+
+def _key(place: Place) -> str:
+    return ".".join(map(str, place))

@@ -3,21 +3,29 @@
 import functools
 from typing import Any
 
+from dqn.common.errors import UserError
 from dqn.config.instantiate import call, factory
 from dqn.config.settings import Settings
 from dqn.envs import EnvSpec
+from dqn.runs.foreign import is_object
+
+# These parts are any callable, so a function can be the part itself rather than what makes it.
+FUNCTIONS = ("lr_schedule", "augmentation")
 
 
 def part_factory(settings: Settings, key: str) -> "functools.partial[Any]":
     """What makes the part at `key`, such as `torso` or `losses.NAME`."""
     group, _, name = key.partition(".")
     node = getattr(settings, group)
-    return factory(node[name] if name else node, key)
+    return factory(node[name] if name else node, key, settings.sources)
 
 
 def part(settings: Settings, key: str, **offered: Any) -> Any:
     """A new part. It gets those of the `offered` arguments that it has a name for."""
-    return call(part_factory(settings, key), key, **offered)
+    make = part_factory(settings, key)
+    if key in FUNCTIONS and getattr(settings, key).get("_partial_"):
+        return make
+    return call(make, key, **offered)
 
 
 def build_env(settings: Settings) -> EnvSpec:
@@ -28,9 +36,16 @@ def build_eval_env(settings: Settings) -> EnvSpec | None:
     """The env with the changes of `eval.env`, if there are any."""
     if not settings.eval.env:
         return None
-    return build_env(settings.changed(env=settings.env | settings.eval.env))
+    try:
+        return build_env(settings.changed(env=settings.env | settings.eval.env))
+    except UserError as error:
+        raise UserError(f"with the changes of eval.env: {error}") from None
 
 
 def build_callbacks(settings: Settings) -> dict[str, Any]:
-    """The user's callbacks, by name."""
-    return {name: part(settings, f"callbacks.{name}") for name in settings.callbacks}
+    """The user's callbacks by name, but for objects that a resume was not given again."""
+    return {
+        name: part(settings, f"callbacks.{name}")
+        for name, node in settings.callbacks.items()
+        if not is_object(target := node.get("_target_")) or target in settings.sources.objects
+    }

@@ -3,11 +3,20 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+)
 
 from dqn.common.checks import Count, CountOrZero, Fraction, NonNegative, Positive, explain
 from dqn.common.duration import Duration
 from dqn.common.errors import UserError
+from dqn.config.sources import Sources
 from dqn.runs import FORMAT_VERSION
 
 Node = dict[str, Any]  # a `_target_` and its arguments
@@ -114,15 +123,24 @@ class Settings(_Strict):
     losses: dict[str, Node] = {}
     callbacks: dict[str, Node] = {}
 
+    _sources: Sources = PrivateAttr(default_factory=Sources)
+
     @classmethod
-    def of(cls, config: dict[str, Any]) -> "Settings":
+    def of(cls, config: dict[str, Any], sources: Sources | None = None) -> "Settings":
+        """Check `config`. To build from a stored one, use `open_settings`, which adds `sources`."""
         try:
-            return cls.model_validate(config)
+            settings = cls.model_validate(config)
         except ValidationError as error:
             raise UserError(explain(error, known=KEYS)) from None
+        settings._sources = sources or Sources()
+        return settings
+
+    @property
+    def sources(self) -> Sources:
+        return self._sources
 
     def changed(self, **changes: Any) -> "Settings":
-        return self.of(self.model_dump() | changes)
+        return self.of(self.model_dump() | changes, self._sources)
 
     def of_member(self, index: int) -> "Settings":
         return self.changed(seed=self.seed + index, seeds=1)

@@ -5,104 +5,88 @@ trained it, or on their explicit word. Training gives such a run a random id, an
 the user's own data folder under a digest of that id and of all that the config says about the code.
 """
 
-import functools
 import hashlib
 import os
 import re
 import secrets
-from collections.abc import Iterator
-from importlib import resources
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import platformdirs
 
-from dqn.common.errors import UserError
 from dqn.common.import_path import allow_imports_from
 from dqn.runs.config_file import config_bytes
+from dqn.runs.foreign import Node, Place, foreign_code, foreign_names, refusal
+from dqn.runs.migrations.notes import noted_in_1
 from dqn.runs.storage import replacing
 
 _ID_FILE = "run.id"
-_TARGET = re.compile(r"_target_: ([\w.]+)")
-_OPTIMIZER = re.compile(r"torch\.optim\.[A-Z][A-Za-z]*")
-_GYMNASIUM_ENVS = tuple(
-    f"gymnasium.envs.{kind}" for kind in ("classic_control", "toy_text", "box2d")
-)
-
-
-def foreign_code(config: dict[str, Any]) -> list[dict[str, Any]]:
-    """The nodes of `config` that name code from outside dqn."""
-    return [node for node in _nodes(config) if _foreign_name(node)]
 
 
 def remember(config: dict[str, Any], run: Path) -> None:
-    """Note that this user trained `config`, and in which folder its modules are."""
+    """Note that this user trained `config`, and in which folders its modules are."""
     if not (nodes := foreign_code(config)):
         return
-    if (home := _home(nodes, run)) is None:
+    if (folders := _noted_folders(nodes.values(), run)) is None:
         # Never an id that came with the run, which its sender could use again.
         with replacing(run / _ID_FILE) as file:
             file.write(f"{secrets.token_hex(16)}\n".encode())
-    if home is None or not home.is_dir():
-        note = _note(nodes, run)
+    if folders is None or not all(folder.is_dir() for folder in folders):
+        note = _note(nodes.values(), run)
         note.parent.mkdir(parents=True, exist_ok=True)
         with replacing(note) as file:
-            file.write(bytes(Path.cwd()))
+            file.write(b"\0".join(map(bytes, _module_folders(_names(nodes)))))
 
 
-def admit(config: dict[str, Any], run: Path, trust: bool = False) -> None:
-    """Make the foreign code of a stored config importable, or refuse it."""
+def trusted_names(config: dict[str, Any], run: Path, trust: bool = False) -> frozenset[str]:
+    """Make the foreign code of a stored run importable, or refuse it.
+
+    Args:
+        config: The dump of the run's validated settings, which are what will be built.
+        run: The run's folder.
+        trust: The user's word that the run may execute what it names.
+
+    Returns:
+        All that the builder may bring in from outside dqn for this run.
+    """
     if not (nodes := foreign_code(config)):
-        return
-    if home := _home(nodes, run):
-        allow_imports_from(home)
-    elif not trust:
-        names = ", ".join(sorted({ascii(_foreign_name(node)) for node in nodes}))
-        raise UserError(
-            f"{run} names code from outside dqn ({names}), and was not trained like this from this "
-            "account. Opening it would run that code. If you trust it, add --trust, or trust=True "
-            "in Python."
-        )
-    allow_imports_from(Path.cwd())
+        return frozenset()
+    folders = _noted_folders(nodes.values(), run)
+    if folders is None and (earlier := noted_in_1(run, config, nodes)):
+        folders = _noted_folders(earlier, run)
+    if folders is None and not trust:
+        raise refusal(_names(nodes), run)
+    for folder in (*(folders or ()), Path.cwd()):
+        allow_imports_from(folder)
+    return _names(nodes)
 
 
-def _nodes(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict) and "_target_" in value:
-        yield value
-    if isinstance(value, dict | list | tuple):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _nodes(child)
+def _names(nodes: dict[Place, Node]) -> frozenset[str]:
+    return frozenset(name for place, node in nodes.items() for name in foreign_names(node, place))
 
 
-def _foreign_name(node: dict[str, Any]) -> str | None:
-    target = str(node["_target_"])
-    if target not in _shipped_targets() and not _OPTIMIZER.fullmatch(target):
-        return target or "''"
-    if node.get("wrappers"):
-        return str(node["wrappers"])
-    if "id" in node:
-        spec = gymnasium.registry.get(str(node["id"]))
-        if spec is None or not str(spec.entry_point).startswith(_GYMNASIUM_ENVS):
-            return str(node["id"]) or "''"
-    return None
+def _module_folders(names: Iterable[str]) -> list[Path]:
+    """Where the modules of `names` were found unless they are installed, and the working folder."""
+    folders = []
+    for name in sorted(names):
+        module = sys.modules.get(re.split(r"[.:]", name)[0])
+        places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None)]
+        if places[0] and not {"site-packages", "dist-packages"} & set(Path(places[0]).parts):
+            folders.append(Path(places[0]).absolute().parent)
+    own = [folder for folder in folders if not folder.is_relative_to(Path(os.__file__).parent)]
+    return list(dict.fromkeys([*own, Path.cwd()]))
 
 
-@functools.cache
-def _shipped_targets() -> frozenset[str]:
-    files = Path(str(resources.files("dqn.configs"))).rglob("*.yaml")
-    names = (name for file in files for name in _TARGET.findall(file.read_text(encoding="utf-8")))
-    return frozenset(name for name in names if name.startswith("dqn."))
-
-
-def _home(nodes: list[dict[str, Any]], run: Path) -> Path | None:
-    """The folder that this user trained the run from, if they did."""
+def _noted_folders(nodes: Iterable[Node], run: Path) -> list[Path] | None:
+    """The folders that this user trained the run from, if they did."""
     if not (run / _ID_FILE).is_file() or not (note := _note(nodes, run)).is_file():
         return None
-    return Path(os.fsdecode(note.read_bytes()))
+    return [Path(os.fsdecode(folder)) for folder in note.read_bytes().split(b"\0")]
 
 
-def _note(nodes: list[dict[str, Any]], run: Path) -> Path:
+def _note(nodes: Iterable[Node], run: Path) -> Path:
     # Sorted, so that the order of keys in the file does not count.
     parts = sorted(config_bytes(node, sort_keys=True) for node in nodes)
     digest = hashlib.sha256(b"\0".join([(run / _ID_FILE).read_bytes().strip(), *parts]))
