@@ -37,12 +37,16 @@ def _duration(value: Any) -> Any:
     return value
 
 
-def _auto_or_count(value: Any) -> Any:
-    if value == "auto":
-        return value
-    if isinstance(value, int | float) and 0 <= value < 10**15 and value == int(value):
-        return int(value)
-    raise ValueError("it must be auto or a whole number")
+def _auto_or(low: int, high: int) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if value == "auto":
+            return value
+        if isinstance(value, int | float) and low <= value <= high and value == int(value):
+            return int(value)
+        span = f"from {low} to {high:,}" if high < 10**15 else f"of {low} or more"
+        raise ValueError(f"it must be auto or a whole number {span}")
+
+    return AfterValidator(check)
 
 
 def _text(value: Any) -> Any:
@@ -50,7 +54,7 @@ def _text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
-AutoOrCount = Annotated[Any, AfterValidator(_auto_or_count)]
+AutoOrCount = Annotated[Any, _auto_or(0, 10**15)]
 OptionalPath = Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_text)]
 
 
@@ -60,11 +64,11 @@ class _Strict(BaseModel):
 
 class EvalSettings(_Strict):
     every: Annotated[Any, AfterValidator(_duration)]
-    episodes: Annotated[int, _between(1, 100_000)]
-    final_episodes: Annotated[int, _between(1, 100_000)]
+    episodes: Annotated[Any, _auto_or(1, 100_000)]
+    final_episodes: Annotated[Any, _auto_or(1, 100_000)]
     num_envs: Annotated[int, _between(1, 4096)]
     epsilon: Fraction
-    max_steps: Count
+    max_steps: Annotated[Any, _auto_or(1, 10**15)]
     clip_steps: Annotated[int, _between(0, 10_000)] = 0
     env: dict[str, Any] = {}  # changes to the `env` node
 
