@@ -8,6 +8,9 @@ RUN python -m pip install --no-cache-dir --constraint /source/constraints.txt /s
     && rm -r /source \
     && useradd --create-home --uid 1000 dqn
 
+# There is no C compiler here, which some of torch's GPU kernels would need on first use.
+ENV TORCH_DISABLE_NATIVE_JIT=1
+
 USER dqn
 WORKDIR /home/dqn
 RUN mkdir runs

@@ -1,8 +1,10 @@
 """What this machine has to offer."""
 
+import contextlib
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -27,12 +29,22 @@ def free_host_memory() -> int:
     return free
 
 
-def reuse_freed_memory() -> None:
+@contextlib.contextmanager
+def reusing_freed_memory() -> Iterator[None]:
     """glibc hands large blocks back at once, so each batch of images would fault in new pages."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most it allows
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most it allows
+    libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    try:
+        yield
+    finally:
+        # The old thresholds cannot be read, and glibc no longer adjusts them once they were set.
+        # So they are left where its own adjusting ends.
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        libc.malloc_trim(0)
 
 
 def in_units(size: float) -> str:

@@ -6,7 +6,6 @@ import torch
 from benchmarks import work as same
 from benchmarks.work import Advance, Work
 from dqn.envs import AtariEnv
-from dqn.training.device import prepare_device
 
 
 def emulator(work: Work) -> Advance:
@@ -23,7 +22,6 @@ def emulator(work: Work) -> Advance:
 
 def gradient_step(work: Work, target_pass: bool = False) -> Advance:
     """Forward, backward and fused Adam on one fixed batch. DQN also needs a `target_pass`."""
-    prepare_device(torch.device(work.device), deterministic=False)
     network = work.network().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     batch = torch.rand(same.BATCH_SIZE, 84, 84, 4, device=work.device).permute(0, 3, 1, 2)
     optimizer = torch.optim.Adam(network.parameters(), same.LR, fused=True)

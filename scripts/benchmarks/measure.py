@@ -1,5 +1,6 @@
 """One side in a process of its own. For each request on standard input, it trains for a while."""
 
+import contextlib
 import functools
 import importlib
 import json
@@ -14,9 +15,20 @@ import torch
 
 from benchmarks.work import Advance, Work
 
+LIMITS = ("emulator", "gradient_step", "gradient_step_and_target")
+
+
+def settings_for(name: str, work: Work) -> contextlib.AbstractContextManager[None]:
+    """Our side and the limits run as a run of ours does. A peer gets torch as it comes."""
+    if name not in ("dqn", "preset", *LIMITS):
+        return contextlib.nullcontext()
+    from dqn.training.device import using_device  # A peer's Python may not have dqn.
+
+    return using_device(torch.device(work.device), deterministic=False)
+
 
 def setup(name: str, work: Work, overrides: list[str]) -> Advance:
-    if name in ("emulator", "gradient_step", "gradient_step_and_target"):
+    if name in LIMITS:
         from benchmarks import limits
 
         step = functools.partial(limits.gradient_step, target_pass=name.endswith("target"))
@@ -50,7 +62,9 @@ def serve(name: str, work: list, overrides: list[str], skip: int, stride: int) -
 
 
 if __name__ == "__main__":
-    serve(**json.loads(sys.argv[1]))
+    order = json.loads(sys.argv[1])
+    with settings_for(order["name"], Work(*order["work"])):
+        serve(**order)
     # Some peers leave env workers behind that would keep this process from ending.
     for child in psutil.Process().children(recursive=True):
         child.kill()

@@ -39,6 +39,9 @@ class Entrant:
             text=True,
             env=ENVIRONMENT,
         )
+
+    def wait_until_ready(self) -> None:
+        """Apart from the constructor, so that all sides start up at once."""
         self._answer()
 
     def window(self, threads: int, seconds: float) -> dict[str, Any]:
@@ -60,6 +63,9 @@ class Entrant:
 
 def race(sides: dict[str, list[Entrant]], seconds: float) -> dict[str, float]:
     """Print each side's best setting against the first side's, and return their median speeds."""
+    for entrants in sides.values():
+        for one in entrants:
+            one.wait_until_ready()
     best = {}
     for name, entrants in sides.items():
         trials: dict[Any, float] = {(one, count): 0 for one in entrants for count in one.threads}

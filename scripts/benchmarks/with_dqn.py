@@ -8,7 +8,6 @@ from dqn.config.build import build_loop
 from dqn.config.compose import compose
 from dqn.config.parts import build_env
 from dqn.envs import Envs
-from dqn.training.device import prepare_device
 
 
 def setup(work: Work, *overrides: str) -> Advance:
@@ -27,7 +26,6 @@ def setup(work: Work, *overrides: str) -> Advance:
 def advancing(*overrides: str) -> Advance:
     settings = compose(*overrides)
     device = torch.device(settings.device)
-    prepare_device(device, deterministic=False)
     loop = build_loop(settings, Envs(build_env(settings), settings.num_envs), device)
 
     def advance(steps: int) -> None:

@@ -1,4 +1,4 @@
-"""A CPU shows that acting and updating could be CUDA graphs; a GPU, that the graphs are right."""
+"""A CPU shows that acting and updating could be CUDA graphs."""
 
 import pytest
 import torch
@@ -6,7 +6,6 @@ from harness import loop_of
 from parts import brief, every_pair, label, options
 from scripted import pictures
 
-from dqn.training.graphs.cuda import CudaGraphed
 from dqn.training.graphs.trace import Trace, obstacle_to_capture
 
 CPU = torch.device("cpu")
@@ -68,61 +67,3 @@ def counter():
 def test_what_a_graph_would_get_wrong_is_noticed(function, reason):
     x = torch.ones(3)
     assert reason in obstacle_to_capture(*(traced(lambda: function(x)) for _ in range(2)))
-
-
-def on_gpu(choices, graphs, **changes):
-    lines = []
-    config = brief(**choices).changed(device="cuda", cuda_graphs=graphs, total_steps=60, **changes)
-    loop = loop_of(config, pictures(), lines.append)
-    loop.run()
-    assert lines == []
-    return loop
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("choices", CHOICES, ids=label)
-def test_captured_updates_equal_eager_ones(choices):
-    eager, captured = (on_gpu(choices, graphs).learner for graphs in (False, True))
-    torch.testing.assert_close(
-        captured.network.state_dict(), eager.network.state_dict(), atol=1e-3, rtol=1e-3
-    )
-
-
-@pytest.mark.gpu
-def test_a_graph_draws_afresh_and_follows_the_learning_rate():
-    loop = on_gpu({}, graphs=True, lr_schedule={"start": 1, "end": 0, "over": 0, "after": 50})
-    weights = loop.learner.network.weights(0)
-    losses = set()
-    for _ in range(5):
-        loop.learner.averages.pop()
-        loop._update()
-        losses.add(loop.learner.averages.pop()["loss"][0])
-    assert len(losses) > 1
-    torch.testing.assert_close(loop.learner.network.weights(0), weights, atol=0, rtol=0)
-
-
-@pytest.mark.gpu
-def test_a_function_that_cannot_be_captured_runs_eagerly_with_one_line():
-    total, lines = torch.ones(1, device="cuda"), []
-    doubling = CudaGraphed(lambda: total.add_(total.item()), "It", total.device, lines.append)
-    for _ in range(6):
-        doubling()
-    assert total.item() == 64
-    assert len(lines) == 1
-    assert "reads a value back" in lines[0]
-
-
-@pytest.mark.gpu
-def test_random_draws_go_on_after_a_capture_that_failed():
-    draws, lines = torch.zeros(4, device="cuda"), []
-
-    def waits_unseen():
-        draws.uniform_()
-        torch.cuda.synchronize()
-
-    function, seen = CudaGraphed(waits_unseen, "It", draws.device, lines.append), set()
-    for _ in range(6):
-        function()
-        seen.add(tuple(draws.tolist()))
-    assert len(seen) == 6
-    assert len(lines) == 1

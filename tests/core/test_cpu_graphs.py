@@ -12,7 +12,7 @@ from dqn.config.parts import build_env
 from dqn.envs import Envs
 from dqn.targets import Network
 from dqn.training.graphs import cpu as cpu_graph
-from dqn.training.graphs.cpu import CpuGraphed
+from dqn.training.graphs import graphed
 
 GROUPS = ("head", "dueling", "target", "replay", "n_step", "exploration", "augmentation", "seeds")
 CHOICES = every_pair(*GROUPS) + [{"torso": torso} for torso in options("torso")]
@@ -28,7 +28,7 @@ def trained(config, spec=None):
 
 
 def graphed_like_eager(config, spec=None):
-    """Whether acting and updating were replayed, once the outcome is known to be the eager one."""
+    """Whether acting and updating were captured, once the outcome is known to be the eager one."""
     outcomes = []
     for graphs in (False, True):
         loop = trained(config.changed(cpu_graphs=graphs), spec)
@@ -36,7 +36,7 @@ def graphed_like_eager(config, spec=None):
         outcomes[-1] += (torch.get_rng_state(),)
     assert loop.learner.updates > 8
     torch.testing.assert_close(*outcomes, atol=0, rtol=0)
-    return loop.actor.choose.replays and getattr(loop._update, "replays", False)
+    return loop.actor.choose.captured and getattr(loop._update, "captured", False)
 
 
 @pytest.mark.parametrize("choices", CHOICES, ids=label)
@@ -88,7 +88,7 @@ def test_the_python_of_a_users_own_part_runs_at_every_update():
 
 
 @pytest.mark.parametrize(
-    ("step", "replays"),
+    ("step", "captured"),
     [
         (lambda x: x.copy_(x.t().clone().unsqueeze_(0).mul(2).squeeze_(0)), True),
         (lambda x: x.copy_(x + torch.zeros(2, 2).add_(x)), True),
@@ -97,10 +97,10 @@ def test_the_python_of_a_users_own_part_runs_at_every_update():
         (lambda x: x.mul_(2 * torch.ones(5 << 20)[0]), False),
     ],
 )
-def test_six_doublings_make_64(step, replays):
+def test_six_doublings_make_64(step, captured):
     x = torch.ones(2, 2)
-    function = CpuGraphed(lambda: step(x))
+    function = graphed(lambda: step(x), "It", list, x.device, print)
     for _ in range(6):
         function()
     assert x.tolist() == [[64, 64], [64, 64]]
-    assert function.replays == replays
+    assert function.captured == captured

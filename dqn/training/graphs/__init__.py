@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-from dqn.training.graphs.cpu import CpuGraphed
-from dqn.training.graphs.cuda import CudaGraphed
+from dqn.training.graphs.cpu import CpuRecorder
+from dqn.training.graphs.cuda import CudaRecorder
+from dqn.training.graphs.runner import Graphed
+
+__all__ = ["Graphed", "graphed"]
 
 
 def graphed(
@@ -15,7 +18,17 @@ def graphed(
     device: torch.device,
     say: Callable[[str], None],
 ) -> Callable[[], None]:
-    """`function`, as a graph where that is safe. `parts` gives the objects whose Python it runs."""
+    """`function`, as a graph where that is safe.
+
+    Args:
+        function: Works in place on tensors of fixed shapes, and reads none of them on the host.
+        name: What to call it in a message, such as "The update".
+        parts: Gives every object whose Python `function` runs. Modules are searched through.
+        device: Where its tensors are.
+        say: Gets one line if it has to run eagerly.
+    """
     if device.type == "cuda":
-        return CudaGraphed(function, name, device, say)
-    return CpuGraphed(function) if device.type == "cpu" else function
+        return Graphed(function, name, parts, CudaRecorder(device), say)
+    if device.type == "cpu":
+        return Graphed(function, name, parts, CpuRecorder(), say)
+    return function

@@ -1,9 +1,10 @@
 """The CPU's counterpart of a CUDA graph: a function's kernels, called again on the same memory.
 
-A small network spends most of an update in Python, modules, autograd and views. A replay has none
+A small network spends most of an update in Python, modules, autograd and views. A launch has none
 of these, and runs the very kernels that the function did, so its results are the same bit for bit.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from dqn.training.graphs.trace import Trace, obstacle_to_capture
+from dqn.training.graphs.trace import Trace, address
 
 aten = torch.ops.aten
 _ONLY_ALLOCATE = (
@@ -27,33 +28,22 @@ _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 _MOST_ALLOCATED = 16 << 20
 
 
-class CpuGraphed:
-    """The first three calls run eagerly and are watched; later ones replay the third, if they can.
+class CpuRecorder:
+    device = torch.device("cpu")
+    tolerance = 0.0
 
-    Nobody is told when they cannot, since only the speed differs.
-    """
+    def pays(self, trace: Trace) -> bool:
+        return trace.allocated <= _MOST_ALLOCATED
 
-    def __init__(self, function: Callable[[], None]) -> None:
-        self._function = function
-        self._traces: list[Trace] = []
-        self._call: Callable[[], None] = self._watch
-        self.replays = False
+    def trace(self, last: bool) -> Trace:
+        return _Recording() if last else Trace(self.device)
 
-    def __call__(self) -> None:
-        self._call()
+    def eager(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
 
-    def _watch(self) -> None:
-        # The first call differs anyway: it makes the optimizer's state.
-        trace = _Recording() if len(self._traces) == 2 else Trace(torch.device("cpu"))
-        with trace:
-            self._function()
-        if trace.allocated > _MOST_ALLOCATED:
-            self._call = self._function
-        elif isinstance(trace, _Recording):
-            self.replays = obstacle_to_capture(self._traces[-1], trace) is None
-            self._call = trace.replay if self.replays else self._function
-        else:
-            self._traces.append(trace)
+    def capture(self, function: Callable[[], None], trace: Trace) -> Callable[[], None]:
+        assert isinstance(trace, _Recording)
+        return trace.launch
 
 
 class _Recording(Trace):
@@ -63,7 +53,7 @@ class _Recording(Trace):
         super().__init__(torch.device("cpu"))
         self._kernels: list[Callable[[], Any]] = []
 
-    def replay(self) -> None:
+    def launch(self) -> None:
         with torch.inference_mode():
             for kernel in self._kernels:
                 kernel()
@@ -82,7 +72,7 @@ class _Recording(Trace):
 
 
 def _memory_of(tree: Any) -> set[int]:
-    return {x.untyped_storage().data_ptr() for x in tree_leaves(tree) if isinstance(x, Tensor)}
+    return {address(x) for x in tree_leaves(tree) if isinstance(x, Tensor)}
 
 
 def _writing_into(result: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any]:

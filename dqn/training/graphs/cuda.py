@@ -1,65 +1,58 @@
-"""Runs a function of fixed shapes as a CUDA graph, or says why it cannot."""
+"""Captures a function of fixed shapes as a CUDA graph."""
 
+import contextlib
 import gc
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import torch
 
-from dqn.training.graphs.trace import Trace, obstacle_to_capture
+from dqn.training.graphs.trace import CannotCapture, Trace
 
 
-class CudaGraphed:
-    """The first three calls run eagerly and are watched; later ones replay a graph.
+class CudaRecorder:
+    # Kernels that add atomically differ from run to run, and Adam magnifies that where a gradient
+    # is near zero. A step that was skipped, or made on other data, is off by its whole size.
+    tolerance = 0.05
 
-    Those three are real work rather than a warm-up, so capturing leaves no trace in a run.
-    """
+    def __init__(self, device: torch.device) -> None:
+        self.device, self._stream = device, torch.cuda.Stream(device)
 
-    def __init__(
-        self, function: Callable[[], None], name: str, device: torch.device, say: Callable[..., Any]
-    ) -> None:
-        self._function, self._name, self._device, self._say = function, name, device, say
-        self._stream = torch.cuda.Stream(device)
-        self._traces: list[Trace] = []
-        self._call: Callable[[], None] = self._watch
+    def pays(self, trace: Trace) -> bool:
+        return True
 
-    def __call__(self) -> None:
-        self._call()
+    def trace(self, last: bool) -> Trace:
+        return Trace(self.device)
 
-    def _watch(self) -> None:
+    @contextlib.contextmanager
+    def eager(self) -> Iterator[None]:
         # Work that precedes a capture must be on a side stream, as the capture will be.
-        main = torch.cuda.current_stream(self._device)
+        main = torch.cuda.current_stream(self.device)
         self._stream.wait_stream(main)
-        with torch.cuda.stream(self._stream), Trace(self._device) as trace:
-            self._function()
-        main.wait_stream(self._stream)
-        self._traces.append(trace)
-        # The first call differs anyway: it makes the optimizer's state.
-        if len(self._traces) == 3:
-            obstacle = obstacle_to_capture(*self._traces[1:]) or self._capture()
-            self._traces.clear()
-            if obstacle:
-                self._call = self._function
-                self._say(f"{self._name} runs without a CUDA graph: {obstacle}.")
-
-    def _capture(self) -> str | None:
-        gc.collect()  # Freeing an earlier run's graph in mid-capture would spoil this one.
-        graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self._device)
         try:
-            with torch.cuda.graph(graph, stream=self._stream):
-                self._function()
+            with torch.cuda.stream(self._stream):
+                yield
+        finally:
+            main.wait_stream(self._stream)
+
+    def capture(self, function: Callable[[], None], trace: Trace) -> Callable[[], None]:
+        gc.collect()  # Freeing an earlier run's graph in mid-capture would spoil this one.
+        graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self.device)
+        try:
+            # Other threads, such as a logger's or a simulator's, may go on using the GPU.
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                function()
         except RuntimeError as error:
             # A failed capture leaves its stream current.
             torch.cuda.set_stream(main)
             self._release_generator()
-            return str(error.__context__ or error).partition("\n")[0] or repr(error)
-        self._call = graph.replay
-        return None
+            reason = str(error.__context__ or error).partition("\n")[0] or repr(error)
+            raise CannotCapture(reason.rstrip(".")) from None
+        return graph.replay
 
     def _release_generator(self) -> None:
         """After a failed capture, older torch refuses every draw until one has ended well."""
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(self._stream):
             graph.capture_begin()
-            torch.zeros(1, device=self._device)  # An empty graph would draw a warning.
+            torch.zeros(1, device=self.device)  # An empty graph would draw a warning.
             graph.capture_end()

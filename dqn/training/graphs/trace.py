@@ -11,6 +11,15 @@ aten = torch.ops.aten
 _INDEXING = (aten.index, aten.index_put, aten.index_put_)
 
 
+class CannotCapture(Exception):
+    """The message says why, to follow a colon."""
+
+
+def address(tensor: Tensor) -> int:
+    """Of the memory that `tensor` is a view of."""
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
+
+
 class Trace(TorchDispatchMode):
     """Notes each operation with its shapes and constants, and what a graph could not repeat."""
 
@@ -20,6 +29,8 @@ class Trace(TorchDispatchMode):
         self.calls: list[tuple[str, list[Any]]] = []
         self.obstacle: str | None = None
         self.allocated = 0  # bytes
+        self.inputs: set[int] = set()  # addresses of the memory that was there before the call
+        self._made = {0}  # and of the rest; 0 stands for none
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -37,6 +48,9 @@ class Trace(TorchDispatchMode):
         outputs = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
         tensors = [x for x in inputs if isinstance(x, Tensor)] + outputs
         self.obstacle = self.obstacle or self._obstacle(func, args, tensors)
+        given = {address(x) for x in inputs if isinstance(x, Tensor)}
+        self.inputs |= given - self._made
+        self._made |= set(map(address, outputs)) - given
         if not (func.is_view or func._schema.is_mutable):
             self.allocated += sum(output.nbytes for output in outputs)
 
@@ -48,6 +62,8 @@ class Trace(TorchDispatchMode):
                 return "it indexes with a mask, so its shapes depend on the data"
         elif torch.Tag.dynamic_output_shape in func.tags:
             return f"the shape that {func} returns depends on the data"
+        if any(tensor.layout != torch.strided for tensor in tensors):
+            return f"{func} uses a sparse tensor"
         if func is aten.lift_fresh.default:
             return "it makes a tensor from data on the host"
         # An empty tensor holds nothing that could go stale.
@@ -62,4 +78,6 @@ def obstacle_to_capture(first: Trace, second: Trace) -> str | None:
         return first.obstacle or second.obstacle
     if first.calls != second.calls:
         return "its operations, shapes or Python numbers change from call to call"
+    if first.inputs != second.inputs:
+        return "it replaces a tensor from call to call, where a graph needs it changed in place"
     return None
