@@ -1,9 +1,4 @@
 # What `dqn train` changes in the defaults of Hydra's plugins. Overrides and experiments still win.
-launcher/joblib:
-  n_jobs: -1
-  # One job at a time to each worker, however quickly the first ones end.
-  batch_size: "1"
-
 launcher/submitit_slurm:
   name: dqn
   cpus_per_task: 4

@@ -1,11 +1,10 @@
 """One clear message for each mistake that Hydra finds in a config, or would let pass."""
 
 import contextlib
+import difflib
 import functools
-import inspect
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -13,70 +12,68 @@ from typing import Any
 import yaml
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import (
+    ConfigAttributeError,
+    ConfigKeyError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
 
 from dqn.common.errors import UserError, suggestion
+from dqn.config.folders import IN_USE, PROVIDER
 from dqn.config.settings import KEYS
 
 _SHIPPED = Path(str(resources.files("dqn.configs")))
+_EXTRAS = {
+    "hydra/launcher/joblib": "joblib",
+    "hydra/launcher/submitit_slurm": "slurm",
+    "hydra/launcher/submitit_local": "slurm",
+    "hydra/sweeper/optuna": "optuna",
+}
 _PRESET = re.compile(r"preset\.(\w+)")
-
-
-class _Carried(BaseException):
-    """Hydra lets this pass, where it would announce an `Exception` with a line of its own."""
-
-
-@contextlib.contextmanager
-def unannounced() -> Iterator[None]:
-    """For the inside of a Hydra job that runs within `explained`."""
-    try:
-        with explained():
-            yield
-    except UserError as error:
-        raise _Carried from error
 
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
-    """Let errors out of Hydra, and turn those about the config into a `UserError`."""
-    os.environ["HYDRA_FULL_ERROR"] = "1"
+    """Turn Hydra's errors about the config into a `UserError`."""
     try:
         yield
-    except _Carried as carrier:
-        raise UserError(str(carrier.__cause__)) from None
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(_explanation(error)) from None
     except yaml.YAMLError as error:
         problem = " ".join(str(error).split())
         raise UserError(f"a config file is not valid YAML: {problem}") from None
-    except UnicodeDecodeError as error:
-        if error.__traceback__ and any("hydra" in f.filename for f in inspect.trace()[-4:]):
-            raise UserError("a config file is not UTF-8 text. Save it as UTF-8.") from None
-        raise
 
 
 def _explanation(error: Exception) -> str:
-    text = str(error).split("Config search path:")[0].strip()
+    cause = error.__cause__
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} needs a value."
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, option = str(error.missing_cfg_file).rpartition("/")
-        hint = suggestion(option, error.options)
-        own = "env=gym env.id=ID takes any Gymnasium env. " if group == "env" else ""
-        return (
-            f"unknown {group} {option!r}.{hint} The options are {', '.join(error.options)}. "
-            f"{own}A file of your own goes under --config-dir, as {group}/{option}.yaml."
-        )
-    if match := re.match(r"Multiple values for (\w+)\. .* 'override \1: (.+)'", text):
-        return (
-            f"{match[1]} already has a default. Type {match[1]}={match[2]} with no plus, or write "
-            f"`- override /{match[1]}: {match[2]}` in a file's defaults."
-        )
-    if match := re.match(r"In '(experiment/.+)': Could not find 'experiment/(\w+)/(.+)'", text):
-        return f"in {match[1]}, write `- override /{match[2]}: {match[3]}` under defaults."
-    if match := re.match(r"Could not override '([^']+)'\.\nTo append to your config", text):
-        return _unknown_key(match[1], getattr(error.__cause__, "parent_node", None))
-    return f"{text}: {error.__cause__}".splitlines()[0] if "Error merging" in text else text
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+        return _missing_file(error.missing_cfg_file, error.options or ())
+    if isinstance(cause, ConfigAttributeError | ConfigKeyError) and cause.full_key:
+        return _unknown_key(cause.full_key, cause.parent_node)
+    if isinstance(cause, OmegaConfBaseException):
+        return f"{error}: {cause}".removeprefix(": ").splitlines()[0]
+    return str(error).strip()
+
+
+def _missing_file(path: str, options: Sequence[str]) -> str:
+    group, _, option = path.rpartition("/")
+    if extra := _EXTRAS.get(path):
+        return f'{group}={option} needs: pip install "dqn[{extra}]"'
+    # In a file's defaults, a group without a leading slash is looked for below the file's own.
+    outer, _, inner = group.partition("/")
+    if inner and not options and (_SHIPPED / inner).is_dir():
+        return f"in the {outer} file, write `- override /{inner}: {option}` under defaults."
+    if not group:
+        return f"there is no config file {option}.yaml, in dqn or under --config-dir."
+    listed = f" The options are {', '.join(options)}." if options else ""
+    own = "env=gym env.id=ID takes any Gymnasium env. " if group == "env" else ""
+    return (
+        f"unknown {group} {option!r}.{suggestion(option, options)}{listed} "
+        f"{own}A file of your own goes under --config-dir, as {group}/{option}.yaml."
+    )
 
 
 def _unknown_key(key: str, node: Any) -> str:
@@ -90,11 +87,34 @@ def _unknown_key(key: str, node: Any) -> str:
     return f"unknown key {key!r}.{suggestion(key, {*known, *KEYS} - {key}) or hint}"
 
 
+def refuse_added_groups(overrides: Iterable[str]) -> None:
+    """Hydra's tutorials write `+experiment=NAME`, but here every group has a default."""
+    for override in overrides:
+        group, _, option = override.lstrip("+").partition("=")
+        is_group = group.isidentifier() and option.isidentifier() and (_SHIPPED / group).is_dir()
+        if override.startswith("+") and is_group:
+            raise UserError(f"{group} already has a default. Type {group}={option} with no plus.")
+
+
+def refuse_unused_hydra_keys(hydra: Any) -> None:
+    """dqn runs its jobs itself, so what Hydra would do around a job does not happen."""
+    advice = {
+        "callbacks": "Use dqn's own callbacks.",
+        "job.chdir": "A job stays in the working folder.",
+        "job.env_set": "Set the variables in your shell.",
+    }
+    for key, instead in advice.items():
+        if OmegaConf.select(hydra, key):
+            raise UserError(f"hydra.{key} has no effect in dqn. {instead}")
+    if hydra.run.dir != ".":
+        raise UserError("hydra.run.dir has no effect in dqn. Set run_dir.")
+
+
 def refuse_hidden_files(hydra: Any) -> None:
     """Where a file under --config-dir has the name of a shipped one, Hydra reads only ours."""
     chosen = [f"{group}/{name}.yaml" for group, name in hydra.runtime.choices.items() if name]
     for source in hydra.runtime.config_sources:
-        if source["provider"] != "command-line":
+        if source["provider"] != PROVIDER:
             continue
         folder = Path(source["path"])
         used = [name for name in chosen if (folder / name).is_file()]
@@ -113,14 +133,31 @@ def refuse_hidden_files(hydra: Any) -> None:
 
 
 def refuse_unread_presets(config: DictConfig) -> None:
-    own = _PRESET.findall(str(OmegaConf.to_container(config)))
-    for key in config.get("preset") or ():
-        if key not in (known := {*_shipped_presets(), *own}):
+    """A `preset:` key is set in one file and read in another, and either may misspell it."""
+    given = config.get("preset") or {}
+    if not isinstance(given, DictConfig | dict):
+        raise UserError("preset must hold keys and values, such as `preset: {capacity: 5000}`.")
+    read = set(_PRESET.findall(str(OmegaConf.to_container(config))))
+    # The part that reads a key need not be among those chosen.
+    own = _presets_in(file for folder in IN_USE.get() for file in folder.glob("*/*.yaml"))
+    for key in given:
+        if key not in (known := _shipped_presets() | own | read):
             hint = suggestion(f"preset.{key!s}", (f"preset.{name}" for name in known))
             raise UserError(f"unknown key 'preset.{key!s}'.{hint}")
+    meant = _shipped_presets() | set(map(str, given))
+    for key in sorted(read - meant):
+        if close := difflib.get_close_matches(key, meant, n=1, cutoff=0.85):
+            raise UserError(
+                f"a config reads 'preset.{key}', which nothing sets. Did you mean "
+                f"'preset.{close[0]}'? If not, give it a value under preset."
+            )
 
 
 @functools.cache
 def _shipped_presets() -> frozenset[str]:
-    texts = (file.read_text(encoding="utf-8") for file in _SHIPPED.rglob("*.yaml"))
+    return _presets_in(_SHIPPED.rglob("*.yaml"))
+
+
+def _presets_in(files: Iterable[Path]) -> frozenset[str]:
+    texts = (file.read_text("utf-8", errors="replace") for file in files if file.is_file())
     return frozenset(name for text in texts for name in _PRESET.findall(text))

@@ -1,22 +1,10 @@
-"""Lets Hydra read paths and config files as people write them."""
+"""Lets Hydra read paths as people write them."""
 
 import re
-
-from hydra.plugins.config_source import ConfigSource
 
 _PATH_OVERRIDE = re.compile(
     r"(\+{0,2}(?:run_dir|init_from|env\.file|hydra\.sweep\.dir))=(.+)", re.S
 )
-_READ_HEADER = ConfigSource._get_header_dict
-
-
-def _read_header(text: str) -> dict[str, str | None]:
-    # Hydra skips a `# @package` line that follows a byte order mark, a plain comment or `---`.
-    lines = text.removeprefix("\ufeff").splitlines()
-    return _READ_HEADER("\n".join(x for x in lines if not re.match(r"---|\s*#(?!\s*@)", x)))
-
-
-ConfigSource._get_header_dict = staticmethod(_read_header)  # type: ignore[method-assign,assignment]
 
 
 def quoted(argument: str, sweeping: bool) -> str:

@@ -59,7 +59,8 @@ def final_returns(settings: Settings) -> list[float] | None:
     returns = []
     for member in members:
         summary = member.load_summary() or {}
-        if not summary.get("finished") or summary["env_steps"] < settings.total_steps:
+        ended = summary.get("stopped_by") or summary.get("env_steps", 0) >= settings.total_steps
+        if not (summary.get("finished") and ended):
             return None
         returns.append(summary["eval_return_mean"])
     return returns

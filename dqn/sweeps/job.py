@@ -1,16 +1,18 @@
-"""One job. As a program, it reads its settings from standard input."""
+"""One job. As a program, it reads its settings from standard input, and stops when that ends."""
 
 import gc
+import os
 import pickle
 import signal
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
 from dqn.common.errors import UserError
 from dqn.common.import_path import allow_imports_from
 
-COMPLAINT = "dqn: "
+ERROR_PREFIX = "dqn: "
 
 
 def train(config: dict[str, Any]) -> None:
@@ -27,15 +29,23 @@ def train(config: dict[str, Any]) -> None:
         start(settings)
 
 
+def _stop_when_closed(pipe: int) -> None:
+    os.read(pipe, 1)
+    os.kill(os.getpid(), signal.SIGTERM)  # The run saves, and then ends.
+
+
 if __name__ == "__main__":
-    # These reach a whole group of processes. The supervisor answers them, with one SIGTERM.
+    # These reach a whole group of processes. The supervisor answers them.
     for name in ("SIGINT", "SIGUSR1", "SIGUSR2"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
     gc.set_threshold(100_000)  # as `dqn` itself does, for the sake of importing torch
+    config = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_stop_when_closed, args=[os.dup(0)], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # An env that asks for input must not wait.
     try:
-        train(pickle.load(sys.stdin.buffer))
+        train(config)
     except UserError as error:
-        sys.exit(f"{COMPLAINT}{' '.join(str(error).split())}")
+        sys.exit(f"{ERROR_PREFIX}{' '.join(str(error).split())}")
     finally:
         gc.freeze()

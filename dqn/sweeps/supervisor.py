@@ -10,15 +10,25 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dqn.sweeps.job import COMPLAINT
+from dqn.sweeps.job import ERROR_PREFIX
 
 LOG = "train.log"
 STOPPED = "stopped before its end"
+STOPS = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_PER_LOOK = 0.2
 
 
-def supervise(config: dict[str, Any], cores: int | None, stop: Callable[[], bool]) -> str | None:
-    """Train until the end or until `stop`. Returns what went wrong, if anything."""
+def supervise(
+    config: dict[str, Any],
+    cores: int | None,
+    stop: Callable[[], bool],
+    abandon: Callable[[], bool] = lambda: False,
+) -> str | None:
+    """Train until the end or until `stop`, and then await its save unless `abandon` says not to.
+
+    Returns:
+        What went wrong, if anything.
+    """
     if stop():
         return STOPPED
     log = Path(config["run_dir"], LOG)
@@ -31,17 +41,22 @@ def supervise(config: dict[str, Any], cores: int | None, stop: Callable[[], bool
         job = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment
         )
-    try:
-        assert job.stdin
-        with contextlib.suppress(BrokenPipeError), job.stdin:
-            pickle.dump(config, job.stdin)
-        while job.poll() is None and not stop():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                job.wait(_SECONDS_PER_LOOK)
-    finally:
-        job.terminate()  # It saves, and then ends.
-        job.wait()
+    assert job.stdin
+    # The job stops when this pipe closes, which it also does if this process is killed.
+    with contextlib.suppress(BrokenPipeError), job.stdin:
+        pickle.dump(config, job.stdin)
+        job.stdin.flush()
+        _wait(job, stop)
+    _wait(job, abandon)
+    job.kill()
+    job.wait()
     return _trouble(job.returncode, log)
+
+
+def _wait(job: subprocess.Popen[bytes], enough: Callable[[], bool]) -> None:
+    while job.poll() is None and not enough():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            job.wait(_SECONDS_PER_LOOK)
 
 
 def _trouble(status: int, log: Path) -> str | None:
@@ -52,8 +67,8 @@ def _trouble(status: int, log: Path) -> str | None:
     if status < 0:
         return f"ended by a signal ({signal.strsignal(-status)}). Its log is {log}"
     last = log.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
-    if last.startswith(COMPLAINT):
-        return last.removeprefix(COMPLAINT)
+    if last.startswith(ERROR_PREFIX):
+        return last.removeprefix(ERROR_PREFIX)
     return f"{last} (exit status {status}). Its log is {log}"
 
 

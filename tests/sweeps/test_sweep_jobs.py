@@ -3,24 +3,29 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
+import psutil
 import pytest
+import submitit
 import yaml
 from harness import TINY, settings
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from submitit.core.utils import UncompletedJobError
 
-from dqn.cli import launchers
 from dqn.cli.train import main
 from dqn.common.errors import UserError
 from dqn.common.hardware import usable_cores
 from dqn.envs.atari import rom_name
 from dqn.report.atari import BASELINES
 from dqn.runs.folder import RunFolder
+from dqn.sweeps import job, slurm
 from dqn.sweeps.folders import job_folder
-from dqn.sweeps.supervisor import STOPPED
+from dqn.sweeps.supervisor import STOPPED, handling
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 TROUBLED = ("env=gym", "env.id=sweep_envs:Troubled", "env.workers=0")
@@ -30,7 +35,6 @@ TROUBLED = ("env=gym", "env.id=sweep_envs:Troubled", "env.workers=0")
 def in_empty_folder(tmp_path, monkeypatch):
     shutil.copy(Path(__file__).with_name("sweep_envs.py"), tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["dqn"])
 
 
 def sweep(*overrides):
@@ -88,6 +92,56 @@ def test_joblib_shares_the_cores_outlives_a_killed_job_and_saves_on_a_signal(mon
     assert not Path("cores_later").exists()
 
 
+def test_jobs_save_and_nothing_stays_behind_when_the_sweep_is_killed():
+    arguments = ["-m", "hydra/launcher=joblib", *TINY, *TROUBLED, "+env.kwargs.kind=signals"]
+    command = [sys.executable, "-m", "dqn", "train", *arguments]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)
+    Path("signal").write_text(f"{process.pid} {signal.SIGKILL:d}")
+    assert process.wait() == -signal.SIGKILL
+
+    def left_behind():
+        found = []
+        for other in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if os.getsid(other.pid) == process.pid and other.status() != psutil.STATUS_ZOMBIE:
+                    found.append(other)
+        return found
+
+    deadline = time.monotonic() + 120
+    while left_behind() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not left_behind()
+    (stopped,) = summaries().values()
+    assert 0 < stopped["env_steps"] < 400
+
+
+def test_submitit_runs_a_job_with_its_share_of_cores():
+    sweep("hydra/launcher=submitit_local", "hydra.launcher.cpus_per_task=3", "total_steps=8")
+    assert [summary["finished"] for summary in summaries().values()] == [True]
+    assert Path("cores_plain").read_text() == "3"
+
+
+def test_slurm_gets_the_launchers_settings_and_a_lost_job_fails_alone(monkeypatch):
+    asked = {}
+
+    class Lost:
+        job_id, paths = "7", types.SimpleNamespace(stderr="7.err")
+
+        def results(self):
+            raise UncompletedJobError("lost")
+
+    def map_array(executor, function, configs):
+        asked.update(executor._executor.parameters, retries=executor._executor.max_num_timeout)
+        return [Lost() for _ in configs]
+
+    monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda cls: 2))
+    monkeypatch.setattr(submitit.AutoExecutor, "map_array", map_array)
+    with pytest.raises(UserError, match=r"2 of 2 jobs failed:\n.*ended early. Its log is 7.err"):
+        sweep("hydra/launcher=submitit_slurm", "hydra.launcher.partition=gpu", "seed=0,1")
+    wanted = {"partition": "gpu", "time": 720, "cpus_per_task": 4, "retries": 100}
+    assert {key: asked[key] for key in wanted} == wanted
+
+
 @pytest.mark.parametrize(
     ("number", "expected"),
     [(signal.SIGUSR2, ["saved", "requeued"]), (signal.SIGTERM, ["saved", "waited", "finished"])],
@@ -109,11 +163,10 @@ def test_a_preempted_job_saves_first_and_never_ends_by_itself(monkeypatch, numbe
         events.append("waited")
         monkeypatch.setattr(time, "monotonic", lambda: float("inf"))
 
-    monkeypatch.setattr(launchers, "supervise", supervise)
+    monkeypatch.setattr(slurm, "supervise", supervise)
     monkeypatch.setattr(time, "sleep", sleep)
-    adapter = launchers.Submitit()
-    with launchers.handling([signal.SIGUSR2], requeue), contextlib.suppress(SystemExit):
-        adapter.run({})
+    with handling([signal.SIGUSR2], requeue), contextlib.suppress(SystemExit):
+        slurm.Allocation(cores=1)({})
     assert events == expected
 
 
@@ -138,6 +191,10 @@ def test_optuna_maximises_survives_failed_trials_and_repeats_without_training():
         (["-m", "run_dir=${seed}"], "one plain folder"),
         (["-m", "hydra.sweep.subdir=x"], "names its own folders"),
         (["hydra/launcher=joblib"], "Add --multirun"),
+        (["seed=0,1"], "add --multirun"),
+        (["-m", "hydra/launcher=joblib", "hydra.launcher.timeout=5"], "timeout has no effect"),
+        (["-m", "hydra.job.chdir=true"], "chdir has no effect"),
+        (["hydra.run.dir=out"], "Set run_dir"),
     ],
 )
 def test_what_a_sweep_cannot_honour_is_refused(arguments, cause):
@@ -176,7 +233,7 @@ def test_game_lists_name_playable_games_with_human_scores(name, count):
 
 def test_a_game_list_sweeps_without_being_told_to(monkeypatch):
     played = []
-    monkeypatch.setattr(launchers.job, "train", lambda config: played.append(config["env"]["game"]))
+    monkeypatch.setattr(job, "train", lambda config: played.append(config["env"]["game"]))
     with pytest.raises(UserError, match="left no result"):
         main(["games=atari_5"])
     assert played == ["battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert"]
@@ -184,7 +241,7 @@ def test_a_game_list_sweeps_without_being_told_to(monkeypatch):
 
 def test_a_fixed_key_may_belong_to_swept_options_but_not_be_misspelt(monkeypatch):
     played = []
-    monkeypatch.setattr(launchers.job, "train", lambda config: played.append(config["env"]["game"]))
+    monkeypatch.setattr(job, "train", lambda config: played.append(config["env"]["game"]))
     for key, message in (("game", "left no result"), ("gane", "Did you mean 'env.game'")):
         with pytest.raises(UserError, match=message):
             main(["-m", "env=atari,minatar", f"env.{key}=breakout"])

@@ -7,18 +7,60 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
-from omegaconf import DictConfig, OmegaConf, open_dict, read_write
+from hydra.experimental.callback import Callback
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext, RunMode, TaskFunction
+from omegaconf import DictConfig, OmegaConf
 
-from dqn.cli.launchers import Batch, Task, adapter_for
 from dqn.common.errors import UserError
 from dqn.config.compose import settings_of
-from dqn.config.mistakes import explained
+from dqn.config.loading import split
+from dqn.config.mistakes import explained, refuse_unused_hydra_keys
 from dqn.config.settings import Settings
 from dqn.config.syntax import key_of, quoted
 from dqn.sweeps.folders import final_returns, job_folder
+from dqn.sweeps.launchers import Due, Launch, side_by_side, through_plugin
+
+Batch = Sequence[Sequence[str]]  # the overrides of each job
+
+
+def run_sweep(loader: ConfigLoader, config: DictConfig) -> None:
+    """Run the jobs that the sweeper picks, list their results, and raise if any failed."""
+    refuse_unused_hydra_keys(config.hydra)
+    config.hydra.mode = RunMode.MULTIRUN
+    no_callbacks: Any = Callback()
+    context, sweep = HydraContext(loader, no_callbacks), Sweep()
+    sweep.setup(hydra_context=context, task_function=_never_called, config=config)
+    sweeper = Plugins.instance().instantiate_sweeper(
+        hydra_context=context, task_function=_never_called, config=config
+    )
+    # Hydra makes launchers only from its own namespace, so ours is handed over afterwards. The
+    # plugins for searches keep the sweeper that does the work inside themselves.
+    getattr(sweeper, "sweeper", sweeper).launcher = sweep
+    typed: Any = OmegaConf.to_container(config.hydra.overrides.task, resolve=False)
+    try:
+        sweeper.sweep(typed)
+    except ValueError:
+        # Optuna finds no best trial if all of them failed, and the sweep knows why they did.
+        if not (sweep.jobs and all(job.trouble for job in sweep.jobs)):
+            raise
+    sweep.conclude()
+
+
+def _never_called(config: DictConfig) -> None:
+    raise UserError("this sweeper runs jobs by itself, and not through a launcher.")
+
+
+def _launch_for(config: DictConfig) -> Launch:
+    plugin = config.hydra.launcher._target_.removeprefix("hydra_plugins.").partition(".")[0]
+    if plugin == "hydra_submitit_launcher":
+        from dqn.sweeps.slurm import submit
+
+        return submit
+    return side_by_side if plugin == "hydra_joblib_launcher" else through_plugin
 
 
 @dataclass
@@ -29,13 +71,17 @@ class Job:
     trouble: str | None = None
 
 
-class Sweep:
-    """To the sweeper, this is the launcher."""
+class Sweep(Launcher):
+    """Gives each job its folder, skips those that are finished, and has the others run."""
 
-    def __init__(self, hydra_context: Any, config: DictConfig) -> None:
-        if config.hydra.sweep._get_node("subdir")._value() != ".":
+    def setup(
+        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
+    ) -> None:
+        if OmegaConf.is_interpolation(config.hydra.sweep, "subdir") or (
+            config.hydra.sweep.subdir != "."
+        ):
             raise UserError("a sweep names its own folders. Set run_dir, not hydra.sweep.subdir.")
-        self._loader, self._config, self._task = hydra_context.config_loader, config, Task()
+        self._context, self._config = hydra_context, config
         self.root = Path(str(config.hydra.sweep.dir)).expanduser()
         if config.run_dir is not None:
             if OmegaConf.is_interpolation(config, "run_dir"):
@@ -43,12 +89,7 @@ class Sweep:
             self.root = Path(str(config.run_dir)).expanduser()
         if self.root.is_file() or (self.root / "episodes.csv").exists():
             raise UserError(f"{self.root} is a file or a run. A sweep needs a run_dir of its own.")
-        with read_write(config.hydra):
-            config.hydra.sweep.dir = str(self.root)
-        self._launcher = Plugins.instantiate_launcher(
-            Plugins.instance(), hydra_context, self._task, config
-        )
-        self._task.adapter = adapter_for(self._launcher)
+        config.hydra.sweep.dir = str(self.root)
         self._folders: dict[str, Path] = {}  # by fingerprint
         self.jobs: list[Job] = []
 
@@ -69,7 +110,7 @@ class Sweep:
                 if job.score is None:
                     job.trouble = troubles[job.settings.run_dir] or "it left no result."
         # A failure would end the sweep. With no score, Optuna notes a failed trial and goes on.
-        return [JobReturn(status=JobStatus.COMPLETED, _return_value=job.score) for job in jobs]
+        return [_completed(job.score) for job in jobs]
 
     def _plan(self, overrides: Sequence[str], swept: set[str]) -> Job:
         shown = swept or set(map(key_of, overrides)) - {"run_dir"}
@@ -77,11 +118,9 @@ class Sweep:
         label = " ".join(override.lstrip("+") for override in named) or "defaults"
         try:
             with explained():
-                config = self._loader.load_sweep_config(self._config, list(overrides))
-                HydraConfig.instance().set_config(config)  # for ${hydra:...}
-                with open_dict(config):
-                    hydra = config.pop("hydra")
-                settings = settings_of(config, hydra)
+                loader = self._context.config_loader
+                config = loader.load_sweep_config(self._config, list(overrides))
+                settings = settings_of(*split(config))
             folder = job_folder(self.root, label, settings, swept)
             # Two ways to write the same settings are one run, though it has no folder yet.
             folder = self._folders.setdefault(folder.name.rpartition("_")[2], folder)
@@ -93,15 +132,16 @@ class Sweep:
     def _run(self, due: list[tuple[Sequence[str], Settings]], first: int) -> list[str | None]:
         if not due:
             return []
-        self._task.configs = {n: each.model_dump() for n, (_, each) in enumerate(due, first)}
         place = quoted(f"hydra.sweep.dir={self.root}", sweeping=False)
-        batch = [[*overrides, place] for overrides, _ in due]
+        jobs = [
+            Due(number, [*overrides, place], settings.model_dump())
+            for number, (overrides, settings) in enumerate(due, first)
+        ]
         try:
-            returns = self._task.adapter.launch(self._launcher, batch, first)
+            return _launch_for(self._config)(self._context, self._config, jobs)
         except (KeyboardInterrupt, SystemExit):
             print("The sweep is stopped. The same command goes on with it.")
             raise
-        return [each._return_value and str(each._return_value) for each in returns]
 
     def conclude(self) -> None:
         """List the results, best first, and raise if a job failed."""
@@ -116,6 +156,12 @@ class Sweep:
         if failed := [f"  {job.label}: {job.trouble}" for job in self.jobs if job.trouble]:
             title = f"{len(failed)} of {len(self.jobs)} jobs failed:"
             raise UserError("\n".join([title, *failed])) from None
+
+
+def _completed(score: float | None) -> JobReturn:
+    result = JobReturn(status=JobStatus.COMPLETED)
+    result.return_value = score
+    return result
 
 
 def _swept(batch: Batch) -> set[str]:
