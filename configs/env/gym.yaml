@@ -7,4 +7,8 @@ env:
   max_episode_steps: null
   frame_stack: 1
   action_mask: auto
+  mask_source: auto
+  mask_layout: auto
   workers: auto
+  instances: auto
+  seed_globals: auto

@@ -7,6 +7,7 @@ from dqn.envs.gym import GymEnv
 from dqn.envs.mdp_file import MDPFileEnv
 from dqn.envs.minatar import MinAtarEnv
 from dqn.envs.spaces import Spaces
+from dqn.envs.spec import as_spec
 
 __all__ = [
     "AtariEnv",
@@ -19,4 +20,5 @@ __all__ = [
     "RenderedBackend",
     "Spaces",
     "Step",
+    "as_spec",
 ]

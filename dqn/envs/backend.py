@@ -40,7 +40,27 @@ class Step:
             if isinstance(value, np.ndarray)
         }
         fields = zip(*(step.obs for step in steps), strict=True)
-        return cls([np.concatenate(frames) for frames in fields], **arrays)
+        whole, start = cls([np.concatenate(frames) for frames in fields], **arrays), 0
+        for step in steps:
+            if step.infos:
+                own = {start + env: info for env, info in step.infos.items()}
+                whole.infos = (whole.infos or {}) | own
+            start += len(step.reward)
+        return whole
+
+
+def copied(value: Any, depth: int = 8) -> Any:
+    """An `info` that stays as it is when the env goes on to change its dicts, lists and arrays.
+
+    Other objects are not copied, since one of them may be the whole simulator.
+    """
+    if isinstance(value, np.ndarray | set):
+        return value.copy()
+    if depth and isinstance(value, dict):
+        return {key: copied(item, depth - 1) for key, item in value.items()}
+    if depth and type(value) in (list, tuple):
+        return type(value)(copied(item, depth - 1) for item in value)
+    return value
 
 
 class Backend(Protocol):
@@ -70,7 +90,14 @@ class RenderedBackend(Backend, Protocol):
 
 
 class EnvSpec(Protocol):
-    """The `env` node of a config: says what to play, and makes batches of it."""
+    """The `env` node of a config: says what to play, and makes batches of it.
+
+    A spec may also have these attributes. Reading one may play the env for a moment.
+
+    - `fixed_count: int | None`: exactly this many instances can exist, in one backend at a time.
+    - `repeats: bool`: it repeats from a seed and actions, so a resume can play it back.
+    - `notes: list[str]`: sentences for the lines that open a run.
+    """
 
     @property
     def name(self) -> str: ...

@@ -19,6 +19,7 @@ class CartPoleBackend:
         self.spaces = Spaces(fields, Actions.of(physics.single_action_space), frame_stack)
         physics.reset(seed=0)
         self._streams: dict[int, np.random.Generator] = {}
+        self._ended: list[int] = []
         self._orders: tuple[np.ndarray, dict[int, int]] = (np.zeros(count, np.int64), {})
 
     def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
@@ -32,10 +33,14 @@ class CartPoleBackend:
         first = physics.prev_done.copy()
         obs, reward, terminated, truncated, _ = physics.step(actions)
         assert physics.state is not None
-        for env in np.flatnonzero(first).tolist():
+        for env in {*self._ended, *seeds}:
             start = self._streams[env].uniform(physics.low, physics.high, 4)
             obs[env] = physics.state[:, env] = start
-        return Step([obs], reward, terminated, truncated, first, np.zeros(self.count, bool))
+        step = Step([obs], reward, terminated, truncated, first, np.zeros(self.count, bool))
+        self._ended = physics.prev_done.nonzero()[0].tolist()
+        if self._ended:
+            step.infos = {env: {} for env in self._ended}
+        return step
 
     def close(self) -> None:
         self._physics.close()

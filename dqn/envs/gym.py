@@ -1,9 +1,11 @@
-"""Any Gymnasium env: a registered id, or the user's own class or function."""
+"""Any Gymnasium env: a registered id, or the user's own class, function or object."""
 
 import contextlib
+import dataclasses
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import gymnasium
 from pydantic import Field
@@ -12,70 +14,197 @@ from dqn.common.checks import Count, checked
 from dqn.common.errors import UserError
 from dqn.envs.backend import Backend, RenderedBackend
 from dqn.envs.cartpole import CartPoleBackend
+from dqn.envs.generators import fixed_draws, loaded_generators
+from dqn.envs.indices import free_indices, hold
 from dqn.envs.makers import Maker, find
-from dqn.envs.serial import Masks, RenderedSerialBackend, SerialBackend
-from dqn.envs.spaces import FrameStack
-from dqn.envs.trial import Trial, try_out
+from dqn.envs.masks import PLACES, Masks, MaskSource
+from dqn.envs.objects import Borrowed, Copies, refuse_normalizers
+from dqn.envs.serial import RenderedSerialBackend, SerialBackend
+from dqn.envs.sharing import Instances, Sharing, check_sharing
+from dqn.envs.spaces import FrameStack, MaskLayout
+from dqn.envs.trial import TRIAL_STEPS, Trial, try_out
 from dqn.envs.workers import WorkerBackend, workers_worth_having
 
 Workers = Annotated[int, Field(ge=0, le=1024)]
+Made = TypeVar("Made", bound=SerialBackend | WorkerBackend)
+
+MAX_PROCESSES = 128  # for envs that need one each
+
+
+class _Findings(NamedTuple):
+    maker: Maker
+    trial: Trial
+    sharing: Sharing
 
 
 class GymEnv:
-    """`id` is `Id`, `module:Id`, `module:function_or_class`, or such a callable itself.
+    """An env that follows Gymnasium's interface. A short trial settles each `"auto"`.
 
-    `action_mask="auto"` and `workers="auto"` are settled by a few steps of a throwaway env.
+    Args:
+        id: `Id`, `module:Id`, `module:function_or_class`, such a callable, or an env object.
+        kwargs: The env's arguments.
+        wrappers: Functions of an env that return an env, innermost first.
+        max_episode_steps: A time limit, in place of the registered one.
+        frame_stack: How many of the latest observations the agent sees.
+        action_mask: Whether to keep to the env's action masks.
+        workers: The number of worker processes, or 0 to step the envs in this one.
+        mask_source: Whether masks come in `info`, in the observation or from `action_masks()`.
+        mask_layout: Whether a mask for `MultiDiscrete` actions has a flag for each combination,
+            or is the dimensions' masks joined end to end. It matters only if both fit.
+        instances: How many instances can play at once without disturbing each other.
+        seed_globals: Whether each instance gets seeded streams of its own in place of the
+            global generators of NumPy, Python and torch.
+        as_is: Give the env no `env_index`, and accept normalizing wrappers, as format 1 did.
     """
 
     @checked
     def __init__(
         self,
-        id: str | Callable[..., Any],
+        id: str | gymnasium.Env | Callable[..., Any],  # type: ignore[type-arg]
         kwargs: dict[str, Any] | None = None,
         wrappers: Sequence[Callable[..., Any]] = (),
         max_episode_steps: Count | None = None,
         frame_stack: FrameStack = 1,
         action_mask: bool | Literal["auto"] = "auto",
         workers: Workers | Literal["auto"] = "auto",
+        mask_source: Literal[MaskSource, "auto"] = "auto",
+        mask_layout: MaskLayout = "auto",
+        instances: Literal[Instances, "auto"] = "auto",
+        seed_globals: bool | Literal["auto"] = "auto",
+        as_is: bool = False,
     ) -> None:
+        if kwargs and isinstance(id, gymnasium.Env):
+            raise UserError("env.kwargs cannot change an env that is already made. Pass its class.")
         self.id = id.strip() if isinstance(id, str) else id
         self.kwargs, self.wrappers = kwargs or {}, wrappers
         self.max_episode_steps, self.frame_stack = max_episode_steps, frame_stack
-        self.action_mask, self.workers = action_mask, workers
+        self.action_mask, self.mask_source, self.mask_layout = action_mask, mask_source, mask_layout
+        self.workers, self.instances = workers, instances
+        self.seed_globals, self.as_is = seed_globals, as_is
+        self._made: weakref.WeakSet[SerialBackend | WorkerBackend] = weakref.WeakSet()
 
     @property
     def name(self) -> str:
         if isinstance(self.id, str):
             return self.id
+        if isinstance(self.id, gymnasium.Env):
+            inner = self.id.unwrapped
+            return getattr(inner.spec, "id", type(inner).__name__)
         factory = getattr(self.id, "func", self.id)  # a partial has no name of its own
         return getattr(factory, "__name__", type(factory).__name__)
 
+    @property
+    def fixed_count(self) -> int | None:
+        return None if self._is_cartpole or self._found.sharing.instances != "one" else 1
+
+    @property
+    def repeats(self) -> bool:
+        return self._is_cartpole or self._found.trial.repeats
+
+    @property
+    def notes(self) -> list[str]:
+        if self._is_cartpole:
+            return []
+        maker, trial, sharing = self._found
+        notes, reason = [], sharing.reason or f"env.instances={sharing.instances}"
+        if sharing.instances == "one":
+            notes.append(f"One instance of the env trains and evaluates: {reason}.")
+        elif sharing.instances == "one_per_process":
+            notes.append(f"Each instance of the env has a process of its own: {reason}.")
+        if not trial.repeats:
+            notes.append("The env does not repeat from a seed, so two runs of one seed differ.")
+            if sharing.instances == "many" and self.instances == "auto":
+                notes[-1] += " If its instances share a simulator or device, set env.instances=one."
+        if drawn := " and ".join(trial.handling.generators):
+            notes.append(f"The env draws from {drawn}, so each instance gets a seeded stream.")
+        if drawn := " and ".join(maker.generators if self.seed_globals == "auto" else ()):
+            notes.append(f"Its constructor draws from {drawn}: every instance gets the same draws.")
+        if trial.gives_masks:
+            joined = ", joined end to end" * (trial.handling.mask_layout == "joined")
+            notes.append(f"Action masks come from {PLACES[trial.handling.mask_source]}{joined}.")
+        elif self.action_mask is True:
+            notes.append(
+                f"env.action_mask=true, but no mask came in the first {TRIAL_STEPS} steps."
+            )
+        return notes
+
     def make(self, count: int) -> Backend:
-        altered = self.kwargs or self.wrappers or self.max_episode_steps
-        if self.id == "CartPole-v1" and not altered and self.workers in (0, "auto"):
+        if self._is_cartpole:
             return CartPoleBackend(count, self.frame_stack)
-        step_seconds = self._trial.step_seconds
-        settings = self._maker, count, self.frame_stack, self._masks
-        if self.workers == "auto":
-            if workers := workers_worth_having(step_seconds, count):
-                # An env that cannot live in a worker gives the same results here, or its own error.
-                with contextlib.suppress(UserError, RuntimeError):
-                    return WorkerBackend(self.name, *settings, workers)
-        elif self.workers:
-            return WorkerBackend(self.name, *settings, self.workers)
-        return SerialBackend(*settings)
+        self._require_room(count)
+        (maker, trial, sharing), indices = self._found, free_indices(count)
+        settings = maker.at(indices), count, self.frame_stack, self._masks
+        if workers := self._workers(count):
+            # An env that cannot live in a worker gives the same results here, or its own error.
+            optional = self.workers == "auto" and sharing.instances == "many"
+            with contextlib.suppress(*(UserError, RuntimeError) if optional else ()):
+                backend = WorkerBackend(self.name, *settings, workers, trial.handling)
+                return self._noted(backend, indices)
+        return self._noted(SerialBackend(*settings, handling=trial.handling), indices)
 
     def make_one(self) -> gymnasium.Env[Any, Any]:
-        return self._maker()
+        """An instance to look into, which the caller closes."""
+        for backend in self._open() if self.fixed_count else ():
+            assert isinstance(backend, SerialBackend)
+            return Borrowed(backend.envs[0])
+        return (self._maker if self._is_cartpole else self._found.maker)(free_indices(1)[0])
 
     def make_rendered(self) -> RenderedBackend:
-        maker = self._maker.rendering()
-        return RenderedSerialBackend(self.name, maker, self.frame_stack, self._masks)
+        if self.fixed_count and self._open():
+            raise UserError(
+                f"clips need an instance of their own, and {self.name} can have only one. "
+                "Set eval.clip_steps=0."
+            )
+        (maker, trial, _), indices = self._found, free_indices(1)
+        [make_env] = maker.rendering().at(indices)
+        settings = self.frame_stack, self._masks, trial.handling
+        return self._noted(RenderedSerialBackend(self.name, make_env, *settings), indices)
+
+    @property
+    def _is_cartpole(self) -> bool:
+        altered = self.kwargs or self.wrappers or self.max_episode_steps
+        in_one_process = self.workers in (0, "auto") and self.instances in ("many", "auto")
+        return self.id == "CartPole-v1" and not altered and in_one_process
+
+    def _workers(self, count: int) -> int:
+        _, trial, sharing = self._found
+        if sharing.instances == "many":
+            auto = self.workers == "auto"
+            return workers_worth_having(trial.step_seconds, count) if auto else int(self.workers)
+        if sharing.instances == "one":
+            return 0
+        if count > MAX_PROCESSES:
+            raise UserError(
+                f"each instance of {self.name} needs a process of its own, and {count} is more "
+                f"than the limit of {MAX_PROCESSES}. Lower num_envs, eval.num_envs or seeds."
+            )
+        return count
+
+    def _require_room(self, count: int) -> None:
+        if self.fixed_count and (wanted := count + len(self._open())) > 1:
+            reason = self._found.sharing.reason or "env.instances=one"
+            raise UserError(f"{self.name} can have one instance, not {wanted}: {reason}.")
+
+    def _open(self) -> list[SerialBackend | WorkerBackend]:
+        return [backend for backend in self._made if not backend.closed]
+
+    def _noted(self, backend: Made, indices: list[int]) -> Made:
+        self._made.add(backend)
+        if self._maker.takes_index:
+            hold(backend, indices)
+        return backend
 
     @cached_property
     def _maker(self) -> Maker:
-        source = find(self.id) if isinstance(self.id, str) else self.id
-        maker = Maker(self.name, source, self.kwargs, self.wrappers, self.max_episode_steps)
+        source: Any = self.id
+        module = source.rpartition(":")[0] if isinstance(source, str) else ""
+        if isinstance(source, str):
+            with fixed_draws(loaded_generators() if self.seed_globals else ()):
+                source = find(source)
+        elif isinstance(source, gymnasium.Env):
+            source = Copies(source)
+        settings = self.kwargs, self.wrappers, self.max_episode_steps
+        maker = Maker(self.name, source, *settings, module, gives_index=not self.as_is)
         if maker.package == "ale_py" and not (self.kwargs or self.wrappers):
             raise UserError(
                 f"{self.name} would give raw Atari frames. Use env=atari env.game={self.name}, "
@@ -84,11 +213,35 @@ class GymEnv:
         return maker
 
     @cached_property
-    def _trial(self) -> Trial:
-        return try_out(self.name, self._maker, self.action_mask is not False)
+    def _found(self) -> _Findings:
+        maker, watched = self._maker, loaded_generators() if self.seed_globals else ()
+        is_object = maker.original is not None
+        with fixed_draws(watched) as streams:
+            env = dataclasses.replace(maker, borrowed=is_object)(free_indices(1)[0])
+        maker = dataclasses.replace(maker, generators=streams.used())
+        sharing = Sharing("many" if self.instances == "auto" else self.instances)
+        try:
+            if not self.as_is:
+                refuse_normalizers(self.name, env)
+            trial = self._try_out(env, watched)
+            if self.instances == "auto":
+                sharing = check_sharing(maker, env, trial)
+        finally:
+            if not sharing.borrowed:
+                env.close()
+        borrowed = sharing.borrowed or (is_object and sharing.instances == "one")
+        return _Findings(dataclasses.replace(maker, borrowed=borrowed), trial, sharing)
+
+    def _try_out(self, env: gymnasium.Env[Any, Any], watched: tuple[str, ...]) -> Trial:
+        source = self.mask_source if self.action_mask else None
+        always = watched if self.seed_globals is True else ()
+        try:
+            return try_out(env, source, self.mask_layout, watched, always)
+        except UserError as error:
+            raise UserError(f"{self.name}: {str(error).removeprefix('env 0: ')}") from None
 
     @property
     def _masks(self) -> Masks:
         if self.action_mask == "auto":
-            return "used" if self._trial.gives_masks else "unexpected"
+            return "used" if self._found.trial.gives_masks else "unexpected"
         return "used" if self.action_mask else "ignored"

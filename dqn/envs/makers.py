@@ -1,6 +1,8 @@
 """Turns an env id or a factory into a function that makes the env, here or in a worker."""
 
+import contextlib
 import dataclasses
+import functools
 import importlib
 import inspect
 from collections.abc import Callable, Sequence
@@ -11,6 +13,8 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
 from dqn.common.errors import UserError, suggestion
+from dqn.envs.generators import fixed_draws
+from dqn.envs.objects import Borrowed, Copies
 
 Factory = Callable[..., Any]
 
@@ -74,6 +78,26 @@ class Maker:
     kwargs: dict[str, Any]
     wrappers: Sequence[Factory]
     max_episode_steps: int | None
+    module: str = ""  # the one that the id names
+    gives_index: bool = True
+    generators: tuple[str, ...] = ()  # the global ones that the constructor draws from
+    borrowed: bool = False  # it gives the caller's own object, which is never to be closed
+
+    @property
+    def original(self) -> gymnasium.Env[Any, Any] | None:
+        """The env object that it copies, if that is what it does."""
+        return self.source.original if isinstance(self.source, Copies) else None
+
+    @property
+    def takes_index(self) -> bool:
+        """Whether the constructor has an `env_index` that nobody else gives a value."""
+        given = self._defaults | self.kwargs | getattr(self.creator, "keywords", {})
+        named = "env_index" in inspect.signature(self.creator).parameters
+        return self.gives_index and named and "env_index" not in given
+
+    def at(self, indices: Sequence[int]) -> list[Callable[[], gymnasium.Env[Any, Any]]]:
+        """A function for each instance."""
+        return [functools.partial(self, index) for index in indices]
 
     @property
     def creator(self) -> Any:
@@ -95,23 +119,28 @@ class Maker:
             return self
         return dataclasses.replace(self, kwargs=kwargs)
 
-    def __call__(self) -> gymnasium.Env[Any, Any]:
-        env = self._checked(self._create(), self.name)
-        for position, wrap in enumerate(self.wrappers):
-            if problem := _misfit(wrap, env):
-                raise UserError(f"env.wrappers.{position} cannot be called with an env: {problem}")
-            env = self._checked(wrap(env), f"env.wrappers.{position}")
+    def __call__(self, index: int = 0) -> gymnasium.Env[Any, Any]:
+        with fixed_draws(self.generators) if self.generators else contextlib.nullcontext():
+            env = self._checked(self._create(index), self.name)
+            for position, wrap in enumerate(self.wrappers):
+                key = f"env.wrappers.{position}"
+                if problem := _misfit(wrap, env):
+                    raise UserError(f"{key} cannot be called with an env: {problem}")
+                env = self._checked(wrap(env), key)
         return env
 
-    def _create(self) -> Any:
+    def _create(self, index: int) -> Any:
         source, limit = self.source, self.max_episode_steps
-        kwargs = self._defaults | self.kwargs
+        kwargs = self._defaults | self.kwargs | ({"env_index": index} if self.takes_index else {})
         if problem := _misfit(self.creator, **kwargs):
             raise UserError(f"env.kwargs do not fit {self.name}: {problem}")
         try:
             if isinstance(source, Registration):
-                return gymnasium.make(dataclasses.replace(source, kwargs=kwargs), limit)
-            env = self._checked(source(**self.kwargs), self.name)
+                env, limit = gymnasium.make(dataclasses.replace(source, kwargs=kwargs), limit), None
+            elif self.borrowed and self.original is not None:
+                env = self.original
+            else:
+                env = self._checked(source(**kwargs), self.name)
         except UserError:
             raise
         except gymnasium.error.DependencyNotInstalled as error:
@@ -120,10 +149,16 @@ class Maker:
             if not self.kwargs or self.package not in ("gymnasium", "ale_py"):
                 raise  # in the user's own code, the traceback is what helps
             raise UserError(f"{self.name} refuses env.kwargs={self.kwargs}: {error!r}") from None
+        env = Borrowed(env) if self.borrowed else env
         return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
     @staticmethod
     def _checked(env: Any, origin: str) -> gymnasium.Env[Any, Any]:
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            raise UserError(
+                f"{origin} must give one env, not a vector env. To train on a vector env, pass "
+                "the object itself to dqn.train."
+            )
         if not isinstance(env, gymnasium.Env):
             raise UserError(f"{origin} must give a gymnasium.Env, not {type(env).__name__}.")
         for space in ("observation_space", "action_space"):

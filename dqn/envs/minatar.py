@@ -20,6 +20,8 @@ CELL_PIXELS = 24
 class MinAtarEnv:
     """The defaults are the paper's, but for the time limit: it has none."""
 
+    repeats = True
+
     @checked
     def __init__(
         self,

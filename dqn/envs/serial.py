@@ -1,45 +1,78 @@
 """Gymnasium envs stepped one after another in this process."""
 
-from collections.abc import Callable
-from typing import Any, Literal
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.envs.backend import IDLE, Step
-from dqn.envs.spaces import Actions, Field, Spaces, fields_of
+from dqn.envs.backend import IDLE, Step, copied
+from dqn.envs.generators import OwnStreams, preserved
+from dqn.envs.masks import LATE_MASK, MaskInInfo, Masks, MaskSource
+from dqn.envs.spaces import Actions, Field, MaskLayout, Spaces, fields_of
 
 MakeEnv = Callable[[], gymnasium.Env[Any, Any]]
-# What becomes of `info["action_mask"]`. Where none is expected, meeting one is an error.
-Masks = Literal["used", "ignored", "unexpected"]
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
 _LABELS = frozenset({int, np.int64})
 
 
+@dataclass(frozen=True)
+class Handling:
+    """What an env needs beyond being reset and stepped."""
+
+    mask_source: MaskSource = "info"
+    mask_layout: MaskLayout = "auto"
+    generators: tuple[str, ...] = ()  # the global ones that it draws from
+
+    def applied(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+        if self.mask_source != "info":
+            env = MaskInInfo(env, self.mask_source)
+        return OwnStreams(env, self.generators) if self.generators else env
+
+
+PLAIN = Handling()
+
+
 class SerialBackend:
     """Unlike Gymnasium's vector envs, it can seed one env, or rest it, while the others step.
 
-    Messages number its envs from `first_env`.
+    `make_env` is one function, or one for each env. Messages number the envs from `first_env`.
     """
 
     reseed_after = 500
 
     def __init__(
-        self, make_env: MakeEnv, count: int, frame_stack: int, masks: Masks, first_env: int = 0
+        self,
+        make_env: MakeEnv | Sequence[MakeEnv],
+        count: int,
+        frame_stack: int,
+        masks: Masks,
+        first_env: int = 0,
+        handling: Handling = PLAIN,
     ) -> None:
-        env = make_env()
-        fields, actions = fields_of(env.observation_space), Actions.of(env.action_space)
-        self.spaces = Spaces(tuple(fields), actions, frame_stack, masks == "used")
         self.count, self._first_env, self._reads_masks = count, first_env, masks != "ignored"
-        self.envs = [env, *(make_env() for _ in range(count - 1))]
-        # What a resting env shows must pass the checks, and 0 need not be a label of its space.
-        self._blanks = [
-            np.full((count, *field.shape), field.low if field.categorical else 0, field.dtype)
-            for field in fields
-        ]
+        self.envs: list[gymnasium.Env[Any, Any]] = []
+        self.closed, self._generators = False, handling.generators
+        try:
+            for make in [make_env] * count if callable(make_env) else make_env:
+                self.envs.append(handling.applied(make()))
+            require_distinct(self.envs)
+            fields = tuple(fields_of(self.envs[0].observation_space))
+            actions = Actions.of(self.envs[0].action_space, handling.mask_layout)
+        except BaseException:
+            self.close()
+            raise
+        in_observation = handling.mask_source == "observation"
+        self.spaces = Spaces(fields, actions, frame_stack, masks == "used", in_observation)
+        self._blanks = [field.blank(count) for field in fields]
         self._decode = None if actions.is_plain else actions.decode
+        # The shape of a mask that can be stored as it is. None, if that shape has two readings.
+        has_two = len(actions.sizes) > 1 and sum(actions.sizes) == actions.count
+        self._ready_mask = None if has_two else (actions.count,)
         self._ended = [True] * count
         self._orders: tuple[list[int], dict[int, int]] = ([], {})
 
@@ -53,14 +86,13 @@ class SerialBackend:
         obs = [blank.copy() for blank in self._blanks]
         mask = np.ones((count, spaces.actions.count), bool) if spaces.masked else None
         step = Step(obs, np.zeros(count), flags[0], flags[1], flags[2], flags[3], mask)
-        self._play(step)
-        if mask is not None and not (has_action := mask.any(1)).all():
-            if (stuck := ~has_action & ~step.ended).any():
-                raise UserError(
-                    f"env {self._first_env + stuck.argmax()}: the action mask allows nothing, "
-                    "yet the episode goes on"
-                )
-            mask[~has_action] = True
+        if self._generators:
+            with preserved(self._generators):
+                self._play(step)
+        else:
+            self._play(step)
+        if mask is not None:
+            require_an_action(step, self._first_env)
         return step
 
     def _play(self, step: Step) -> None:
@@ -86,6 +118,9 @@ class SerialBackend:
                     if terminated or truncated:
                         step.terminated[index], step.truncated[index] = terminated, truncated
                         ended[index] = True
+                        if step.infos is None:
+                            step.infos = {}
+                        step.infos[index] = copied(info) if info else {}
                 if (is_label and type(observation) in _LABELS) or (
                     is_array
                     and type(observation) is np.ndarray
@@ -95,7 +130,7 @@ class SerialBackend:
                     frames[index] = observation
                 else:
                     for field, stored in zip(fields, step.obs, strict=True):
-                        _store(field, observation, stored, index)
+                        store(field, field.pick(observation), stored, index)
                 if info and self._reads_masks and (given := info.get("action_mask")) is not None:
                     self._store_mask(given, step, index)
         except UserError as error:
@@ -106,29 +141,38 @@ class SerialBackend:
 
     def _store_mask(self, given: Any, step: Step, index: int) -> None:
         if step.mask is None:
-            raise UserError(
-                'it gave info["action_mask"], but none in its first steps, so this run keeps no '
-                "masks. Train with env.action_mask=true to honour them, or false to ignore them"
-            )
-        ready = type(given) is np.ndarray and given.shape == step.mask.shape[1:]
+            raise UserError(LATE_MASK)
+        ready = type(given) is np.ndarray and given.shape == self._ready_mask
         step.mask[index] = given if ready else self.spaces.actions.legal(given)
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        if self.closed:
+            return
+        self.closed = True
+        with contextlib.ExitStack() as every:  # even if one of them fails
+            for env in reversed(self.envs):
+                every.callback(env.close)
 
 
 class RenderedSerialBackend(SerialBackend):
     """One env, made with `render_mode="rgb_array"`."""
 
-    def __init__(self, name: str, make_env: MakeEnv, frame_stack: int, masks: Masks) -> None:
-        super().__init__(make_env, 1, frame_stack, masks)
+    def __init__(
+        self,
+        name: str,
+        make_env: MakeEnv,
+        frame_stack: int,
+        masks: Masks,
+        handling: Handling = PLAIN,
+    ) -> None:
+        super().__init__(make_env, 1, frame_stack, masks, handling=handling)
         self._name = name
         self.fps = float(self.envs[0].metadata.get("render_fps") or 15)
         meanings = getattr(self.envs[0].unwrapped, "get_action_meanings", list)
         self.action_names = [str(meaning) for meaning in meanings()]
         try:
-            self.envs[0].reset(seed=0)
+            with preserved(self._generators):
+                self.envs[0].reset(seed=0)
             self.render()
         except Exception:
             self.close()
@@ -138,7 +182,8 @@ class RenderedSerialBackend(SerialBackend):
         env, picture = self.envs[0], None
         try:
             if env.render_mode == "rgb_array":
-                picture = env.render()
+                with preserved(self._generators):
+                    picture = env.render()
         except gymnasium.error.DependencyNotInstalled as error:
             raise UserError(f"{self._name} needs another package to render: {error}") from None
         except NotImplementedError:
@@ -155,6 +200,26 @@ class RenderedSerialBackend(SerialBackend):
         return picture.copy()
 
 
+def require_distinct(envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
+    if len({id(env.unwrapped) for env in envs}) < len(envs):
+        raise UserError(
+            "the same env object was given for several instances, whose episodes would mix. Make "
+            "a new env at each call."
+        )
+
+
+def require_an_action(step: Step, first_env: int = 0) -> None:
+    """A mask may be empty only at an ending, and then allows everything."""
+    assert step.mask is not None
+    if not (has_action := step.mask.any(1)).all():
+        if (stuck := ~has_action & ~step.ended).any():
+            raise UserError(
+                f"env {first_env + stuck.argmax()}: the action mask allows nothing, "
+                "yet the episode goes on"
+            )
+        step.mask[~has_action] = True
+
+
 def _number(reward: Any) -> float:
     if not isinstance(reward, tuple | list):
         values = np.asarray(reward)
@@ -163,9 +228,9 @@ def _number(reward: Any) -> float:
     raise UserError(f"the reward must be one number, not {reward!r}")
 
 
-def _store(field: Field, observation: Any, frames: np.ndarray, index: int) -> None:
-    values = field.pick(observation)
-    if values.shape != field.shape:
+def store(field: Field, values: np.ndarray, frames: np.ndarray, index: int | np.ndarray) -> None:
+    """Check the `values` of the env or envs at `index`, and put them in `frames`."""
+    if isinstance(index, int) and values.shape != field.shape:
         raise UserError(f"{field.name} has shape {values.shape}, but its space has {field.shape}")
     if values.dtype.kind not in "biuf":
         raise UserError(f"{field.name} must hold numbers, not {values!r}")

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import reduce
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
@@ -13,8 +13,12 @@ from dqn.common.errors import UserError
 
 MAX_ACTIONS = 4096
 MIN_IMAGE_SIDE = 8
+_SPELT_OUT = 100_000  # larger bounds are read-only views of one number, where they can be
 
 FrameStack = Annotated[int, pydantic.Field(ge=1, le=64)]
+# A flat mask for MultiDiscrete actions has a flag per combination, or is the masks of the
+# dimensions joined end to end. Mostly its length tells which.
+MaskLayout = Literal["auto", "combinations", "joined"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,12 @@ class Field:
             return False
         return min(self.shape[:2] if self.channels_last else self.shape[-2:]) >= MIN_IMAGE_SIDE
 
+    def blank(self, count: int) -> np.ndarray:
+        """What `count` resting envs show. It passes `check`, though 0 need not be a label."""
+        if self.categorical:
+            return np.full((count, *self.shape), self.low, self.dtype)
+        return np.zeros((count, *self.shape), self.dtype)
+
     def pick(self, observation: Any) -> np.ndarray:
         """This field's array in a raw observation."""
         try:
@@ -73,6 +83,8 @@ def fields_of(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> lis
     if isinstance(space, spaces.Dict | spaces.Tuple) and not (path or len(space)):
         raise UserError(f"the observation space {space} is empty.")
     if isinstance(space, spaces.Dict):
+        if not path:
+            _require_usable_keys(space)
         return [field for key in space for field in fields_of(space[key], (*path, key))]
     if isinstance(space, spaces.Tuple):
         return [field for at, part in enumerate(space) for field in fields_of(part, (*path, at))]
@@ -86,12 +98,46 @@ def fields_of(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> lis
         # Networks read float32, so nothing wider is worth storing.
         name = np.dtype(space.dtype).name
         dtype = name if name in ("bool", "uint8", "int8", "int16") else "float32"
-        low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+        low, high = (_spread(_compact(end), space.shape) for end in (space.low, space.high))
         return [Field(path, dtype, low, high, whole=np.dtype(name).kind != "f")]
-    raise UserError(
-        f"the observation space {space} is not supported. Use Box, Discrete, MultiDiscrete or "
-        "MultiBinary, or a Tuple or Dict of them."
+    where = ".".join(str(part) for part in ("observation", *path))
+    is_text = isinstance(space, spaces.Text) or (
+        space.dtype is not None and space.dtype.kind == "U"
     )
+    raise UserError(
+        f"{where} is {'text' if is_text else 'not supported'} ({type(space).__name__}). A network "
+        "takes Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or Dict of them."
+    )
+
+
+def _require_usable_keys(space: spaces.Dict) -> None:
+    """Refuses a key that no network can read, and names the wrapper that leaves it out."""
+    errors = {}
+    for key in space:
+        try:
+            fields_of(space[key], (key,))
+        except UserError as error:
+            errors[key] = error
+    if not errors:
+        return
+    key, usable = next(iter(errors)), ", ".join(str(key) for key in space if key not in errors)
+    wrapper = f"{{_target_: gymnasium.wrappers.FilterObservation, filter_keys: [{usable}]}}"
+    if type(space[key]).__module__.startswith("minigrid."):
+        wrapper = "minigrid.wrappers.ImgObsWrapper"
+    mend = f" To leave it out, add 'env.wrappers=[{wrapper}]'." if usable else ""
+    raise UserError(f"{errors[key]}{mend}")
+
+
+def _compact(bound: np.ndarray) -> np.ndarray:
+    """One number, if all are the same. A large image's bounds would outweigh a dozen frames."""
+    return np.asarray(bound.flat[0]) if bound.size and bound.min() == bound.max() else bound
+
+
+def _spread(bound: Any, shape: tuple[int, ...]) -> np.ndarray:
+    values = np.array(bound, np.float64)
+    if math.prod(shape) < _SPELT_OUT:
+        return np.full(shape, values)
+    return np.broadcast_to(values, shape)
 
 
 @dataclass(frozen=True)
@@ -102,14 +148,16 @@ class Actions:
     sizes: tuple[int, ...]
     starts: tuple[int, ...]
     dtype: str = "int64"
+    mask_layout: MaskLayout = "auto"
 
     @classmethod
-    def of(cls, space: spaces.Space[Any]) -> "Actions":
+    def of(cls, space: spaces.Space[Any], mask_layout: MaskLayout = "auto") -> "Actions":
         if isinstance(space, spaces.Discrete):
             actions = cls((), (int(space.n),), (int(space.start),))
         elif isinstance(space, spaces.MultiDiscrete):
             sizes, starts = space.nvec.ravel().tolist(), space.start.ravel().tolist()
-            actions = cls(space.shape, tuple(sizes), tuple(starts), np.dtype(space.dtype).name)
+            dtype = np.dtype(space.dtype).name
+            actions = cls(space.shape, tuple(sizes), tuple(starts), dtype, mask_layout)
         else:
             kind = "continuous" if isinstance(space, spaces.Box) else "not supported"
             raise UserError(
@@ -136,15 +184,34 @@ class Actions:
         choices = np.add(np.unravel_index(index, self.sizes), self.starts)
         return choices.reshape(self.shape).astype(self.dtype)
 
+    def is_joined(self, mask: Any) -> bool:
+        """Whether `mask` is one array that holds the masks of the dimensions end to end."""
+        if len(self.sizes) == 1 or _is_nested(mask) or np.size(mask) != sum(self.sizes):
+            return False
+        if self.count == sum(self.sizes) and self.mask_layout == "auto":
+            raise UserError(
+                f"a mask of {self.count} flags for actions of sizes {self.sizes} has two readings. "
+                "If it is the masks of the dimensions end to end, set env.mask_layout=joined. If "
+                "it has a flag for each combination, set env.mask_layout=combinations. A tuple "
+                "with one mask for each dimension needs neither"
+            )
+        return self.count != sum(self.sizes) or self.mask_layout == "joined"
+
     def legal(self, mask: Any) -> np.ndarray:
         """One flag per action, from flags per action or, for MultiDiscrete, per dimension."""
-        if isinstance(mask, tuple | list) and any(np.ndim(part) for part in mask):
+        if self.is_joined(mask):
+            mask = np.split(np.ravel(mask), np.cumsum(self.sizes[:-1]))
+        if _is_nested(mask):
             if [np.shape(part) for part in mask] == [(size,) for size in self.sizes]:
                 return reduce(np.logical_and.outer, mask, np.True_).ravel()
         elif np.size(mask) == self.count:
             return np.asarray(mask, bool).ravel()
-        wanted = f", or a tuple of masks of sizes {self.sizes}" if self.shape else ""
-        raise UserError(f"the action mask {mask!r} must have {self.count} entries{wanted}")
+        parts = f", or be masks of sizes {self.sizes}, in a tuple or joined" if self.shape else ""
+        raise UserError(f"the action mask {mask!r} must have {self.count} entries{parts}")
+
+
+def _is_nested(mask: Any) -> bool:
+    return isinstance(mask, tuple | list) and any(np.ndim(part) for part in mask)
 
 
 @dataclass(frozen=True)
@@ -155,22 +222,35 @@ class Spaces:
     actions: Actions
     frame_stack: int = 1
     masked: bool = False  # whether steps carry action masks
+    mask_in_observation: bool = False  # whether they are `observation["action_mask"]`
+
+    @property
+    def mask_fields(self) -> list[int]:
+        """The positions of the fields that hold the mask: one, or one for each dimension."""
+        named = (at for at, field in enumerate(self.fields) if field.path[:1] == ("action_mask",))
+        return list(named) if self.mask_in_observation else []
 
     def describe(self) -> dict[str, Any]:
         """Plain data, from which `from_description` makes these spaces again."""
         fields = [
-            vars(field) | {"low": field.low.tolist(), "high": field.high.tolist()}
+            vars(field)
+            | {end: _compact(getattr(field, end)).tolist() for end in ("low", "high")}
+            | {"shape": field.shape}
             for field in self.fields
         ]
         return vars(self) | {"fields": fields, "actions": dict(vars(self.actions))}
 
     @classmethod
     def from_description(cls, data: dict[str, Any]) -> "Spaces":
-        fields = tuple(
-            Field(**_tupled(field | {end: np.array(field[end]) for end in ("low", "high")}))
-            for field in data["fields"]
-        )
-        return cls(fields, Actions(**_tupled(data["actions"])), data["frame_stack"], data["masked"])
+        # Format 1 spelt out every bound, and had one kind of mask.
+        fields = []
+        for field in map(dict, data["fields"]):
+            shape = tuple(field.pop("shape")) if "shape" in field else np.shape(field["low"])
+            bounds = {end: _spread(field[end], shape) for end in ("low", "high")}
+            fields.append(Field(**_tupled(field | bounds)))
+        actions = Actions(**_tupled({"mask_layout": "combinations"} | data["actions"]))
+        masks = data["masked"], data.get("mask_in_observation", False)
+        return cls(tuple(fields), actions, data["frame_stack"], *masks)
 
 
 def _tupled(data: dict[str, Any]) -> dict[str, Any]:

@@ -1,20 +1,29 @@
-"""Plays a throwaway env for a moment, to learn what it gives and how long it takes."""
+"""Plays an env for a moment, to learn what it gives, what it draws from and whether it repeats."""
 
+import contextlib
+import dataclasses
 import inspect
 import statistics
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.envs.serial import MakeEnv, SerialBackend
+from dqn.envs.backend import Backend
+from dqn.envs.generators import OwnStreams
+from dqn.envs.masks import PLACES, MaskSource, has_mask_key, mask_from, mask_method
+from dqn.envs.objects import Borrowed, layers
+from dqn.envs.serial import Handling, SerialBackend
+from dqn.envs.spaces import Actions, MaskLayout
 
-# A count, not a duration, so that every machine comes to the same view on masks.
+# Counts, not durations, so that every machine comes to the same view.
 TRIAL_STEPS = 64
+REPEATED_STEPS = 24
 RETURNS = {
     "reset": ("observation", "info"),
     "step": ("observation", "reward", "terminated", "truncated", "info"),
@@ -23,49 +32,153 @@ RETURNS = {
 
 @dataclass(frozen=True)
 class Trial:
+    handling: Handling
     gives_masks: bool
     step_seconds: float
+    trace: list[int]  # of the first `REPEATED_STEPS` steps from seed 0
+    repeats: bool
+
+    def backend(self, env: gymnasium.Env[Any, Any]) -> SerialBackend:
+        """For playing `env` as the trial did. It leaves `env` open."""
+        masks: Literal["used", "ignored"] = "used" if self.gives_masks else "ignored"
+        return SerialBackend(lambda: Borrowed(env), 1, 1, masks, handling=self.handling)
 
 
-def try_out(name: str, make_env: MakeEnv, use_masks: bool) -> Trial:
-    env = make_env()
-    infos: list[dict[str, Any]] = []
-    # An env of the old style fails obscurely inside a wrapper, so every layer is watched.
-    layer: Any = env
-    while layer is not None:
-        for method in RETURNS:
-            watched = _watched(getattr(layer, method), method, infos if layer is env else [])
-            setattr(layer, method, watched)
-        layer = layer.env if isinstance(layer, gymnasium.Wrapper) else None
-    try:
-        seconds = _play(SerialBackend(lambda: env, 1, 1, "used" if use_masks else "ignored"))
-    except UserError as error:
-        raise UserError(f"{name}: {str(error).removeprefix('env 0: ')}") from None
-    finally:
-        env.close()
-    return Trial(any(info.get("action_mask") is not None for info in infos), seconds)
-
-
-def _play(backend: SerialBackend) -> float:
-    """The median time of a step, under random legal actions."""
-    rng, durations = np.random.default_rng(0), []
-    backend.send(np.zeros(1, np.int64), {0: 0})
-    step = backend.recv()
-    for _ in range(TRIAL_STEPS):
-        legal = backend.spaces.actions.count if step.mask is None else step.mask[0].nonzero()[0]
-        backend.send(rng.choice(legal, 1), {})
-        start = time.perf_counter()
+def random_play(backend: Backend, seed: int, steps: int) -> Iterator[int]:
+    """A checksum of each tick: a seeded reset, and then `steps` random legal actions."""
+    rng, count = np.random.default_rng(seed), backend.count
+    backend.send(np.zeros(count, np.int64), {env: seed + env for env in range(count)})
+    for left in range(steps, -1, -1):
         step = backend.recv()
-        durations.append(time.perf_counter() - start)
-    return statistics.median(durations)
+        checksum = 0
+        for array in (*step.obs, step.reward, step.terminated, step.truncated):
+            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        yield checksum
+        if left:
+            draws = rng.random((count, backend.spaces.actions.count))
+            backend.send((draws if step.mask is None else draws + step.mask).argmax(1), {})
 
 
-def _watched(
-    call: Callable[..., Any], method: str, infos: list[dict[str, Any]]
-) -> Callable[..., Any]:
+def try_out(
+    env: gymnasium.Env[Any, Any],
+    mask_source: MaskSource | Literal["auto"] | None,
+    mask_layout: MaskLayout,
+    watched: tuple[str, ...],
+    known: tuple[str, ...],
+) -> Trial:
+    """Play `TRIAL_STEPS` steps of `env`, and then the first `REPEATED_STEPS` of them again.
+
+    Args:
+        env: It is left open, and with no trace of the trial but the steps.
+        mask_source: Where to look for masks, or None to ignore them.
+        mask_layout: How to read a mask that has two readings.
+        watched: The global generators to give the env streams of, if it draws from them.
+        known: Those of them to give it streams of in any case.
+    """
+    observed = _Observed(env, mask_source, mask_layout)
+    handling = Handling("info", mask_layout, watched)
+    backend = SerialBackend(lambda: observed, 1, 1, "used", handling=handling)
+    with _checking_returns(env):
+        trace = list(random_play(backend, 0, TRIAL_STEPS))[: 1 + REPEATED_STEPS]
+    played = backend.envs[0]
+    used = played.streams.used() if isinstance(played, OwnStreams) else ()
+    used = tuple(name for name in watched if name in used or name in known)
+    source = next((source for source in PLACES if source in observed.found), "info")
+    handling = Handling(source, observed.layout, used)
+    seconds = statistics.median(observed.durations)
+    trial = Trial(handling, bool(observed.found), seconds, trace, repeats=False)
+    again = list(random_play(trial.backend(env), 0, REPEATED_STEPS))
+    return dataclasses.replace(trial, repeats=again == trace)
+
+
+def sources_to_read(
+    chosen: MaskSource | Literal["auto"] | None, in_observation: bool, has_method: bool
+) -> list[MaskSource]:
+    present = {"info": True, "observation": in_observation, "method": has_method}
+    if chosen is None or chosen == "auto":
+        return [source for source in PLACES if chosen and present[source]]
+    if not present[chosen]:
+        raise UserError(f"env.mask_source={chosen} needs {PLACES[chosen]}, which it lacks.")
+    return [chosen]
+
+
+def agreed_mask(given: dict[MaskSource, Any], actions: Actions) -> np.ndarray | None:
+    """The flags that all the masks in `given` stand for."""
+    flags = {}
+    for source, mask in given.items():
+        try:
+            flags[source] = actions.legal(mask)
+        except UserError as error:
+            raise UserError(
+                f"in {PLACES[source]}, {error}. To train without masks, set env.action_mask=false."
+            ) from None
+    if len({each.tobytes() for each in flags.values()}) > 1:
+        raise UserError(
+            f"{' and '.join(PLACES[source] for source in flags)} allow different actions. "
+            f"Choose with {' or '.join(f'env.mask_source={source}' for source in flags)}."
+        )
+    return next(iter(flags.values()), None)
+
+
+class _Observed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Times the steps, and looks for masks in every place that they may be."""
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        source: MaskSource | Literal["auto"] | None,
+        layout: MaskLayout,
+    ) -> None:
+        super().__init__(env)
+        self._method, self._actions = mask_method(env), Actions.of(env.action_space, layout)
+        in_observation = has_mask_key(env.observation_space)
+        self._sources = sources_to_read(source, in_observation, self._method is not None)
+        self.found: set[MaskSource] = set()
+        self.layout: MaskLayout = layout
+        self.durations: list[float] = []
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self._noted(self.env.reset(seed=seed))
+
+    def step(self, action: Any) -> Any:
+        start = time.perf_counter()
+        result = self.env.step(action)
+        self.durations.append(time.perf_counter() - start)
+        return self._noted(result)
+
+    def _noted(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
+        masks = {source: mask_from(source, self._method, result) for source in self._sources}
+        given = {source: mask for source, mask in masks.items() if mask is not None}
+        # After the last step, an env may well keep only one of its masks up to date.
+        flags = agreed_mask(
+            dict(list(given.items())[:1]) if any(result[2:4]) else given, self._actions
+        )
+        if flags is None:
+            return *result[:-1], {}
+        self.found |= given.keys()
+        if self._actions.is_joined(next(iter(given.values()))):
+            self.layout = "joined"
+        return *result[:-1], {"action_mask": next(iter(given.values()))}
+
+
+@contextlib.contextmanager
+def _checking_returns(env: gymnasium.Env[Any, Any]) -> Iterator[None]:
+    """An env of the old style fails obscurely inside a wrapper, so every layer is checked."""
+    with contextlib.ExitStack() as undo:
+        for layer in layers(env):
+            for method in RETURNS:
+                if method in vars(layer):
+                    undo.callback(setattr, layer, method, vars(layer)[method])
+                else:
+                    undo.callback(vars(layer).pop, method, None)
+                vars(layer)[method] = _checked(getattr(layer, method), method)
+        yield
+
+
+def _checked(call: Callable[..., Any], method: str) -> Callable[..., Any]:
     signature, parts = inspect.signature(call), RETURNS[method]
 
-    def watched(*args: Any, **kwargs: Any) -> Any:
+    def checked(*args: Any, **kwargs: Any) -> Any:
         if method == "reset":
             try:
                 signature.bind(*args, **kwargs)
@@ -81,7 +194,6 @@ def _watched(
                 f"{method}() must return ({', '.join(parts)}), with a dict as info. "
                 "An env written for the old Gym returns less."
             )
-        infos.append(dict(result[-1]))
         return result
 
-    return watched
+    return checked

@@ -6,6 +6,7 @@
 import contextlib
 import itertools
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -13,18 +14,20 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.common.hardware import usable_cores
 from dqn.envs.backend import Step
-from dqn.envs.serial import MakeEnv, Masks, SerialBackend
+from dqn.envs.masks import Masks
+from dqn.envs.recipe import pack, unpack
+from dqn.envs.serial import PLAIN, Handling, MakeEnv, SerialBackend
+from dqn.envs.spaces import Spaces
 
 SLOW_STEP_SECONDS = 300e-6  # below this, a step costs little more than sending its result
 WORKER_SHARE_SECONDS = 1e-3  # the least work in a tick that repays waking a worker
@@ -52,11 +55,18 @@ class WorkerBackend:
     reseed_after = SerialBackend.reseed_after
 
     def __init__(
-        self, name: str, make_env: MakeEnv, count: int, frame_stack: int, masks: Masks, workers: int
+        self,
+        name: str,
+        make_env: MakeEnv | Sequence[MakeEnv],
+        count: int,
+        frame_stack: int,
+        masks: Masks,
+        workers: int,
+        handling: Handling = PLAIN,
     ) -> None:
         self.count, self._name = count, name
         try:
-            recipe = cloudpickle.dumps(make_env)
+            recipe = pack([make_env] * count if callable(make_env) else make_env)
         except Exception as error:
             raise UserError(
                 f"{name} cannot be sent to a worker process ({error}). Set env.workers=0."
@@ -64,11 +74,19 @@ class WorkerBackend:
         self._workers: list[_Worker] = []
         self._stop = weakref.finalize(self, _stop, self._workers)
         workers = min(workers, count)
-        for start, stop in itertools.pairwise(count * k // workers for k in range(workers + 1)):
-            self._workers.append(_start(range(start, stop)))
-        for worker in self._workers:
-            _post(worker, (recipe, len(worker.envs), frame_stack, masks, worker.envs.start))
-        self.spaces = self._replies()[0]
+        try:
+            for start, stop in itertools.pairwise(count * k // workers for k in range(workers + 1)):
+                self._workers.append(_start(range(start, stop)))
+            for worker in self._workers:
+                _post(worker, (recipe, worker.envs, frame_stack, masks, handling))
+        except BaseException:
+            self.close()
+            raise
+        self.spaces = Spaces.from_description(self._replies()[0])
+
+    @property
+    def closed(self) -> bool:
+        return not self._stop.alive
 
     def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
         for worker in self._workers:
@@ -136,14 +154,20 @@ def _post(worker: _Worker, message: Any) -> None:
 
 
 def _stop(workers: list[_Worker]) -> None:
-    for worker in workers:
-        worker.pipe.close()
     deadline = time.monotonic() + CLOSE_SECONDS
-    for worker in workers:
-        try:
-            worker.process.wait(max(deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            worker.process.kill()
+    try:
+        for worker in workers:
+            worker.pipe.close()
+        for worker in workers:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(max(deadline - time.monotonic(), 0))
+    finally:
+        for worker in workers:
+            if worker.process.returncode != 0:
+                # It has not closed its envs, so the programs that they started go with it.
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(worker.process.pid, signal.SIGKILL)
+        for worker in workers:
             worker.process.wait()
 
 
@@ -157,17 +181,29 @@ def serve(handle: int, parent: int) -> None:
     os.set_inheritable(handle, False)
     pipe = Connection(handle)
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as cleanup:
-        recipe, *settings = pipe.recv()
+        recipe, envs, frame_stack, masks, handling = pipe.recv()
         with _reporting(pipe):
-            backend = SerialBackend(cloudpickle.loads(recipe), *settings)
+            makers = unpack(recipe)[envs.start : envs.stop]
+            backend = SerialBackend(makers, len(envs), frame_stack, masks, envs.start, handling)
         cleanup.callback(backend.close)
-        pipe.send(("result", backend.spaces))
+        pipe.send(("result", backend.spaces.describe()))
         while True:
             actions, seeds = pipe.recv()
             with _reporting(pipe):
                 backend.send(np.array(actions), seeds)
                 step = backend.recv()
+            if step.infos:
+                step.infos = _sendable(step.infos)
             pipe.send(("result", step))
+
+
+def _sendable(value: Any, depth: int = 4) -> Any:
+    """`value`, with its `repr` in place of each part that cannot cross to another process."""
+    with contextlib.suppress(Exception):
+        return pickle.loads(pickle.dumps(value))
+    if depth and isinstance(value, dict):
+        return {_sendable(key, 0): _sendable(item, depth - 1) for key, item in value.items()}
+    return object.__repr__(value)
 
 
 @contextlib.contextmanager
@@ -186,4 +222,4 @@ def _die_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(POLL_SECONDS)
     time.sleep(POLL_SECONDS)  # a worker that is not stuck in a step closes its envs meanwhile
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)  # the worker's own group: it, and what its envs started

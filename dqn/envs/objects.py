@@ -1,0 +1,74 @@
+"""Env objects that belong to the caller: their layers, their copies, and their use on loan."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+from gymnasium.utils import EzPickle
+from gymnasium.vector import VectorWrapper
+
+from dqn.common.errors import UserError
+
+_NORMALIZERS = (
+    gymnasium.wrappers.NormalizeObservation,
+    gymnasium.wrappers.NormalizeReward,
+    gymnasium.wrappers.vector.NormalizeObservation,
+    gymnasium.wrappers.vector.NormalizeReward,
+)
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The wrappers of an env or a vector env, from the outside in, and then the env itself."""
+    yield env
+    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        env = env.env
+        yield env
+
+
+def refuse_normalizers(name: str, env: Any) -> None:
+    for layer in layers(env):
+        if isinstance(layer, _NORMALIZERS):
+            raise normalizer_error(name, type(layer).__name__)
+
+
+def normalizer_error(name: str, wrapper: str) -> UserError:
+    return UserError(
+        f"{name} is wrapped in {wrapper}. Remove that wrapper: dqn does its job, by scaling "
+        "observations and rewards from the data. The wrapper's statistics would not be saved with "
+        "the agent, so scores and loaded policies would be wrong."
+    )
+
+
+class Borrowed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """An env that somebody else will close."""
+
+    def close(self) -> None:
+        pass
+
+
+class Copies:
+    """Makes deep copies of `original`."""
+
+    def __init__(self, original: gymnasium.Env[Any, Any]) -> None:
+        self.original = original
+
+    def __call__(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+        memo: dict[int, Any] = {}
+        clone = copy.deepcopy(self.original, memo)
+        for layer, twin in zip(layers(self.original), layers(clone), strict=True):
+            # Such a copy is built anew from the constructor's arguments, and lacks what was set
+            # since. What cannot be copied, such as a physics engine, stays as it was built.
+            for name, value in vars(layer).items() if isinstance(layer, EzPickle) else ():
+                with contextlib.suppress(Exception):
+                    vars(twin)[name] = copy.deepcopy(value, dict(memo))
+        if render_mode in clone.metadata.get("render_modes", ()):
+            with contextlib.suppress(AttributeError):
+                clone.unwrapped.render_mode = render_mode
+        return clone
+
+    def __getstate__(self) -> dict[str, Any]:
+        if any(isinstance(layer, EzPickle) for layer in layers(self.original)):
+            raise TypeError("it would lose the attributes that were set after it was built")
+        return vars(self)

@@ -1,0 +1,79 @@
+"""Finds out whether several instances of an env can play at once without disturbing each other."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import gymnasium
+
+from dqn.envs.backend import Backend
+from dqn.envs.indices import free_indices
+from dqn.envs.makers import Maker
+from dqn.envs.trial import REPEATED_STEPS, Trial, random_play
+from dqn.envs.workers import WorkerBackend
+
+Instances = Literal["many", "one_per_process", "one"]
+
+
+@dataclass(frozen=True)
+class Sharing:
+    instances: Instances
+    reason: str = ""
+    borrowed: bool = False  # the one instance is the caller's own object
+
+
+def check_sharing(maker: Maker, first: gymnasium.Env[Any, Any], trial: Trial) -> Sharing:
+    """Make a second instance beside `first`, which has been through `trial`, and play both."""
+    is_object, index = maker.original is not None, free_indices(2)[1]
+
+    def only_one(reason: str) -> Sharing:
+        return Sharing("one", reason, borrowed=is_object)
+
+    if is_object and not trial.repeats:
+        return only_one("a copy cannot be shown to be faithful, as it does not repeat from a seed")
+    try:
+        second = maker(index)
+    except Exception as error:
+        what = "it cannot be copied" if is_object else "a second one cannot be made"
+        return only_one(f"{what} ({_summary(error)})")
+    if second.unwrapped is first.unwrapped:
+        return Sharing("one", "every call gives the same object", borrowed=True)
+    with contextlib.ExitStack() as cleanup:
+        if not is_object:
+            cleanup.callback(second.close)
+        elif not _plays_alike(trial.backend(second), trial):
+            return only_one("a copy of it plays differently")
+        problem = _disturbance(trial.backend(first), trial.backend(second), trial)
+        if problem is None:
+            if is_object:  # only now, as an entangled copy could close what the original holds
+                second.close()
+            return Sharing("many")
+    masks: Literal["used", "ignored"] = "used" if trial.gives_masks else "ignored"
+    with contextlib.suppress(Exception):
+        apart = WorkerBackend(maker.name, maker.at([index]), 1, 1, masks, 1, trial.handling)
+        with contextlib.closing(apart):
+            if _disturbance(trial.backend(first), apart, trial) is None:
+                return Sharing("one_per_process", problem)
+    return only_one(problem)
+
+
+def _plays_alike(backend: Backend, trial: Trial) -> bool:
+    with contextlib.suppress(Exception):
+        return list(random_play(backend, 0, REPEATED_STEPS)) == trial.trace
+    return False
+
+
+def _disturbance(first: Backend, second: Backend, trial: Trial) -> str | None:
+    """What goes wrong when the two take turns, if anything."""
+    turns = (random_play(first, 0, REPEATED_STEPS), random_play(second, 1, REPEATED_STEPS))
+    try:
+        trace = [ours for ours, _ in zip(*turns, strict=True)]
+    except Exception as error:
+        return f"two instances fail when they take turns ({_summary(error)})"
+    if trial.repeats and trace != trial.trace:
+        return "its instances disturb each other, as if they shared a simulator"
+    return None
+
+
+def _summary(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"

@@ -1,0 +1,51 @@
+"""Turns whatever a caller passes as an env into an `EnvSpec`."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+from pydantic import ValidationError
+
+from dqn.common.checks import explain
+from dqn.common.errors import UserError
+from dqn.envs.backend import EnvSpec
+from dqn.envs.gym import GymEnv
+from dqn.envs.vector_spec import GymVectorEnv
+
+
+def as_spec(env: Any, **keys: Any) -> EnvSpec:
+    """The spec of an env. Nothing is made or played until the spec is used.
+
+    Args:
+        env: A Gymnasium id, a class or function that makes an env, an env object, a
+            `gymnasium.vector.VectorEnv`, or a spec. An env object is copied for each instance
+            where a copy plays as it does, and is otherwise the only instance. The caller's
+            objects are reset and stepped, but never closed.
+        **keys: Keys of the `env=gym` node, as `GymEnv` takes them. `id` and `_target_` are ignored.
+    """
+    keys = {key: value for key, value in keys.items() if key not in ("id", "_target_")}
+    known = tuple(f"env.{key}" for key in inspect.signature(GymEnv).parameters)
+    try:
+        if isinstance(env, VectorEnv):  # first, since EnvPool's are also `gymnasium.Env`s
+            return GymVectorEnv(env, **_for_a_vector_env(keys))
+        if isinstance(env, str | gymnasium.Env) or callable(env):
+            return GymEnv(env, **keys)
+    except ValidationError as error:
+        raise UserError(explain(error, "env", known)) from None
+    if hasattr(env, "make") and hasattr(env, "name"):
+        spec: EnvSpec = env
+        return spec
+    raise UserError(
+        "env must be a Gymnasium id, a class or function that makes an env, a gymnasium.Env or a "
+        f"gymnasium.vector.VectorEnv, not {type(env).__module__}.{type(env).__name__}."
+    )
+
+
+def _for_a_vector_env(keys: dict[str, Any]) -> dict[str, Any]:
+    single, vector = (inspect.signature(kind).parameters for kind in (GymEnv, GymVectorEnv))
+    others = {key for key in keys if key in single and key not in vector}
+    for key in sorted(others):
+        if keys[key] and keys[key] != single[key].default:
+            raise UserError(f"env.{key} cannot apply to a vector env, which is already made.")
+    return {key: value for key, value in keys.items() if key not in others}

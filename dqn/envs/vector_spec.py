@@ -1,0 +1,148 @@
+"""The caller's own `gymnasium.vector.VectorEnv`, as an env to train on."""
+
+import contextlib
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from dqn.common.checks import checked
+from dqn.common.errors import UserError
+from dqn.envs.backend import Backend, RenderedBackend
+from dqn.envs.masks import PLACES, Masks, MaskSource, has_mask_key
+from dqn.envs.objects import normalizer_error, refuse_normalizers
+from dqn.envs.serial import require_distinct
+from dqn.envs.spaces import Actions, FrameStack, MaskLayout, Spaces, fields_of
+from dqn.envs.trial import REPEATED_STEPS, TRIAL_STEPS, agreed_mask, random_play, sources_to_read
+from dqn.envs.vector import Reading, VectorBackend, autoreset_mode, holds_envs, mask_method
+
+
+class _Findings(NamedTuple):
+    source: MaskSource | None
+    layout: MaskLayout
+    resets_some: bool
+    follows_seed: bool
+
+
+class GymVectorEnv:
+    """A vector env in any autoreset mode. It is stepped and reset, but never closed.
+
+    Args:
+        env: The vector env. The other arguments are those of `GymEnv`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        env: VectorEnv,  # type: ignore[type-arg]
+        frame_stack: FrameStack = 1,
+        action_mask: bool | Literal["auto"] = "auto",
+        mask_source: Literal[MaskSource, "auto"] = "auto",
+        mask_layout: MaskLayout = "auto",
+    ) -> None:
+        self.env, self.frame_stack, self.fixed_count = env, frame_stack, int(env.num_envs)
+        self.action_mask, self.mask_source, self.mask_layout = action_mask, mask_source, mask_layout
+
+    @property
+    def name(self) -> str:
+        inner = self.env.unwrapped
+        first = inner.envs[0].unwrapped if isinstance(inner, SyncVectorEnv) else inner
+        return str(getattr(inner.spec or first.spec, "id", type(first).__name__))
+
+    @property
+    def repeats(self) -> bool:
+        """Whether each env repeats from a seed of its own, as playing it back needs."""
+        return holds_envs(self.env) and self._found.resets_some and self._found.follows_seed
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"The vector env's {self.fixed_count} envs train and evaluate."]
+        if not self._found.follows_seed:
+            notes.append(
+                "It does not repeat from the seed given to reset(), so `seed` cannot fix it."
+            )
+        if self._found.source:
+            notes.append(f"Action masks come from {PLACES[self._found.source]}.")
+        return notes
+
+    def make(self, count: int) -> Backend:
+        if count != self.fixed_count:
+            raise UserError(f"{self.name} is a vector env of {self.fixed_count} envs, not {count}.")
+        source, layout, resets_some, _ = self._found
+        masks: Masks = "used" if source or self.action_mask is True else "ignored"
+        if masks == "ignored" and self.action_mask == "auto":
+            masks = "unexpected"
+        spaces = self._spaces(layout, masks == "used", source == "observation")
+
+        def read(given: dict[MaskSource, Any]) -> np.ndarray | None:
+            return spaces.actions.legal(*given.values()) if given else None
+
+        reading = Reading(masks, [source or "info"], read)
+        return VectorBackend(self.env, spaces, reading, resets_some, self.repeats)
+
+    def make_rendered(self) -> RenderedBackend:
+        raise UserError(f"{self.name} is a vector env, and clips need one env of their own.")
+
+    def _spaces(self, layout: MaskLayout, masked: bool, in_observation: bool = False) -> Spaces:
+        fields = tuple(fields_of(self.env.single_observation_space))
+        actions = Actions.of(self.env.single_action_space, layout)
+        return Spaces(fields, actions, self.frame_stack, masked, in_observation)
+
+    @cached_property
+    def _found(self) -> _Findings:
+        self._refuse_normalizers()
+        try:
+            return self._try_out()
+        except UserError as error:
+            raise UserError(f"{self.name}: {error}") from None
+
+    def _refuse_normalizers(self) -> None:
+        refuse_normalizers(self.name, self.env)
+        inner: Any = self.env.unwrapped
+        # The envs may be in other processes, so their wrappers are known by their statistics.
+        for kind, statistics in (("Observation", "obs_rms"), ("Reward", "return_rms")):
+            if holds_envs(self.env) and any(inner.call("has_wrapper_attr", statistics)):
+                raise normalizer_error(self.name, f"Normalize{kind}")
+
+    def _try_out(self) -> _Findings:
+        env, spaces = self.env, self._spaces(self.mask_layout, masked=True)
+        if isinstance(env.unwrapped, SyncVectorEnv):
+            require_distinct(env.unwrapped.envs)
+        in_observation, method = has_mask_key(env.single_observation_space), mask_method(env)
+        chosen = self.mask_source if self.action_mask else None
+        seen: dict[MaskSource, Any] = {}
+
+        def read(given: dict[MaskSource, Any]) -> np.ndarray | None:
+            seen.update(given)
+            return agreed_mask(given, spaces.actions)
+
+        reading = Reading("used", sources_to_read(chosen, in_observation, bool(method)), read)
+        mode = autoreset_mode(env)
+        # In the other modes it must, or no episode could be followed by another.
+        backend = VectorBackend(env, spaces, reading, mode != AutoresetMode.NEXT_STEP, False)
+        trace = list(random_play(backend, 0, TRIAL_STEPS))[: 1 + REPEATED_STEPS]
+        follows_seed = list(random_play(backend, 0, REPEATED_STEPS)) == trace
+        resets_some = _resets_some(backend)
+        if not resets_some and mode != AutoresetMode.NEXT_STEP:
+            raise UserError(
+                f'in the autoreset mode {mode.name}, reset(options={{"reset_mask": ...}}) must '
+                "reset just the envs in the mask, and it does not. Use the mode NEXT_STEP."
+            )
+        source = next((source for source in PLACES if source in seen), None)
+        joined = source is not None and spaces.actions.is_joined(seen[source])
+        return _Findings(
+            source, "joined" if joined else self.mask_layout, resets_some, follows_seed
+        )
+
+
+def _resets_some(backend: VectorBackend) -> bool:
+    """Whether resetting the first env leaves the others as they are. Some reset all, silently."""
+    if backend.count == 1 or holds_envs(backend.env):
+        return True
+    before = [values.copy() for values in backend.shown]
+    with contextlib.suppress(Exception):
+        after, _ = backend.env.reset(options={"reset_mask": np.arange(backend.count) == 0})
+        pairs = zip(before, (field.pick(after) for field in backend.spaces.fields), strict=True)
+        return all(len(new) == 1 or np.array_equal(old[1:], new[1:]) for old, new in pairs)
+    return False
