@@ -3,7 +3,7 @@ defaults:
   - _self_
   - torso: auto
   - head: scalar
-  - exploration: epsilon_greedy
+  - exploration: mixed
   - optimizer: adam
   - augmentation: null
   - target_sync: periodic
@@ -20,14 +20,15 @@ defaults:
   - override hydra/hydra_logging: none
 
 total_steps: 200_000
-num_envs: 16
-batch_size: 128
-steps_per_update: 16
-warmup_steps: 1000
+num_envs: auto
+batch_size: 64
+steps_per_update: auto
+warmup_steps: auto
 n_step: 3
 gamma: 0.99
 clip_rewards: false
-scale_values: false
+scale_inputs: true
+scale_values: true
 lr: 1e-3
 lr_schedule: {start: 1.0, end: 0.0, over: 100%, after: 0}
 max_grad_norm: 10.0

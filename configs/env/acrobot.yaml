@@ -4,4 +4,3 @@ defaults:
 
 env:
   id: Acrobot-v1
-preset: {low: -100, high: 0}

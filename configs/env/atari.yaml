@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /exploration: epsilon_greedy
+
 env:
   _target_: dqn.envs.AtariEnv
   game: pong
@@ -8,7 +11,10 @@ env:
   screen_size: 84
   threads: 0
   reseed_after: 10_000
+# Clipped rewards and bytes have known scales, and every published score rests on them.
 clip_rewards: true
+scale_inputs: false
+scale_values: false
 log_every: 10_000
 eval: {episodes: 10, final_episodes: 10, num_envs: 10, epsilon: 0.001, max_steps: 27_000}
-preset: {low: -10, high: 10}
+preset: {low: -10, high: 10, rescale: true, loss: huber}

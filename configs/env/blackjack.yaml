@@ -7,4 +7,3 @@ env:
   id: Blackjack-v1
 gamma: 1.0
 eval: {episodes: 200, final_episodes: 2000, num_envs: 100}
-preset: {low: -1, high: 1}

@@ -4,4 +4,3 @@ defaults:
 
 env:
   id: CartPole-v1
-preset: {low: 0, high: 100}

@@ -5,4 +5,3 @@ defaults:
 
 env:
   id: FrozenLake-v1
-preset: {low: 0, high: 1}

@@ -4,4 +4,3 @@ defaults:
 
 env:
   id: LunarLander-v3
-preset: {low: -250, high: 250}

@@ -13,4 +13,3 @@ env:
   frame_stack: 1
 log_every: 10_000
 eval: {episodes: 20, final_episodes: 100, num_envs: 100}
-preset: {low: 0, high: 20}

@@ -5,4 +5,3 @@ defaults:
 
 env:
   id: Taxi-v4
-preset: {low: -100, high: 20}

@@ -21,6 +21,8 @@ warmup_steps: 50_000
 n_step: 1
 gamma: 0.99
 clip_rewards: true
+scale_inputs: false
+scale_values: false
 lr: 2.5e-4
 lr_schedule: {start: 1.0, end: 1.0, over: 100%, after: 0}
 max_grad_norm: null
@@ -35,6 +37,7 @@ preset:
   hidden: []
   layer_norm: false
   standardize: false
+  rescale: true
   loss: huber
   capacity: 1_000_000
   target_period: 10_000
@@ -50,6 +53,7 @@ preset:
   atoms: 51
   quantiles: 201
   samples: 64
+  eval_samples: null
   kappa: 1.0
   sigma: 0.1
   noisy_epsilon_start: 0.0

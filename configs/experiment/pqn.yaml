@@ -18,6 +18,8 @@ warmup_steps: 0
 n_step: 1
 gamma: 0.99
 clip_rewards: true
+scale_inputs: false
+scale_values: false
 lr: 2.5e-4
 lr_schedule: {start: 1.0, end: 1.0, over: 100%, after: 0}
 max_grad_norm: 10.0
@@ -31,6 +33,7 @@ preset:
   hidden: [512]
   layer_norm: true
   standardize: false
+  rescale: true
   loss: squared
   rollout_steps: 4096 # 32 in each env
   lambda: 0.65

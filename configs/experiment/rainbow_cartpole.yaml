@@ -26,9 +26,6 @@ preset:
   hidden: [64, 64]
   layer_norm: true
   atoms: 51
-  # Rather than the range of the env's own tuning, which may be for another gamma.
-  low: auto
-  high: auto
   sigma: 0.5
   noisy_epsilon_start: 0.0
   capacity: 100_000
@@ -36,7 +33,6 @@ preset:
   beta_end: 1.0
   adam_eps: 1e-8
   target_period: 1000
-  loss: huber # for head=scalar
   # For exploration=epsilon_greedy.
   epsilon_end: 0.02
   epsilon_over: 20%

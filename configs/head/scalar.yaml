@@ -1,3 +1,3 @@
 _target_: dqn.networks.ScalarHead
-loss: ${oc.select:preset.loss,huber}
+loss: ${oc.select:preset.loss,squared}
 delta: 1.0

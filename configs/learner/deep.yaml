@@ -5,4 +5,5 @@ network:
   _target_: dqn.networks.QNetwork
 encoder:
   _target_: dqn.networks.Encoder
-  rescale: true
+  rescale: ${oc.select:preset.rescale,false}
+  images: auto

@@ -10,7 +10,8 @@ network:
   _target_: dqn.networks.QNetwork
 encoder:
   _target_: dqn.networks.Encoder
-  rescale: true
+  rescale: ${oc.select:preset.rescale,false}
+  images: auto
 
 total_steps: 500_000
 num_envs: 32

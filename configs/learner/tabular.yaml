@@ -2,6 +2,7 @@
 defaults:
   - override /target: online
   - override /replay: none
+  - override /exploration: epsilon_greedy
 
 learner:
   _target_: dqn.learners.TabularLearner

@@ -1,2 +1,2 @@
 _target_: dqn.target_sync.PeriodicCopy
-period: ${oc.select:preset.target_period,1000}
+period: ${oc.select:preset.target_period,auto}

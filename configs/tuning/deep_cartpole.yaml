@@ -10,9 +10,7 @@ lr: 1e-2
 eval: {every: 20%}
 preset:
   hidden: [64, 64]
-  loss: squared
   capacity: 200_000
   target_period: 500
   epsilon_end: 0.1
   epsilon_over: 10%
-  high: 500

@@ -1,8 +1,27 @@
-"""Settings that follow from others."""
+"""The settings that follow from `total_steps`, so that a short run makes the most of its steps."""
 
+import math
 from typing import Any
+
+_FULL_RUN, _FULL_STRIDE = 200_000, 16
+# A run of a hundredth of those steps then makes an update at every step.
+_GROWTH = 0.6
+_UPDATES_PER_TARGET = 16
+_LONGEST_WARMUP = 1000
 
 
 def with_budget(config: dict[str, Any]) -> dict[str, Any]:
-    """`config`, with numbers in place of each `auto` that follows `total_steps`."""
+    """`config`, with a number for each such `auto`. Bad values are left to be refused later."""
+    total = _number(config.get("total_steps"), _FULL_RUN)
+    stride = max(1, round(_FULL_STRIDE * min(1, total / _FULL_RUN) ** _GROWTH))
+    warmup = min(_LONGEST_WARMUP, int(total) // 20)
+    found = {"num_envs": stride, "steps_per_update": stride, "warmup_steps": warmup}
+    config = config | {key: value for key, value in found.items() if config.get(key) == "auto"}
+    if isinstance(sync := config.get("target_sync"), dict) and sync.get("period") == "auto":
+        steps = _number(config.get("steps_per_update"), stride)
+        config["target_sync"] = sync | {"period": math.ceil(_UPDATES_PER_TARGET * steps)}
     return config
+
+
+def _number(value: Any, otherwise: float) -> float:
+    return value if isinstance(value, int | float) and 0 < value < math.inf else otherwise

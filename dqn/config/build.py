@@ -48,7 +48,14 @@ def build_network(
     )
 
     def head(features: int) -> Any:
-        return part(settings, "head", features=features, readout=readout, **sizes)
+        return part(
+            settings,
+            "head",
+            features=features,
+            readout=readout,
+            scale_values=settings.scale_values,
+            **sizes,
+        )
 
     make = part_factory(settings, "network")
     if (
@@ -63,6 +70,7 @@ def build_network(
     torso = part(settings, "torso", **sizes) if has_torso else None
     bfloat16 = settings.precision == "bfloat16"
     parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
+    parts["scale_inputs"] = settings.scale_inputs
     return call(make, "network", **parts, **sizes)
 
 
@@ -74,12 +82,16 @@ def build_learner(
 ) -> Learner:
     """`weights`, one set per member, replace the random ones."""
     exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
-    members = []
+    members, terms = [], {name: list[nn.Module]() for name in settings.losses}
     for index in range(settings.seeds):
         torch.manual_seed(derive_seed(settings.seed + index, Purpose.WEIGHTS))
         members.append(build_network(settings, spaces, encoder, exploration))
         if weights:
             load_weights(members[-1], weights[index], f"init_from={settings.init_from}")
+        sizes = {"input_shape": encoder.shape, "num_actions": spaces.actions.count}
+        sizes |= {"features": getattr(members[-1], "num_features", 0), "spaces": spaces}
+        for name, copies in terms.items():
+            copies.append(part(settings, f"losses.{name}", gamma=settings.gamma, **sizes))
     network = Population(members)
     if settings.seeds > 1:
         _try_batching(network, encoder)
@@ -109,6 +121,7 @@ def build_learner(
         replay=part(settings, "replay"),
         augmentation=settings.augmentation
         and part(settings, "augmentation", input_shape=encoder.shape),
+        losses={name: Population(copies) for name, copies in terms.items()},
         make_ring=make_ring,
         cadence=Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps),
         descent=Descent(optimizer, settings.lr, schedule, settings.max_grad_norm),

@@ -105,6 +105,7 @@ class Settings(_Strict):
     n_step: Annotated[int, _between(1, 1000)]
     gamma: Fraction
     clip_rewards: bool
+    scale_inputs: bool = False
     scale_values: bool = False
     lr: NonNegative
     lr_schedule: Any

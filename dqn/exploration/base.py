@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn.schedules import Clock, Scheduled
+from dqn.values import ActionValues
 
 _TINY = 1e-30
 
@@ -15,6 +16,10 @@ class Exploration(nn.Module):
 
     # The kind of layer that heads are built from, since noise can live in the weights.
     linear: Callable[[int, int], nn.Module] = nn.Linear
+
+    def read(self, values: ActionValues) -> Tensor:
+        """The `q` [B, A] that the other methods get: by default, in the user's units."""
+        return values.q
 
     def probabilities(self, q: Tensor, mask: Tensor | None) -> Tensor:
         """π(a|s) as [B, A], zero where `mask` is false."""

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dqn.common.checks import Count, checked
+from dqn.common.checks import Count, Fraction, checked
 from dqn.exploration.epsilon_greedy import EpsilonGreedy
-from dqn.values import greedy
+from dqn.values import greedy, only_legal
 
 
 class Persistent(EpsilonGreedy):
@@ -25,13 +25,52 @@ class Persistent(EpsilonGreedy):
         self.left = nn.Buffer(torch.zeros(envs, dtype=torch.int64))
 
     def choose(self, q: Tensor, mask: Tensor | None) -> Tensor:
-        epsilon, mean_hold = self.epsilon.tensor, (1 + self.longest) / 2
+        epsilon, longest = self.epsilon.tensor, self._longest()
         if mask is not None:
             self.left.mul_(mask.gather(1, self.held.unsqueeze(1)).squeeze(1))
-        chance = epsilon / (epsilon + (1 - epsilon) * mean_hold)
+        chance = epsilon / (epsilon + (1 - epsilon) * ((1 + longest) / 2))
         starting = (self.left == 0) & (torch.rand_like(q[:, 0]) < chance)
         self.held.copy_(torch.where(starting, greedy(torch.rand_like(q), mask), self.held))
-        self.left.add_(starting * torch.randint_like(self.left, 1, self.longest + 1))
-        actions = torch.where(self.left > 0, self.held, greedy(q, mask))
+        length = torch.randint_like(self.left, 1, self.longest + 1).clamp_(max=longest)
+        self.left.add_(starting * length)
+        actions = torch.where(self.left > 0, self.held, self._best(q, mask))
         self.left.sub_(1).clamp_(min=0)
         return actions
+
+    def _longest(self) -> Any:
+        return self.longest
+
+    def _best(self, q: Tensor, mask: Tensor | None) -> Tensor:
+        return greedy(q, mask)
+
+
+class Mixed(Persistent):
+    """Each env goes through spells of plain ε-greedy, and spells in which random actions are held.
+
+    Held actions reach distant goals, and single ones survive where a wrong move kills. A spell
+    lasts `spell` steps on average, and the share `held` of them holds its actions.
+    """
+
+    @checked
+    def __init__(
+        self,
+        envs: int,
+        epsilon: Any = 0.1,
+        longest: Count = 50,
+        held: Fraction = 0.5,
+        spell: Count = 200,
+    ) -> None:
+        super().__init__(envs, epsilon, longest)
+        self.share, self.spell = held, spell
+        self.holding = nn.Buffer(torch.zeros(envs, dtype=torch.bool))
+
+    def _longest(self) -> Tensor:
+        # One draw says whether the spell ends, which it does below 1, and what follows it.
+        draw = torch.rand(len(self.holding), device=self.holding.device) * self.spell
+        self.holding.copy_(torch.where(draw < 1, draw < self.share, self.holding))
+        return self.holding * (self.longest - 1) + 1
+
+    def _best(self, q: Tensor, mask: Tensor | None) -> Tensor:
+        # Until a reward is found all values are equal, and the first action must not win them all.
+        q = only_legal(q, mask)
+        return greedy(torch.rand_like(q), q == q.amax(-1, keepdim=True))

@@ -65,21 +65,42 @@ class Learner(ABC):
         self.acting = self.network.view()
         self.averages = Averages(network.size)
         self.updates = 0
-        self._adopted: dict[str, Any] = {}
+        self._registered: dict[str, Any] = {}
+        self._untrained: list[str] = []
         self._components: list[object] = [self, self.network, self.acting, encoder, exploration]
 
     def components(self) -> list[object]:
         """Every object whose Python runs in `store` or `update`, or in acting."""
         return self._components
 
-    def adopt(self, name: str, part: Any) -> None:
-        """A part that may have state, which then lives on the device and in checkpoints."""
+    def register(self, name: str, part: Any, trained: bool = False) -> None:
+        """Take in a part. Any state that it has then lives on the device and in checkpoints."""
         if part is not None:
             self._components.append(part)
         if isinstance(part, nn.Module):
             part.to(self.device)
+            if not trained and any(weight.requires_grad for weight in part.parameters()):
+                self._untrained.append(type(part).__name__)
         if hasattr(part, "state_dict"):
-            self._adopted[name] = part
+            self._registered[name] = part
+
+    def act(self, step: Timestep, stacks: tuple[Tensor, ...]) -> Tensor:
+        """Choose the actions [envs] for one tick, whose frames end `stacks`, and store it."""
+        values = self.acting.values(self.encoder(stacks))
+        actions = self.exploration.choose(self.exploration.read(values), step.mask)
+        self.store(step, actions, values)
+        return actions
+
+    def warnings(self, averages: dict[str, list[float]]) -> list[str]:
+        """What the user should know, given the result of `averages.pop()`."""
+        found = [
+            f"the weights of {name} are never trained, and all seeds share them. Put weights that "
+            "are to learn into a dqn.LossTerm."
+            for name in self._untrained
+        ]
+        worst = {name: max(values) for name, values in averages.items()}
+        from_head = self.network.network.head.complaint(worst) if worst else None
+        return [*found, from_head] if from_head else found
 
     @abstractmethod
     def store(self, step: Timestep, action: Tensor, values: ActionValues) -> None:
@@ -107,7 +128,7 @@ class Learner(ABC):
     def parts(self) -> dict[str, Any]:
         """Everything with a `state_dict` that a checkpoint must hold."""
         own = {"network": self.network, "exploration": self.exploration, "ring": self.ring}
-        return own | self._adopted
+        return own | self._registered
 
     def state_dict(self) -> dict[str, Any]:
         states = {name: part.state_dict() for name, part in self.parts().items()}

@@ -1,16 +1,13 @@
 """Deep Q-learning: gradient descent on replayed transitions."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from dqn.exploration import Exploration
 from dqn.learners.descent import Descent
+from dqn.learners.gradient import Augmentation, GradientLearner, Terms
 from dqn.learners.replaying import ReplayLearner
 from dqn.networks import Population
-from dqn.networks.encoder import Inputs
 from dqn.replay import Batch, Cadence, Sampler
 from dqn.replay.ring import MakeRing
 from dqn.schedules import Clock
@@ -18,7 +15,25 @@ from dqn.target_sync import TargetSync
 from dqn.targets import TargetRule
 
 
-class DeepLearner(ReplayLearner):
+class DeepLearner(GradientLearner, ReplayLearner):
+    """DQN and its descendants.
+
+    Args:
+        network: One network for each seed.
+        encoder: From raw observations to the network's inputs.
+        exploration: Chooses the actions.
+        target: The target rule.
+        target_sync: How the target network follows, if the rule has one.
+        replay: Chooses the rows of each batch.
+        make_ring: Makes the store of experience from its capacity.
+        cadence: The batch size, and how often there is an update.
+        num_envs: For each seed.
+        descent: The optimizer.
+        device: Where to train.
+        augmentation: Changes the inputs of each batch.
+        losses: Further terms of the loss, by name.
+    """
+
     def __init__(
         self,
         network: Population,
@@ -32,7 +47,8 @@ class DeepLearner(ReplayLearner):
         num_envs: int,
         descent: Descent,
         device: torch.device,
-        augmentation: Callable[[Inputs], Inputs] | None = None,
+        augmentation: Augmentation | None = None,
+        losses: Terms | None = None,
     ) -> None:
         sync = target_sync if getattr(target, "uses_target_network", True) else None
         super().__init__(
@@ -47,11 +63,7 @@ class DeepLearner(ReplayLearner):
             num_envs,
             device,
         )
-        self.descent, self.augmentation = descent, augmentation
-        self.adopt("augmentation", augmentation)
-        descent.attach(self.network, self.averages)
-        self._components.append(descent.optimizer)
-        self.update_fits_a_graph = descent.fits_a_graph
+        self.set_up_descent(descent, augmentation, losses)
 
     def prepare(self, clock: Clock) -> int:
         self.descent.advance(clock)
@@ -59,12 +71,6 @@ class DeepLearner(ReplayLearner):
 
     @torch.no_grad()
     def learn(self, batch: Batch, weights: Tensor | None) -> Tensor:
-        if (augment := self.augmentation) is not None:
-            batch = batch._replace(obs=augment(batch.obs), next_obs=augment(batch.next_obs))
-        return self.descent.step(batch.obs, batch.action, self.rule(batch, self.estimates), weights)
-
-    def schedules(self) -> dict[str, float]:
-        return super().schedules() | {"lr": self.descent.lr}
-
-    def parts(self) -> dict[str, Any]:
-        return super().parts() | {"optimizer": self.descent}
+        batch = self.augmented(batch)
+        target = self.rule(batch._replace(reward=self.objective.reward(batch)), self.estimates)
+        return self.fit(batch, target, weights)

@@ -1,8 +1,8 @@
-"""One step of gradient descent on a head's loss, for every learner that has a network."""
+"""One step of gradient descent on a loss, for every learner that has a network."""
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -11,19 +11,15 @@ from torch import Tensor, optim
 
 from dqn.common.checks import explain
 from dqn.common.errors import UserError
-from dqn.learners.base import Averages
-from dqn.networks import Population
-from dqn.networks.encoder import Inputs
 from dqn.networks.population import CannotBatch
-from dqn.optimizers import Adam, CentredRMSprop
+from dqn.optimizers import CentredRMSprop
 from dqn.schedules import Clock, Scheduled, ScheduleLike
-from dqn.values import Atoms
 
-MakeOptimizer = Callable[..., optim.Optimizer | Adam]
+MakeOptimizer = Callable[..., optim.Optimizer]
 
 _ELEMENTWISE = (
     *(optim.Adadelta, optim.Adagrad, optim.Adam, optim.Adamax, optim.AdamW, optim.NAdam),
-    *(optim.RAdam, optim.RMSprop, optim.SGD, Adam, CentredRMSprop),
+    *(optim.RAdam, optim.RMSprop, optim.SGD, CentredRMSprop),
 )
 
 
@@ -54,15 +50,22 @@ def _takes_a_tensor_lr(optimizer: Any) -> bool:
     """On a CPU, where torch's unfused optimizers would read it back or refuse it."""
     kind = type(optimizer)
     fused = kind.__module__.startswith("torch.") and optimizer.defaults.get("fused")
-    return bool(fused) or kind in (Adam, CentredRMSprop)
+    return bool(fused) or kind is CentredRMSprop
 
 
 class Descent:
-    """The learning rate is `lr` times `lr_schedule`."""
+    """Takes the optimizer's steps.
+
+    Args:
+        optimizer: Makes a torch optimizer from the weights and `lr`.
+        lr: The learning rate.
+        lr_schedule: A factor on `lr`.
+        max_grad_norm: Each seed's gradient is scaled down to this norm, unless it is None.
+    """
 
     def __init__(
         self,
-        optimizer: MakeOptimizer = Adam,
+        optimizer: MakeOptimizer = optim.Adam,
         lr: float = 1e-3,
         lr_schedule: ScheduleLike = 1.0,
         max_grad_norm: float | None = 10.0,
@@ -71,9 +74,10 @@ class Descent:
         self._factor = Scheduled("lr_schedule", lr_schedule)
         self.lr = lr * self._factor.number
 
-    def attach(self, network: Population, averages: Averages) -> None:
-        self._network, self._averages = network, averages
-        self._weights = [weight for weight in network.parameters() if weight.requires_grad]
+    def attach(self, weights: Iterable[Tensor], members: int) -> None:
+        """Make the optimizer. With several `members`, each weight has them on its first axis."""
+        self._members = members
+        self._weights = [weight for weight in weights if weight.requires_grad]
         on_gpu = not self._weights[0].is_cpu
         parameters = inspect.signature(self._make_optimizer).parameters
         unset = {name for name, parameter in parameters.items() if not parameter.default}
@@ -92,7 +96,7 @@ class Descent:
         name = type(self.optimizer).__name__
         if isinstance(self.optimizer, optim.LBFGS | optim.SparseAdam):
             raise UserError(f"optimizer: {name} cannot take a step from one dense gradient.")
-        if network.size > 1 and type(self.optimizer) not in _ELEMENTWISE:
+        if members > 1 and type(self.optimizer) not in _ELEMENTWISE:
             raise CannotBatch(f"{name} is not known to treat each weight on its own")
         self._lr_tensor = None
         if on_gpu or _takes_a_tensor_lr(self.optimizer):
@@ -112,27 +116,17 @@ class Descent:
         for group in self.optimizer.param_groups:
             group["lr"] = self.lr if self._lr_tensor is None else self._lr_tensor.fill_(self.lr)
 
-    def step(self, inputs: Inputs, action: Tensor, target: Atoms, weights: Tensor | None) -> Tensor:
-        """Move Q(inputs, action) towards `target`. Returns each row's priority."""
-        network = self._network
-        head = network.network.head
+    def step(self, losses: Tensor, weights: Tensor | None) -> Tensor:
+        """Descend on the mean of `losses` [B] times `weights` [B]. Returns the gradients' norms."""
+        for weight in self._weights:
+            weight.grad = None
         with torch.enable_grad():
-            outputs = network.values(inputs).outputs_of(action)
-            losses = head.loss(outputs, target)
-            for weight in self._weights:
-                weight.grad = None
-            weighted_loss(losses, weights, network.size).backward()
+            weighted_loss(losses, weights, self._members).backward()
         with torch.no_grad():
             gradients = [weight.grad for weight in self._weights if weight.grad is not None]
-            norms = clip_gradients(gradients, self._limit, network.size)
+            norms = clip_gradients(gradients, self._limit, self._members)
             self.optimizer.step()
-            q = head.expected(outputs)
-            error = (q - target.mean()).abs()
-            figures = {"loss": losses, "q": q, "td_error": error} | head.diagnostics(target)
-            if weights is not None:
-                figures = self._averages.without_padding(weights, **figures)
-            self._averages.add(grad_norm=norms, **figures)
-            return head.priority(losses, error)
+        return norms
 
     def state_dict(self) -> dict[str, Any]:
         # Not the options: `fused`, `capturable` and the learning rate's form depend on the device.

@@ -11,11 +11,10 @@ from torch import Tensor, nn
 from dqn.common.checks import Fraction, checked
 from dqn.common.errors import UserError
 from dqn.exploration import Exploration
-from dqn.learners.base import Learner
 from dqn.learners.descent import Descent
+from dqn.learners.gradient import Augmentation, GradientLearner, Terms
 from dqn.learners.lambda_returns import lambda_returns
 from dqn.networks import Population
-from dqn.networks.encoder import Inputs
 from dqn.replay import Batch, Cadence, Timestep
 from dqn.replay.ring import MakeRing
 from dqn.schedules import Clock
@@ -25,7 +24,7 @@ from dqn.values import ActionValues, Atoms
 _MOST_DRAWS = 10**8  # from one rollout; their order is kept in memory
 
 
-class PQNLearner(Learner):
+class PQNLearner(GradientLearner):
     """Collects a rollout, fixes its targets, and passes over it in shuffled batches.
 
     The cadence means what it does with replay, so there are batch_size / steps_per_update epochs.
@@ -47,9 +46,10 @@ class PQNLearner(Learner):
         gamma: float,
         descent: Descent,
         device: torch.device,
-        augmentation: Callable[[Inputs], Inputs] | None = None,
+        augmentation: Augmentation | None = None,
         rollout_steps: Annotated[int, Field(ge=1, le=2**20)] = 1024,
         lambda_: Fraction = 0.8,
+        losses: Terms | None = None,
     ) -> None:
         super().__init__(network, encoder, exploration, device)
         if getattr(target, "uses_target_network", True):
@@ -57,9 +57,8 @@ class PQNLearner(Learner):
                 f"learner=pqn has no target network, and the target rule {type(target).__name__} "
                 "needs one. Use target=online, sarsa or expected_sarsa."
             )
-        self.rule, self.descent, self.augmentation = target, descent, augmentation
-        self.adopt("rule", target)
-        self.adopt("augmentation", augmentation)
+        self.rule = target
+        self.register("rule", target)
         self.cadence, self.gamma, self.lambda_ = cadence, gamma, lambda_
         self.rollout_ticks = math.ceil(rollout_steps / num_envs)
         self.rollout_steps = self.rollout_ticks * num_envs
@@ -75,9 +74,7 @@ class PQNLearner(Learner):
                 f"learner=pqn has no use for n_step={ring.n_step}: learner.lambda_ says how far "
                 "its returns reach. Set n_step=1."
             )
-        descent.attach(self.network, self.averages)
-        self._components.append(descent.optimizer)
-        self.update_fits_a_graph = descent.fits_a_graph
+        self.set_up_descent(descent, augmentation, losses)
 
         # Everything that `store` and `update` touch is made here and never moves.
         self._columns = torch.arange(ring.width, device=ring.device)
@@ -114,14 +111,18 @@ class PQNLearner(Learner):
         places = self._batches.index_select(0, self._cursor).squeeze(0)
         self._cursor.add_(1)
         rows = self._rows.take(places.to(self.ring.device))
-        inputs = self.encoder(self._stacks(rows))
-        if self.augmentation is not None:
-            inputs = self.augmentation(inputs)
+        batch = self.augmented(self._transitions(rows))
         values, weights = self._targets
         target = Atoms(values[places], None if weights is None else weights[places])
         # An episode's last observation starts no transition. It stays in, to keep shapes fixed.
         real = self.ring.can_start(rows).to(self.device, torch.float32)
-        self.descent.step(inputs, self._read("action", rows), target, real)
+        self.fit(batch, target, real)
+
+    def _transitions(self, rows: Tensor) -> Batch:
+        batch = self.ring.gather(rows, self.device)
+        # The targets are known, so only a further loss term can want the next observations.
+        next_obs = self.encoder(batch.next_obs) if self.objective.terms else None
+        return batch._replace(obs=self.encoder(batch.obs), next_obs=next_obs)
 
     def _rows_from(self, tick: int) -> Tensor:
         """The ring's rows [T + 1, N] of the rollout that starts at `tick`."""
@@ -143,25 +144,31 @@ class PQNLearner(Learner):
     @torch.no_grad()
     def _returns(self, rows: Tensor) -> Atoms:
         """The targets [T · N, K] of the rollout in `rows`."""
-        now, after = rows[:-1].flatten(), rows[1:].flatten()
+        # Everything that knows of seeds expects one block of rows for each.
+        by_seed = rows.view(len(rows), self.ring.members, -1).transpose(0, 1)
+        now, after = by_seed[:, :-1].flatten(), by_seed[:, 1:].flatten()
         values, action, mask = self._state(now)
         next_values, next_action, next_mask = self._state(after)
         reward, terminal = self._read("reward", after), self._read("terminal", after)
+        if self.objective.has_bonus:
+            reward = self.objective.reward(self._transitions(now))
         discount = self.gamma * ~terminal
         # The rule gets the values from acting in the place of observations.
         batch = Batch(values, action, reward, discount, next_values, next_action, mask, next_mask)
         one_step = self.rule(batch, Estimates(_as_they_are, _as_they_are, self.exploration))
         trace = self.lambda_ * ~(terminal | self._read("last", after))
+
+        def by_tick(flat: Tensor) -> Tensor:
+            blocks = flat.unflatten(0, (self.ring.members, self.rollout_ticks, -1))
+            return blocks.transpose(0, 1).flatten(1, 2)
+
+        trace = by_tick(trace)
         if values.outputs.shape[-1] == 1:
             one_step = Atoms(one_step.mean().unsqueeze(-1))
         else:
             trace = torch.bernoulli(trace)
-
-        def by_tick(flat: Tensor) -> Tensor:
-            return flat.unflatten(0, (self.rollout_ticks, -1))
-
         one_step = _reshaped(one_step, by_tick)
-        returns = lambda_returns(one_step, by_tick(reward), by_tick(discount), by_tick(trace))
+        returns = lambda_returns(one_step, by_tick(reward), by_tick(discount), trace)
         return _reshaped(returns, lambda part: part.flatten(0, 1))
 
     def _shuffled(self) -> Tensor:
@@ -181,12 +188,6 @@ class PQNLearner(Learner):
             f"{self.rollout_updates * size / self.rollout_steps:.3g})"
         )
         return text + (f" from step {warmup:,}" if warmup else "")
-
-    def schedules(self) -> dict[str, float]:
-        return super().schedules() | {"lr": self.descent.lr}
-
-    def parts(self) -> dict[str, Any]:
-        return super().parts() | {"optimizer": self.descent}
 
     def state_dict(self) -> dict[str, Any]:
         # A rollout's updates all fall within one tick, so its targets and order need no saving.

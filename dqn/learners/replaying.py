@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from dqn.exploration import Exploration
 from dqn.learners.base import Learner
 from dqn.networks import Population
+from dqn.networks.input_scale import InputScale
+from dqn.networks.return_scale import ReturnScale
 from dqn.replay import Batch, Cadence, Ring, Sampler, Timestep
 from dqn.replay.ring import MakeRing
 from dqn.schedules import Clock
@@ -36,7 +38,7 @@ class ReplayLearner(Learner):
         """With no `target_sync`, there is no target network."""
         super().__init__(network, encoder, exploration, device)
         self.rule, self.sync, self.sampler = target, target_sync, replay
-        self.adopt("rule", target)
+        self.register("rule", target)
         self.ring: Ring = make_ring(replay.plan(cadence, num_envs))
         replay.attach(self.ring)
         replay.to(self.ring.device)
@@ -45,6 +47,7 @@ class ReplayLearner(Learner):
             self.target_network = copy.deepcopy(self.acting).requires_grad_(False)
             self._follower = Follower(self.target_network, self.network)
         self._components += [replay, self.target_network]
+        self._is_scaled = any(isinstance(m, InputScale | ReturnScale) for m in network.modules())
         self.estimates = Estimates(self.acting.values, self.target_network.values, exploration)
 
     def learn(self, batch: Batch, weights: Tensor | None) -> Tensor:
@@ -72,7 +75,9 @@ class ReplayLearner(Learner):
         if self.sync is not None:
             # Counted from the updates, so that the number of envs cannot distort the period.
             steps = self.sampler.cadence.steps_per_update
-            self._follower.move(self.sync.rate((self.updates - 1) * steps, self.updates * steps))
+            rate = self.sync.rate((self.updates - 1) * steps, self.updates * steps)
+            # The first update gives the scales their first values, which cannot be averaged in.
+            self._follower.move(1 if self.updates == 1 and self._is_scaled else rate)
 
     def describe(self) -> str:
         cadence = self.sampler.cadence

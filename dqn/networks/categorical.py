@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from dqn.common.checks import checked
-from dqn.networks.heads import BoundedHead
+from dqn.networks.heads import BoundedHead, Edge
 from dqn.networks.readout import MakeReadout
 from dqn.values import Atoms
 
@@ -38,12 +38,12 @@ class CategoricalHead(BoundedHead):
         self,
         features: int,
         readout: MakeReadout,
-        low: float,
-        high: float,
+        low: Edge,
+        high: Edge,
         atoms: Annotated[int, Field(ge=2, le=4096)] = 51,
     ) -> None:
         super().__init__(features, readout, low, high, atoms)
-        self.support = nn.Buffer(torch.linspace(low, high, atoms), persistent=False)
+        self.support = nn.Buffer(torch.linspace(self.low, self.high, atoms), persistent=False)
 
     def atoms(self, outputs: Tensor) -> Atoms:
         return Atoms(self.support.expand_as(outputs), outputs.softmax(-1))
@@ -66,7 +66,4 @@ class CategoricalHead(BoundedHead):
     def complaint(self, metrics: dict[str, float]) -> str | None:
         if metrics["cut_off"] <= _TOLERATED_CUT:
             return super().complaint(metrics)
-        return (
-            f"{metrics['cut_off']:.0%} of the targets' probability lies outside the head's range "
-            f"of [{self.low:g}, {self.high:g}] and is cut off. Widen head.low and head.high."
-        )
+        return self._cut_off(f"{metrics['cut_off']:.0%} of the targets' probability is")

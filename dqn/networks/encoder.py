@@ -1,6 +1,8 @@
 """Turns raw stacked observations into the float tensors that a torso reads."""
 
+import dataclasses
 import math
+from typing import Literal
 
 import numpy as np
 import torch
@@ -13,7 +15,9 @@ from dqn.envs.spaces import Field, Spaces
 Shape = tuple[int, ...]
 InputShape = Shape | dict[str, Shape]
 Inputs = Tensor | dict[str, Tensor]
+Images = Literal["auto", "grids", "none"]
 
+_LEAST_FLOAT_SIDE = 24
 MAX_LABELS = 100_000
 _WIDEST_BOUND = 1e6  # anything wider stands for "unbounded"
 
@@ -22,16 +26,22 @@ class Encoder(nn.Module):
     """Images become [B, C, H, W]; everything else is joined into one vector [B, D].
 
     The torso gets a tensor if there is just one of these, or else a dict of them.
-    With `rescale`, the bounds of a Box bring its vectors into [−1, 1] and its images within ±1.
+
+    Args:
+        spaces: The env's spaces.
+        rescale: Uses the bounds of a Box to bring vectors into [−1, 1] and images within ±1.
+        images: Which arrays are images. "grids" takes every Box of 2 or 3 axes and 8×8 or more.
+            "auto" leaves out floats that look like a table, and adds stacks of colour images.
     """
 
     @checked
-    def __init__(self, spaces: Spaces, rescale: bool = True) -> None:
+    def __init__(self, spaces: Spaces, rescale: bool = True, images: Images = "auto") -> None:
         super().__init__()
+        kinds = [(_part(field, images), field) for field in spaces.fields]
         self.parts = nn.ModuleList(
-            _part(field)(field, spaces.frame_stack, rescale) for field in spaces.fields
+            kind(field, spaces.frame_stack, rescale) for kind, field in kinds
         )
-        self._names = [field.name if field.is_image else "vector" for field in spaces.fields]
+        self._names = [field.name if kind is _Image else "vector" for kind, field in kinds]
         shapes: dict[str, Shape] = {}
         for name, part in zip(self._names, self.parts, strict=True):
             assert isinstance(part.shape, tuple)
@@ -50,6 +60,9 @@ class Encoder(nn.Module):
 class _Image(nn.Module):
     def __init__(self, field: Field, stack: int, rescale: bool) -> None:
         super().__init__()
+        self.stacked = len(field.shape) == 4  # by the env itself
+        if self.stacked:
+            stack, field = stack * field.shape[0], _first_frame(field)
         self.channels_last = field.channels_last
         if self.channels_last:
             height, width, channels = field.shape
@@ -60,6 +73,8 @@ class _Image(nn.Module):
         self.scale = float(1 / bound) if rescale and 0 < bound <= _WIDEST_BOUND else 1.0
 
     def forward(self, frames: Tensor) -> Tensor:
+        if self.stacked:
+            frames = frames.flatten(1, 2)
         # Convolutions are fastest with the channels innermost, and bytes are the cheapest to move.
         if not self.channels_last:
             pixels = torch.stack(frames.reshape(-1, *self.shape).unbind(1), -1)
@@ -79,11 +94,13 @@ class _Vector(nn.Module):
         low, high = np.tile(field.low.ravel(), stack), np.tile(field.high.ravel(), stack)
         bounded = rescale & (low >= -_WIDEST_BOUND) & (high <= _WIDEST_BOUND) & (low < high)
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        self.rescale = rescale
         self.scale = nn.Buffer(torch.tensor(2 / (high - low)).float(), persistent=False)
         self.shift = nn.Buffer(torch.tensor((low + high) / (low - high)).float(), persistent=False)
 
     def forward(self, frames: Tensor) -> Tensor:
-        return torch.addcmul(self.shift, frames.flatten(1).float(), self.scale)
+        features = frames.flatten(1).float()
+        return torch.addcmul(self.shift, features, self.scale) if self.rescale else features
 
 
 class _OneHot(nn.Module):
@@ -109,7 +126,23 @@ class _OneHot(nn.Module):
         return blank.scatter_(1, labels + self.offsets, 1.0)
 
 
-def _part(field: Field) -> type[_Image | _Vector | _OneHot]:
+def _first_frame(field: Field) -> Field:
+    return dataclasses.replace(field, low=field.low[0], high=field.high[0])
+
+
+def _looks_like_an_image(field: Field) -> bool:
+    if len(field.shape) == 4:
+        field = _first_frame(field)
+    if not field.is_image or field.whole or field.dtype != "float32":
+        return field.is_image
+    # Floats in rows and columns are more often a table, in which neighbours have other units.
+    sides = field.shape[:2] if field.channels_last else field.shape[-2:]
+    bounded = np.isfinite(field.high).all() and field.high.min() == field.high.max()
+    return min(sides) >= _LEAST_FLOAT_SIDE and (len(field.shape) == 3 or bool(bounded))
+
+
+def _part(field: Field, images: Images) -> type[_Image | _Vector | _OneHot]:
     if field.categorical:
         return _OneHot
-    return _Image if field.is_image else _Vector
+    is_image = _looks_like_an_image(field) if images == "auto" else field.is_image
+    return _Image if is_image and images != "none" else _Vector

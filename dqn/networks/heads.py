@@ -8,15 +8,45 @@ from torch.nn import functional
 from dqn.common.checks import Positive, checked
 from dqn.common.errors import UserError
 from dqn.networks.readout import MakeReadout
+from dqn.networks.return_scale import GrowingRange, ReturnScale, RunningMoments
 from dqn.values import Atoms
+
+_TINY = 1e-30
+
+Edge = float | Literal["auto"]
 
 
 class Head(nn.Module):
-    """Subclasses give `atoms` and `loss`, which treat each row alone and use no learnt weights."""
+    """Subclasses give `atoms` and `loss`, which treat each row alone and use no learnt weights.
 
-    def __init__(self, features: int, readout: MakeReadout, per_action: int = 1) -> None:
+    A head that sets `scale` works in that scale's units throughout. Any other works in the user's.
+
+    Args:
+        features: How many numbers the torso gives for a state.
+        readout: Makes the last layers, from `features` and `per_action`.
+        per_action: How many outputs each action has: K below.
+        scale_values: Keeps the outputs near 0 ± 1 by PopArt. It suits a head whose readout gives
+            returns as they are.
+    """
+
+    def __init__(
+        self, features: int, readout: MakeReadout, per_action: int = 1, scale_values: bool = False
+    ) -> None:
         super().__init__()
         self.readout = readout(features, per_action)
+        self.scale: ReturnScale | None = RunningMoments() if scale_values else None
+
+    def update_scale(self, target: Atoms) -> Atoms:
+        """Let the scale follow `target` [B, M], and return the target in the head's units."""
+        if (scale := self.scale) is None:
+            return target
+        offset, unit = scale.offset.clone(), scale.unit.clone()
+        scale.update(target)
+        if isinstance(scale, RunningMoments):
+            # The last layer makes up for the change, so that no value moves.
+            new = scale.unit.clamp(min=_TINY)
+            self.readout.transform(unit / new, (offset - scale.offset) / new)
+        return Atoms(scale.to_outputs(target.values), target.weights)
 
     def forward(self, features: Tensor) -> Tensor:
         """Raw outputs [B, A, K]."""
@@ -34,7 +64,7 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def priority(self, loss: Tensor, error: Tensor) -> Tensor:
-        """How surprising each row was, from its loss and its |δ|."""
+        """Each row's priority in replay [B], from its loss [B] and its |δ| [B]."""
         return error
 
     def diagnostics(self, target: Atoms) -> dict[str, Tensor]:
@@ -42,7 +72,7 @@ class Head(nn.Module):
         return {}
 
     def complaint(self, metrics: dict[str, float]) -> str | None:
-        """What the user should hear, given the averages of `diagnostics`."""
+        """A message for the user, if one is due, given the averages of `diagnostics`."""
         return None
 
 
@@ -54,10 +84,11 @@ class ScalarHead(Head):
         self,
         features: int,
         readout: MakeReadout,
-        loss: Literal["huber", "squared"] = "huber",
+        loss: Literal["huber", "squared"] = "squared",
         delta: Positive = 1.0,
+        scale_values: bool = False,
     ) -> None:
-        super().__init__(features, readout)
+        super().__init__(features, readout, 1, scale_values)
         self.huber, self.delta = loss == "huber", delta
 
     def atoms(self, outputs: Tensor) -> Atoms:
@@ -74,12 +105,18 @@ class ScalarHead(Head):
 
 
 class BoundedHead(Head):
-    """The base of heads that can only express returns from `low` to `high`."""
+    """The base of heads that can only express returns from `low` to `high`.
+
+    Where an edge is "auto", the head works from 0 to 1, and a growing range gives that its meaning.
+    """
 
     def __init__(
-        self, features: int, readout: MakeReadout, low: float, high: float, per_action: int = 1
+        self, features: int, readout: MakeReadout, low: Edge, high: Edge, per_action: int = 1
     ) -> None:
         super().__init__(features, readout, per_action)
+        if low == "auto" or high == "auto":
+            self.scale = GrowingRange(*(None if edge == "auto" else edge for edge in (low, high)))
+            low, high = 0.0, 1.0
         if low >= high:
             raise UserError(f"head.low={low} must be below head.high={high}.")
         self.low, self.high = low, high
@@ -93,9 +130,15 @@ class BoundedHead(Head):
     def complaint(self, metrics: dict[str, float]) -> str | None:
         if metrics["out_of_range"] <= 0.01:
             return None
+        return self._cut_off(f"{metrics['out_of_range']:.0%} of targets are")
+
+    def _cut_off(self, what: str) -> str | None:
+        if isinstance(self.scale, GrowingRange) and self.scale.grows_down and self.scale.grows_up:
+            return None
+        edges = "" if self.scale else f" of [{self.low:g}, {self.high:g}]"
         return (
-            f"{metrics['out_of_range']:.0%} of targets lie outside the head's range of "
-            f"[{self.low:g}, {self.high:g}] and are cut off. Widen head.low and head.high."
+            f"{what} outside the head's range{edges}, and cut off. Widen head.low and head.high, "
+            "or set them to auto."
         )
 
 
@@ -104,7 +147,7 @@ class LogisticHead(BoundedHead):
 
     @checked
     def __init__(
-        self, features: int, readout: MakeReadout, low: float = 0.0, high: float = 1.0
+        self, features: int, readout: MakeReadout, low: Edge = 0.0, high: Edge = 1.0
     ) -> None:
         super().__init__(features, readout, low, high)
 

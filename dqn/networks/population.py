@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
+from torch.utils._pytree import tree_flatten, tree_map
 
 from dqn.networks.encoder import Inputs
 from dqn.values import ActionValues
@@ -16,6 +17,22 @@ Weights = dict[str, Tensor]
 
 class CannotBatch(Exception):
     """A part cannot serve several members at once. The message says which, and why."""
+
+
+class _Method(nn.Module):
+    """`functional_call` can only call a module as a whole."""
+
+    def __init__(self, module: nn.Module, name: str) -> None:
+        super().__init__()
+        self.module, self.name = module, name
+
+    def forward(self, *arguments: Any) -> Any:
+        return getattr(self.module, self.name)(*arguments)
+
+
+def _slice(stacked: Tensor, member: int) -> Tensor:
+    own = stacked.detach()[member]
+    return nn.Parameter(own, stacked.requires_grad) if isinstance(stacked, nn.Parameter) else own
 
 
 class Population(nn.Module):
@@ -37,19 +54,33 @@ class Population(nn.Module):
                 tensor.data = stacked[name]
 
     def forward(self, inputs: Inputs) -> Tensor:
-        if self.size == 1:
-            return self.network(inputs)
-        if isinstance(inputs, dict):
-            blocks: Inputs = {
-                key: part.unflatten(0, (self.size, -1)) for key, part in inputs.items()
-            }
-        else:
-            blocks = inputs.unflatten(0, (self.size, -1))
-        weights = self.network.state_dict(keep_vars=True)
-        return vmap(self._one_member, randomness="different")(weights, blocks).flatten(0, 1)
+        return self.network(inputs) if self.size == 1 else self.call("__call__", inputs)
 
-    def _one_member(self, weights: Weights, inputs: Inputs) -> Tensor:
-        return functional_call(self.network, weights, (inputs,), tie_weights=False)
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Each member's `method` on its own rows of every tensor [B, ...] in `arguments`."""
+        if self.size == 1:
+            return getattr(self.network, method)(*arguments)
+        leaves, layout = tree_flatten(arguments)
+        blocks = [x.unflatten(0, (self.size, -1)) for x in leaves if isinstance(x, Tensor)]
+        bound = _Method(self.network, method)
+
+        def one_member(weights: Weights, tensors: list[Tensor]) -> Any:
+            own = iter(tensors)
+            filled = [next(own) if isinstance(x, Tensor) else x for x in leaves]
+            return functional_call(bound, weights, layout.unflatten(filled), tie_weights=False)
+
+        results = vmap(one_member, randomness="different")(bound.state_dict(keep_vars=True), blocks)
+        return tree_map(lambda x: x.flatten(0, 1) if x.ndim > 1 else x, results)
+
+    def members(self) -> list[Any]:
+        """An ordinary module for each seed. Changing its weights in place changes that seed's."""
+        if self.size == 1:
+            return [self.network]
+        stacked = self.network.state_dict(keep_vars=True).values()
+        return [
+            copy.deepcopy(self.network, {id(x): _slice(x, member) for x in stacked})
+            for member in range(self.size)
+        ]
 
     def values(self, inputs: Inputs) -> ActionValues:
         return ActionValues(self.network.head, self.forward(inputs))

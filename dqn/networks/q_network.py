@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from dqn.common.errors import UserError
 from dqn.networks.encoder import Inputs, InputShape
 from dqn.networks.heads import Head
+from dqn.networks.input_scale import InputScale
 
 
 def blank_inputs(shape: InputShape, rows: int = 2) -> Inputs:
@@ -17,7 +18,15 @@ def blank_inputs(shape: InputShape, rows: int = 2) -> Inputs:
 
 
 class QNetwork(nn.Module):
-    """`head` makes the head from the number of features, which a trial pass of `torso` tells."""
+    """Encoded observations in, a head's outputs [B, A, K] out.
+
+    Args:
+        input_shape: The encoder's shape.
+        torso: From inputs to features [B, F].
+        head: Makes the head from F, which a trial pass of `torso` tells.
+        bfloat16: Runs the torso in that precision.
+        scale_inputs: Standardizes the inputs by running statistics, kept with the weights.
+    """
 
     def __init__(
         self,
@@ -25,8 +34,10 @@ class QNetwork(nn.Module):
         torso: nn.Module,
         head: Callable[[int], Head],
         bfloat16: bool = False,
+        scale_inputs: bool = False,
     ) -> None:
         super().__init__()
+        self.input_scale = InputScale(input_shape) if scale_inputs else None
         with torch.no_grad():
             features = torso.eval()(blank_inputs(input_shape))
         if features.ndim != 2:
@@ -34,6 +45,7 @@ class QNetwork(nn.Module):
                 f"a torso must return [batch, features], but {type(torso).__name__} returned "
                 f"shape {list(features.shape)}."
             )
+        self.num_features = features.shape[1]
         self.torso, self.head = torso.train(), head(features.shape[1])
         self.low_precision = bfloat16  # for the torso only: values need more digits than it has
         for module in torso.modules():
@@ -41,11 +53,23 @@ class QNetwork(nn.Module):
                 module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Inputs) -> Tensor:
+        return self.head(self.features(inputs))
+
+    def with_features(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The outputs [B, A, K], and the features [B, F] behind them."""
+        features = self.features(inputs)
+        return self.head(features), features
+
+    def scaled(self, inputs: Inputs) -> Inputs:
+        """The inputs as the torso gets them."""
+        return inputs if self.input_scale is None else self.input_scale(inputs)
+
+    def features(self, inputs: Inputs) -> Tensor:
+        inputs = self.scaled(inputs)
         if not self.low_precision:
-            return self.head(self.torso(inputs))
+            return self.torso(inputs)
         # Autocast's cache of cast weights does not survive graph capture.
         with torch.autocast(
             next(self.parameters()).device.type, torch.bfloat16, cache_enabled=False
         ):
-            features = self.torso(inputs)
-        return self.head(features.float())
+            return self.torso(inputs).float()

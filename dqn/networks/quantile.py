@@ -43,8 +43,9 @@ class QuantileHead(Head):
         readout: MakeReadout,
         quantiles: Quantiles = 32,
         kappa: NonNegative = 0.0,
+        scale_values: bool = False,
     ) -> None:
-        super().__init__(features, readout, quantiles)
+        super().__init__(features, readout, quantiles, scale_values)
         self.kappa = kappa
         self.taus = nn.Buffer(midpoints(quantiles), persistent=False)
 
@@ -58,8 +59,8 @@ class QuantileHead(Head):
 class ImplicitHead(Head):
     """A quantile function, asked at `samples` random τ per state.
 
-    The outputs hold the quantiles, then their τ. Without `noisy` the τ are evenly spaced, so that
-    a trained policy always gives the same answer.
+    The outputs hold the quantiles, then their τ. Without `noisy` there are `eval_samples` evenly
+    spaced τ, so that a trained policy always gives the same answer.
     """
 
     @checked
@@ -70,12 +71,14 @@ class ImplicitHead(Head):
         samples: Quantiles = 8,
         cosines: Quantiles = 64,
         kappa: NonNegative = 0.0,
+        eval_samples: Quantiles | None = None,
+        scale_values: bool = False,
     ) -> None:
-        super().__init__(features, readout)
+        super().__init__(features, readout, 1, scale_values)
         self.samples, self.kappa, self.noisy = samples, kappa, True
         self.embedding = nn.Linear(cosines, features)
         self.frequencies = nn.Buffer(torch.pi * torch.arange(cosines), persistent=False)
-        self.even_taus = nn.Buffer(midpoints(samples).unsqueeze(0), persistent=False)
+        self.even_taus = nn.Buffer(midpoints(eval_samples or samples)[None], persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         taus: Tensor = self.even_taus
@@ -86,8 +89,8 @@ class ImplicitHead(Head):
         return torch.cat([quantiles, taus.unsqueeze(1).expand_as(quantiles)], -1)
 
     def atoms(self, outputs: Tensor) -> Atoms:
-        return Atoms(outputs[..., : self.samples])
+        return Atoms(outputs[..., : outputs.shape[-1] // 2])
 
     def loss(self, outputs: Tensor, target: Atoms) -> Tensor:
-        quantiles, taus = outputs.split(self.samples, -1)
+        quantiles, taus = outputs.chunk(2, -1)
         return quantile_loss(quantiles, taus.detach(), target, self.kappa)

@@ -1,7 +1,7 @@
 """The last layers of every head: features in, K numbers per action out, dueling or not."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -56,6 +56,19 @@ class Readout(nn.Module):
             return outputs
         value, advantage = outputs.split([1, self.num_actions], 1)
         return combine(value, advantage, self.dueling, expected)
+
+    def transform(self, factor: Tensor, shift: Tensor) -> None:
+        """Change the last weights so that each output x becomes factor · x + shift.
+
+        Both are scalars, or have one number per seed. A noisy layer keeps the size of its noise.
+        """
+        layers: list[Any] = [s[-1] if isinstance(s, nn.Sequential) else s for s in self.streams]
+        for layer in layers:
+            layer.weight.mul_(factor[..., None, None])
+            layer.bias.mul_(factor[..., None])
+        # A shift of the advantages would cancel out.
+        shifted = self.per_action * (self.num_actions if self.dueling == "none" else 1)
+        layers[0].bias[..., :shifted].add_(shift[..., None])
 
 
 MakeReadout = Callable[[int, int], Readout]  # from the features, and the outputs per action

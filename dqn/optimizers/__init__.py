@@ -1,6 +1,5 @@
 """Optimizers that torch lacks. Any of torch's own will do as well."""
 
-from dqn.optimizers.adam import Adam
 from dqn.optimizers.centred_rmsprop import CentredRMSprop
 
-__all__ = ["Adam", "CentredRMSprop"]
+__all__ = ["CentredRMSprop"]

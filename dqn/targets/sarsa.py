@@ -23,4 +23,5 @@ class ExpectedSarsa(TargetRule):
 
     def bootstrap(self, batch: Batch, estimates: Estimates) -> Atoms:
         values = estimates.online(batch.next_obs)
-        return values.mixture(estimates.behaviour.probabilities(values.q, batch.next_mask))
+        behaviour = estimates.behaviour
+        return values.mixture(behaviour.probabilities(behaviour.read(values), batch.next_mask))

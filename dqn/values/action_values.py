@@ -1,11 +1,13 @@
 """A network's outputs for every action, and the choice among the legal ones."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from dqn.values.atoms import Atoms
+
+_TINY = 1e-30
 
 
 class ReadsOutputs(Protocol):
@@ -16,33 +18,66 @@ class ReadsOutputs(Protocol):
     def expected(self, outputs: Tensor) -> Tensor: ...
 
 
+class Scale(Protocol):
+    """From a head's own units to the user's."""
+
+    def to_returns(self, outputs: Tensor) -> Tensor: ...
+
+    def unit_of(self, like: Tensor) -> Tensor: ...
+
+
 class ActionValues:
-    """A network's outputs [B, A, K] for a batch of states, read through its head."""
+    """A network's outputs for a batch of states, read as returns in the user's units.
+
+    Args:
+        head: What the outputs mean.
+        outputs: [B, A, K], for B states, A actions and the head's K numbers for each action.
+    """
 
     def __init__(self, head: ReadsOutputs, outputs: Tensor) -> None:
         self.head, self.outputs = head, outputs
+        self._scale: Scale | None = getattr(head, "scale", None)
 
     @property
     def q(self) -> Tensor:
-        """Expected values, [B, A]."""
-        return self.head.expected(self.outputs)
+        """Expected returns, [B, A]."""
+        return self._returns(self.head.expected(self.outputs))
+
+    def in_units(self, values: Tensor) -> Tensor:
+        """`values` [B, ...] as multiples of the typical spread of returns, where one is kept."""
+        return values if self._scale is None else values / self.unit(values).clamp(min=_TINY)
+
+    def unit(self, like: Tensor) -> Any:
+        """The typical spread of returns, or 1, shaped to broadcast against `like` [B, ...]."""
+        return 1.0 if self._scale is None else self._scale.unit_of(like)
 
     def outputs_of(self, actions: Tensor) -> Tensor:
-        """Raw outputs [B, K] of one action per state."""
+        """The raw outputs [B, K] of `actions` [B]."""
         if self.outputs.shape[-1] == 1:
             return self.outputs.squeeze(-1).gather(1, actions.view(-1, 1))
         index = actions.view(-1, 1, 1).expand(-1, 1, self.outputs.shape[-1])
         return self.outputs.gather(1, index).squeeze(1)
 
+    def atoms(self) -> Atoms:
+        """The return of every action, [B, A, K]."""
+        return self._atoms(self.outputs)
+
     def atoms_of(self, actions: Tensor) -> Atoms:
-        """The return of one action per state."""
-        return self.head.atoms(self.outputs_of(actions))
+        """The return [B, K] of `actions` [B]."""
+        return self._atoms(self.outputs_of(actions))
 
     def mixture(self, probabilities: Tensor) -> Atoms:
-        """The return when the action is drawn from `probabilities` [B, A]: A·K atoms."""
-        atoms = self.head.atoms(self.outputs)
+        """The return [B, A·K] when the action is drawn from `probabilities` [B, A]."""
+        atoms = self.atoms()
         weights = atoms.probabilities() * probabilities.unsqueeze(-1)
         return Atoms(atoms.values.flatten(1), weights.flatten(1))
+
+    def _atoms(self, outputs: Tensor) -> Atoms:
+        values, weights = self.head.atoms(outputs)
+        return Atoms(self._returns(values), weights)
+
+    def _returns(self, values: Tensor) -> Tensor:
+        return values if self._scale is None else self._scale.to_returns(values)
 
 
 def only_legal(q: Tensor, mask: Tensor | None) -> Tensor:

@@ -12,7 +12,7 @@ from dqn.learners.descent import clip_gradients, weighted_loss
 from dqn.networks import Readout, ScalarHead
 from dqn.networks.readout import combine
 from dqn.networks.standardize import Standardize
-from dqn.optimizers import Adam, CentredRMSprop
+from dqn.optimizers import CentredRMSprop
 from dqn.replay import Batch
 from dqn.schedules import Clock, Linear, Scheduled
 from dqn.target_sync import Follower
@@ -78,7 +78,7 @@ def test_clipping_scales_the_whole_gradient_of_each_member():
 def test_one_update_is_a_hand_written_step_of_double_q_learning():
     overrides = ("torso=linear", "dueling=none", "optimizer=sgd", "head.loss=squared")
     config = settings(*TINY, *overrides, "replay=prioritized", "lr_schedule=1", "lr=0.01")
-    loop = loop_of(config.changed(max_grad_norm=None))
+    loop = loop_of(config.changed(max_grad_norm=None, scale_inputs=False, scale_values=False))
     loop.run()
     learner = loop.learner
     weight, bias = (part.detach().clone() for part in learner.network.parameters())
@@ -167,20 +167,6 @@ def test_a_schedule_holds_moves_and_stays():
     assert values == pytest.approx([1, 1, 0.6, 0.2, 0.2])
     with pytest.raises(UserError, match=r"epsilon=1\.5 is impossible"):
         Scheduled("epsilon", {"start": 1.5, "end": 0}, high=1)
-
-
-def test_our_adam_is_torchs():
-    options = {"lr": 0.1, "betas": (0.8, 0.9), "eps": 0.01, "weight_decay": 0.1}
-    start = torch.randn(4, 3, 2, 2).to(memory_format=torch.channels_last)
-    ours, theirs = nn.Parameter(start.clone()), nn.Parameter(start.clone())
-    pairs = (ours, Adam([ours], **options)), (theirs, torch.optim.Adam([theirs], **options))
-    for _ in range(5):
-        for weight, optimizer in pairs:
-            weight.grad = None
-            (weight**3).sum().backward()
-            optimizer.step()
-    assert torch.allclose(ours, theirs, atol=1e-6)
-    assert not torch.allclose(ours, start, atol=0.1)
 
 
 def test_the_published_rmsprop_adds_eps_inside_the_root():

@@ -27,6 +27,7 @@ class Feed:
     def __init__(self, ticks, envs=1, lambda_=0.5, stack=1, masked=False, rule="Online", **changes):
         base = settings("learner=pqn")
         usual = {"gamma": 0.5, "batch_size": ticks * envs, "steps_per_update": ticks * envs}
+        usual["scale_values"] = False
         config = base.changed(
             **usual | changes,
             num_envs=envs,
@@ -36,7 +37,7 @@ class Feed:
         spaces = Spaces(FIELDS, Actions.of(gymnasium.spaces.Discrete(2)), stack, masked)
         self.learner, self.clock = build_learner(config, spaces, CPU), Clock(1000)
         self.envs, self.width, self.batches = envs, envs * config.seeds, []
-        self.learner.descent.step = lambda *batch: self.batches.append(batch)
+        self.learner.fit = lambda batch, *rest: self.batches.append((*batch[:2], *rest))
 
     def __call__(self, obs, reward=0, q=(0, 0), action=0, terminal=0, last=0, first=0, mask=None):
         def each(value, dtype, *shape):

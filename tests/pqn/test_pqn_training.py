@@ -142,10 +142,10 @@ class Waiting(gymnasium.Env):
 
 
 def test_values_reach_past_a_time_limit():
-    base = settings("learner=pqn")
+    base = settings("learner=pqn", "exploration=epsilon_greedy")
     config = base.changed(
         **{"total_steps": 2400, "num_envs": 16, "batch_size": 64, "steps_per_update": 16},
-        **{"gamma": 0.5, "lr": 0.05, "learner": base.learner | {"rollout_steps": 64}},
+        **{"gamma": 0.5, "lr": 0.2, "learner": base.learner | {"rollout_steps": 64}},
         torso={"_target_": "dqn.networks.Flatten"},
     )
     loop = loop_of(config, GymEnv(Waiting, max_episode_steps=3, action_mask=False, workers=0))

@@ -5,18 +5,37 @@ from typing import Any
 _RENAMED = {
     "dqn.munchausen.Munchausen": "dqn.targets.Munchausen",
     "dqn.noisy.Noisy": "dqn.exploration.Noisy",
+    "dqn.optimizers.Adam": "torch.optim.Adam",
+}
+# What these did where a config was silent.
+_DEFAULTS = {
+    "dqn.networks.Encoder": {"images": "grids"},
+    "dqn.networks.ScalarHead": {"loss": "huber"},
 }
 
 
 def config_from_1(config: dict[str, Any]) -> dict[str, Any]:
-    return {key: _node_from_1(value) for key, value in config.items()}
+    nodes = {key: _node_from_1(value) for key, value in config.items()}
+    return nodes | {"scale_inputs": False, "scale_values": False}
 
 
 def _node_from_1(node: Any) -> Any:
     if not isinstance(node, dict) or not isinstance(target := node.get("_target_"), str):
         return node
-    return node | {"_target_": _RENAMED.get(target, target)}
+    return {"_target_": target} | _DEFAULTS.get(target, {}) | node | _renamed(target)
+
+
+def _renamed(target: str) -> dict[str, str]:
+    return {"_target_": _RENAMED.get(target, target)}
 
 
 def checkpoint_from_1(state: dict[str, Any]) -> dict[str, Any]:
+    learner = state["loop"]["learner"]
+    if "exp_avg" in (adam := learner.get("optimizer", {})):
+        # Format 1's own Adam had a list of each average, and one count for all weights.
+        averages = zip(adam["exp_avg"], adam["exp_avg_sq"], strict=True)
+        learner["optimizer"] = {
+            index: {"step": adam["step"][0].clone(), "exp_avg": mean, "exp_avg_sq": square}
+            for index, (mean, square) in enumerate(averages)
+        }
     return state | {"agent": config_from_1(state["agent"])}

@@ -1,0 +1,58 @@
+"""What the learners with a network share: an objective, and descent on it."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from dqn.learners.base import Learner
+from dqn.learners.descent import Descent
+from dqn.networks import Population
+from dqn.networks.encoder import Inputs
+from dqn.objectives import Objective
+from dqn.replay import Batch
+from dqn.values import Atoms
+
+Augmentation = Callable[[Inputs], Inputs]
+Terms = Mapping[str, Population]
+
+
+class GradientLearner(Learner):
+    """A learner that improves its network by `fit`."""
+
+    def set_up_descent(
+        self, descent: Descent, augmentation: Augmentation | None, losses: Terms | None
+    ) -> None:
+        self.descent, self.augmentation = descent, augmentation
+        self.register("augmentation", augmentation)
+        self.objective = Objective(self.network, losses)
+        terms = self.objective.terms
+        if terms:
+            self.register("losses", terms, trained=True)
+        weights = itertools.chain(self.network.parameters(), terms.parameters())
+        descent.attach(weights, self.network.size)
+        self.update_fits_a_graph = descent.fits_a_graph
+        self._components.append(descent.optimizer)
+
+    def augmented(self, batch: Batch) -> Batch:
+        if (augment := self.augmentation) is None:
+            return batch
+        obs = augment(batch.obs)
+        next_obs = None if batch.next_obs is None else augment(batch.next_obs)
+        return batch._replace(obs=obs, next_obs=next_obs)
+
+    def fit(self, batch: Batch, target: Atoms, weights: Tensor | None) -> Tensor:
+        """One step towards `target` [B, M], with rows weighted by `weights`. Returns priorities."""
+        total, priority, figures = self.objective(batch, target)
+        norms = self.descent.step(total, weights)
+        if weights is not None:
+            figures = self.averages.without_padding(weights, **figures)
+        self.averages.add(grad_norm=norms, **figures)
+        return priority
+
+    def schedules(self) -> dict[str, float]:
+        return super().schedules() | {"lr": self.descent.lr}
+
+    def parts(self) -> dict[str, Any]:
+        return super().parts() | {"optimizer": self.descent}

@@ -1,0 +1,56 @@
+"""Standardizes observations by running statistics, so that their units and bounds do not matter."""
+
+import torch
+from torch import Tensor, nn
+
+from dqn.networks.encoder import Inputs, InputShape, Shape
+
+_SLOWEST_RATE = 1e-3
+_SAMPLED_IMAGES = 16  # of each batch; more would only cost time
+_ROUNDING = 1e-6  # a spread below this share of the mean is float32's own
+_LIMIT = 10.0
+_TINY = 1e-30
+
+
+class InputScale(nn.Module):
+    """(input − mean) / spread, within ±10. Each pass in training mode moves the statistics.
+
+    A vector has both for each feature. An image has a mean for each pixel, which takes the
+    background out, and a spread for each channel. What has never varied counts as 0.
+    """
+
+    def __init__(self, input_shape: InputShape) -> None:
+        super().__init__()
+        shapes = input_shape.values() if isinstance(input_shape, dict) else [input_shape]
+        self.parts = nn.ModuleList(map(_Standardized, shapes))
+
+    def forward(self, inputs: Inputs) -> Inputs:
+        if not isinstance(inputs, dict):
+            return self.parts[0](inputs)
+        return {name: part(inputs[name]) for name, part in zip(inputs, self.parts, strict=True)}
+
+
+class _Standardized(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(*shape[1:], shape[0]))  # channels innermost
+        self.variance = nn.Buffer(torch.zeros(shape[0]))
+        self.gain, self.count = nn.Buffer(torch.zeros(shape[0])), nn.Buffer(torch.zeros(()))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        is_image = inputs.ndim == 4
+        rows = inputs.permute(0, 2, 3, 1) if is_image else inputs
+        if self.training:
+            stride = max(1, len(rows) // _SAMPLED_IMAGES) if is_image else 1
+            self._update(rows[::stride].detach())
+        scaled = ((rows - self.mean) * self.gain).clamp(-_LIMIT, _LIMIT)
+        return scaled.permute(0, 3, 1, 2) if is_image else scaled
+
+    def _update(self, rows: Tensor) -> None:
+        rate = self.count.add_(1).reciprocal().clamp(min=_SLOWEST_RATE)
+        self.mean.add_(rate * (rows.mean(0) - self.mean))
+        squares = (rows - self.mean).square().flatten(0, -2).mean(0)
+        self.variance.add_(rate * (squares - self.variance))
+        size = self.mean.abs() if rows.ndim == 2 else self.mean.abs().amax((0, 1))
+        spread = self.variance.sqrt()
+        self.gain.copy_((spread > _ROUNDING * size) / spread.clamp(min=_TINY))
