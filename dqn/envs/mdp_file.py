@@ -1,5 +1,6 @@
 """The user's own finite MDP, from a YAML or JSON file, as an env to train on."""
 
+import json
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,9 +15,19 @@ from dqn.envs.serial import SerialBackend
 if TYPE_CHECKING:
     from dqn.mdp import MDP  # elsewhere imported on use, because it brings SciPy
 
+# A config holds a larger model as one JSON string. YAML reads that at once, and it is not copied
+# or checked value by value whenever the settings are.
+_LONGEST_READABLE_MODEL = 20_000
+
 
 class MDPFileEnv:
-    """`data` is the file's content. When it is given, the file is not read."""
+    """A finite MDP, in the format that `dqn solve` reads.
+
+    Args:
+        file: A YAML or JSON file.
+        data: The file's content, as plain data or as JSON text. With it, the file is not read.
+        max_episode_steps: The time limit of an episode.
+    """
 
     @checked
     def __init__(
@@ -29,7 +40,11 @@ class MDPFileEnv:
     @classmethod
     def embed(cls, node: dict[str, Any]) -> dict[str, Any]:
         """The config node with the file's content in `data`, so that a run can do without it."""
-        return node | {"data": cls(node.get("file"), node.get("data"))._content()}
+        content = cls(node.get("file"), node.get("data"))._content()
+        if not isinstance(content, str):
+            text = json.dumps(content, separators=(",", ":"))
+            content = text if len(text) > _LONGEST_READABLE_MODEL else content
+        return node | {"data": content}
 
     @property
     def name(self) -> str:
@@ -37,11 +52,13 @@ class MDPFileEnv:
 
     @cached_property
     def mdp(self) -> "MDP":
-        from dqn.mdp import parse_mdp
+        from dqn.mdp import load_mdp, parse_mdp
+        from dqn.mdp.files import mdp_from_json
 
-        content = self._content()
+        if self.data is None:
+            return load_mdp(self._path)
         try:
-            return parse_mdp(content)
+            return mdp_from_json(self.data) if isinstance(self.data, str) else parse_mdp(self.data)
         except UserError as error:
             raise UserError(f"{self.file or 'env.data'}: {error}") from None
 
@@ -66,4 +83,8 @@ class MDPFileEnv:
     def _content(self) -> Any:
         from dqn.mdp import read_mdp_data
 
-        return read_mdp_data(Path(self.file or "").expanduser()) if self.data is None else self.data
+        return read_mdp_data(self._path) if self.data is None else self.data
+
+    @property
+    def _path(self) -> Path:
+        return Path(self.file or "").expanduser()

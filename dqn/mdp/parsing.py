@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import reprlib
 from collections.abc import Collection
 from typing import Any
@@ -18,6 +19,7 @@ OUTCOME_KEYS = frozenset({"to", "p", "reward", "end"})
 ONLY_ACTION = "next"
 WALL_NAME = "."
 FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 Row = tuple[int, float, int, float, bool]
 
@@ -148,6 +150,9 @@ def _grid(rows: Any, states: dict[str, int]) -> np.ndarray:
 
 
 def _numbered(names: Collection[str]) -> dict[str, int]:
+    for name in names:
+        if not name.isascii() and _SURROGATE.search(name):  # JSON can spell one; nothing prints it
+            raise UserError(f"the name {name!r} holds half a Unicode character.")
     return {name: index for index, name in enumerate(names)}
 
 
@@ -170,7 +175,7 @@ def _state(value: Any, states: dict[str, int]) -> int:
         # Comparing with every name of a huge model would delay the message by seconds.
         hint = suggestion(name, itertools.islice(states, 10_000))
         raise UserError(
-            f"unknown state {name!r}.{hint or ' List it under `transitions` or `terminal`.'}"
+            f"unknown state {name!r:.200}.{hint or ' List it under `transitions` or `terminal`.'}"
         )
     return states[name]
 
@@ -202,7 +207,7 @@ def _check_keys(mapping: dict[Any, Any], known: Collection[str]) -> None:
             hint = suggestion(str(key).lower(), known) or f" The keys are {', '.join(known)}."
             if str(key).isdigit():
                 hint += " Write numbers with a decimal point and no commas."
-            raise UserError(f"unknown key {key!r}.{hint}")
+            raise UserError(f"unknown key {key!r:.200}.{hint}")
 
 
 def _expected(wanted: str, found: Any) -> UserError:
