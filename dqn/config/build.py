@@ -21,7 +21,6 @@ from dqn.networks import Population, Readout
 from dqn.networks.population import CannotBatch
 from dqn.networks.q_network import blank_inputs
 from dqn.replay import Cadence, Ring
-from dqn.runs.trust import foreign_code
 from dqn.training.device import choose_threads
 from dqn.training.loop import Loop
 
@@ -150,8 +149,7 @@ def build_loop(
         settings.total_steps,
         settings.clip_rewards,
         cuda_graphs=settings.cuda_graphs and not settings.deterministic,
-        # A user's own part may do things in Python that a graph would leave out.
-        cpu_graphs=settings.cpu_graphs and not foreign_code(settings.model_dump(exclude={"env"})),
+        cpu_graphs=settings.cpu_graphs,
         say=say,
     )
 

@@ -39,6 +39,8 @@ class AtariEnv:
     `reseed_after` steps. A resume plays the steps since then again.
     """
 
+    repeats = True
+
     @checked
     def __init__(
         self,
@@ -134,6 +136,8 @@ class AtariBackend:
             life_lost,
         )
         self._lives, self._ended = info["lives"], step.ended
+        if ended := self._ended.nonzero()[0].tolist():
+            step.infos = {env: {"lives": self._lives.item(env)} for env in ended}
         return step
 
     def close(self) -> None:

@@ -49,7 +49,5 @@ class Actor:
 
     @torch.no_grad()
     def _choose(self) -> None:
-        step, learner = self._step, self._learner
-        values = learner.acting.values(learner.encoder(self.history.push(step.frames, step.first)))
-        self._actions.copy_(learner.exploration.choose(values.q, step.mask))
-        learner.store(step, self._actions, values)
+        step = self._step
+        self._actions.copy_(self._learner.act(step, self.history.push(step.frames, step.first)))

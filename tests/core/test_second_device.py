@@ -1,5 +1,7 @@
 """The `meta` device stands in for a GPU: it holds no numbers, but shows where each tensor lives."""
 
+import sys
+
 import pytest
 import torch
 from harness import TINY, settings
@@ -63,6 +65,7 @@ def pictures():
 @pytest.fixture(params=[META, CPU], ids=["ring on the device", "ring on the host"])
 def check(request, monkeypatch):
     monkeypatch.setattr("dqn.replay.ring._place", lambda *_: request.param)
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", id)
 
     def check(config, spec):
         envs = Envs(spec, config.num_envs, range(config.seeds))
