@@ -23,9 +23,9 @@ from dqn.api.launch import resume, start
 from dqn.api.stored import open_settings
 from dqn.config.compose import compose
 from dqn.replay import Timestep
+from dqn.runs.checkpoints import Checkpoints
 from dqn.runs.folder import RunFolder
 from dqn.training.loop import Loop
-from dqn.training.trainer import Trainer
 
 Span = tuple[float, float]
 
@@ -44,17 +44,17 @@ def fill(loop: Loop) -> None:
 
 
 def timing(method: str, spans: list[Span]) -> Any:
-    original = getattr(Trainer, method)
+    original = getattr(Checkpoints, method)
 
-    def timed(trainer: Trainer) -> Any:
+    def timed(checkpoints: Checkpoints, run: Any) -> Any:
         started, cpu = time.monotonic(), time.process_time()
-        result = original(trainer)
+        result = original(checkpoints, run)
         spans.append((started, time.monotonic()))
         seconds, cpu = time.monotonic() - started, time.process_time() - cpu
         print(f"{method.strip('_')}: {seconds:.1f} s, of which {cpu:.1f} s on the CPU", flush=True)
         return result
 
-    return mock.patch.object(Trainer, method, timed)
+    return mock.patch.object(Checkpoints, method, timed)
 
 
 def ticking(before: Callable[[Loop], None]) -> Any:

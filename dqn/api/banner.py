@@ -1,4 +1,6 @@
-"""The lines shown before training."""
+"""The lines shown before and after training."""
+
+from typing import Any
 
 import torch
 
@@ -6,14 +8,16 @@ from dqn.common.hardware import in_units
 from dqn.config.settings import Settings
 from dqn.learners import PQNLearner
 from dqn.runs.folder import RunFolder
+from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.loop import Loop
 
 _REPLAYS_BY_DEFAULT = ("dqn.replay.Uniform", "dqn.replay.Recent")
 
 
-def banner(settings: Settings, loop: Loop, folder: RunFolder) -> str:
+def banner(settings: Settings, loop: Loop, evaluator: Evaluator, folder: RunFolder) -> str:
     learner, ring = loop.learner, loop.learner.ring
-    parts = [f"{group}={option}" for group, option in settings.choices.items() if group != "env"]
+    choices = settings.choices.items()
+    parts = [f"{group}={option}" for group, option in choices if group not in ("env", "tuning")]
     if getattr(learner, "sync", None) is None:
         # Not an error, so that one sweep can compare rules with and without a target network.
         parts = ["(no target network)" if p.startswith("target_sync=") else p for p in parts]
@@ -27,10 +31,15 @@ def banner(settings: Settings, loop: Loop, folder: RunFolder) -> str:
     seeds = f" for each of {settings.seeds} seeds" if settings.seeds > 1 else ""
     start = f", from step {loop.clock.steps:,}" if loop.clock.steps else ""
     stored = "rollouts" if rolls_out else "replay"
+    spec, tuning = loop.envs.spec, settings.choices.get("tuning")
+    elsewhere = f" on {evaluator.envs.spec.name} as eval.env changes it" * bool(settings.eval.env)
     rows = {
         "agent": " ".join([*parts, f"n_step={settings.n_step}"]),
-        "env": f"{loop.envs.spec.name}, {settings.num_envs} at a time{seeds}",
+        "tuning": tuning and f"the settings of tuning/{tuning}.yaml, which is made for this env",
+        "env": f"{spec.name}, {settings.num_envs} at a time{seeds}",
+        "note": f"\n{'':<8}".join(getattr(spec, "notes", ())),
         "plan": f"{settings.total_steps:,} steps{start}; {learner.describe()}",
+        "eval": evaluator.budget.describe(elsewhere),
         "device": device,
         "memory": f"{in_units(ring.nbytes)} of {stored} on {ring.device.type}, and "
         f"{in_units(weights * learner.bytes_per_weight)} for {weights:,} weights",
@@ -40,4 +49,28 @@ def banner(settings: Settings, loop: Loop, folder: RunFolder) -> str:
     if rolls_out and (replay := settings.replay.get("_target_")) not in _REPLAYS_BY_DEFAULT:
         # Not an error either, so that one experiment can serve several learners.
         rows["ignored"] = f"the replay {replay}, since PQN learns from its latest rollout only"
-    return "\n".join(f"{label:<8}{text}" for label, text in rows.items())
+    return "\n".join(f"{label:<8}{text}" for label, text in rows.items() if text)
+
+
+def closing_lines(summaries: list[dict[str, Any]], first: RunFolder) -> str:
+    """The scores, and a verdict if something went wrong. `first` is the first seed's folder."""
+
+    def each(key: str) -> str:
+        return ", ".join(f"{summary[key]:.5g}" for summary in summaries)
+
+    lines, one = [], summaries[0]
+    if one["stopped_by"]:
+        lines.append(f"Stopped at step {one['env_steps']:,} by {one['stopped_by']}.")
+    if capped := sum(summary["capped"] for summary in summaries):
+        lines.append(
+            f"{capped} episodes of the final evaluation were stopped at {one['eval_cap']:,} steps, "
+            "a cap that eval.max_steps sets."
+        )
+    lines.append(
+        f"Final return: {each('eval_return_mean')}. Best: {each('best_eval_return_mean')}. "
+        f"Random play: {each('random_return_mean')}. To play: {first.command('eval')}"
+    )
+    if unwell := [index for index, summary in enumerate(summaries) if summary["verdict"]]:
+        which = f"{len(unwell)} of {len(summaries)} seeds need a look. In seed_{unwell[0]}: "
+        lines.append(which * (len(summaries) > 1) + summaries[unwell[0]]["verdict"])
+    return "\n".join(lines)

@@ -2,48 +2,39 @@
 
 import contextlib
 import shutil
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from dqn.api.banner import banner
+from dqn.api.assembly import Parts, assembled, own_callbacks, source_of
+from dqn.api.banner import banner, closing_lines
 from dqn.common.errors import UserError
 from dqn.common.hardware import in_units
-from dqn.config.build import build_loop
 from dqn.config.parts import build_env
 from dqn.config.settings import Settings
-from dqn.envs import Envs
-from dqn.networks.population import CannotBatch
-from dqn.runs import CHANGEABLE, trust
+from dqn.runs import trust
 from dqn.runs.folder import RUNS, RunFolder
 from dqn.training.console import say
-from dqn.training.device import choose_device, using_device
-from dqn.training.examiner import Examiner, Protocol
 from dqn.training.loop import Loop
-from dqn.training.trainer import Trainer
-from dqn.training.truth import truth_gauges
+from dqn.training.trainer import train
 
 Summaries = list[dict[str, Any]]  # one per seed
 
-# These may differ from a checkpoint's. An env that no longer repeats is dealt with on restoring.
-_NOT_THE_AGENT = {*CHANGEABLE, "run_dir", "init_from", "experiment", "choices", "eval", "env"}
-_NOT_THE_AGENT |= {"log_info", "callbacks"}
 
-
-def start(settings: Settings) -> Summaries:
-    """Train a new run."""
+def start(
+    settings: Settings, on_folder: Callable[[RunFolder], None] = lambda folder: None
+) -> Summaries:
+    """Train a new run. `on_folder` gets its folder, whose `path` follows any move."""
     if settings.run_dir:
         RunFolder(settings.run_dir).require_unused()
-    with _assembled(settings, fresh=True) as parts:
+    with assembled(settings, fresh=True) as parts:
         name = settings.experiment or build_env(settings).name
         if parts:
-            _check_disk(parts[0], RunFolder(settings.run_dir or RUNS))
+            _check_disk(parts.loop, RunFolder(settings.run_dir or RUNS))
         folder = RunFolder(settings.run_dir) if settings.run_dir else RunFolder.timestamped(name)
         with folder.held():
             folder.require_unused()  # again, now that nobody else can start here
-            return _train(settings, folder, parts)
+            on_folder(folder)
+            return _train(parts, folder) if parts else _train_in_turn(settings, folder)
 
 
 def resume(folder: RunFolder, settings: Settings) -> Summaries:
@@ -58,79 +49,77 @@ def _resume(folder: RunFolder, settings: Settings) -> Summaries:
         if member is not folder and member.path.is_symlink():
             raise UserError(f"{member.path} is a link. Resuming would write where it points.")
     with folder.held():
-        summaries = [member.load_summary() for member in _members(settings, folder)]
-        reached = max((summary["env_steps"] for summary in summaries if summary), default=0)
+        members = _members(settings, folder)
+        summaries = [summary for member in members if (summary := member.load_summary())]
+        reached = max((summary["env_steps"] for summary in summaries), default=0)
         planned = Settings.of(folder.load_config()).total_steps
         if settings.total_steps < min(reached, planned):
             raise UserError(f"total_steps={settings.total_steps} is behind the run's {reached:,}.")
-        done = [
-            summary
-            for summary in summaries
-            if summary and summary.get("finished") and summary["env_steps"] >= settings.total_steps
-        ]
-        if len(done) == len(summaries):
-            say(f"This run is finished. To extend it: {folder.command('resume')} total_steps=N")
-            return done
+        if len(summaries) == len(members) and all(_is_finished(s, settings) for s in summaries):
+            if all(map(_has_its_policies, members)):
+                say(f"This run is finished. {_how_to_extend(folder, summaries[0])}")
+                return summaries
+            say("A policy file is missing or damaged, so it is written again.")
         if settings.total_steps != planned:
             say(f"The plan was {planned:,} steps. Schedules given in % now follow the new one.")
         fresh = not folder.checkpoint.exists()
         if fresh:
             _require_no_progress(folder)
-        with _assembled(settings, fresh) as parts:
-            if parts and fresh:
-                for member in _members(settings, folder):
-                    _require_no_progress(member, folder)
-            if parts:
-                _check_disk(parts[0], folder)
-            return _train(settings, folder, parts)
+        with assembled(settings, fresh) as parts:
+            if parts is None:
+                return _train_in_turn(settings, folder)
+            for member in members if fresh else ():
+                _require_no_progress(member, folder)
+            _check_disk(parts.loop, folder)
+            return _train(parts, folder)
 
 
-@contextlib.contextmanager
-def _assembled(settings: Settings, fresh: bool) -> Iterator[tuple[Loop, Examiner] | None]:
-    """Nothing, if the seeds have to run one after another."""
-    device = choose_device(settings.device)
-    weights = _initial_weights(settings) if fresh else []
-    seeds = range(settings.seed, settings.seed + settings.seeds)
-    with (
-        using_device(device, settings.deterministic),
-        contextlib.closing(Envs(build_env(settings), settings.num_envs, seeds)) as envs,
-    ):
-        try:
-            loop = build_loop(settings, envs, device, weights, say)
-        except CannotBatch as reason:
-            say(f"The seeds run one after another, because {reason}.")
-        else:
-            protocol = Protocol(**settings.eval.model_dump(exclude={"env"}))
-            gauges = truth_gauges(loop, settings.gamma, settings.clip_rewards, say)
-            examiner = Examiner(loop, protocol, settings.gamma, settings.clip_rewards, gauges)
-            with contextlib.closing(examiner):
-                yield loop, examiner
-            return
-    yield None
+def _is_finished(summary: dict[str, Any], settings: Settings) -> bool:
+    if not summary.get("finished"):
+        return False
+    if summary["env_steps"] >= settings.total_steps:
+        return True
+    same_plan = summary.get("total_steps") == settings.total_steps
+    return same_plan and summary.get("stopped_by") in list(own_callbacks(settings))
 
 
-def _train(settings: Settings, folder: RunFolder, parts: tuple[Loop, Examiner] | None) -> Summaries:
+def _has_its_policies(member: RunFolder) -> bool:
+    try:
+        return all(member.load_policy(best) for best in (False, True))
+    except UserError:
+        return False
+
+
+def _how_to_extend(folder: RunFolder, summary: dict[str, Any]) -> str:
+    text = f"To extend it: {folder.command('resume')} total_steps=N"
+    if not (stop := summary.get("stopped_by")):
+        return text
+    return f"It was stopped by {stop}, and goes on if that is changed or taken away. {text}"
+
+
+def _train(parts: Parts, folder: RunFolder) -> Summaries:
+    settings = parts.settings
     members = _members(settings, folder)
-    configs = [settings.of_member(index).model_dump() for index in range(settings.seeds)]
-    if parts is None:
+    run, checkpoints = parts.run_in(folder, members)
+    with contextlib.ExitStack() as stack:
         _save_config(settings.model_dump(), folder)
-        alone = [_alone(settings, index, member) for index, member in enumerate(members)]
-        return [_resume(member, own)[0] for member, own in zip(members, alone, strict=True)]
-    every = None if settings.checkpoint_every == "auto" else settings.checkpoint_every
-    agent = settings.model_dump(mode="json", exclude=_NOT_THE_AGENT | {"format_version"})
-    trainer = Trainer(*parts, folder, members, settings.log_every, every, agent)
-    if resuming := folder.checkpoint.exists():
-        say("Loading the checkpoint, and playing the envs back to where they were.")
-        trainer.restore()
+        for index, member in enumerate(members if settings.seeds > 1 else ()):
+            stack.enter_context(member.held(lock=False))
+            _save_config(settings.of_member(index).model_dump(), member)
+        say(banner(settings, parts.loop, parts.evaluator, folder))
+        train(run)
+        members[0].follow()
+    say(closing_lines(checkpoints.summaries, members[0]))
+    return checkpoints.summaries
+
+
+def _train_in_turn(settings: Settings, folder: RunFolder) -> Summaries:
     _save_config(settings.model_dump(), folder)
-    if settings.seeds > 1:
-        for member, config in zip(members, configs, strict=True):
-            _save_config(config, member)
-    say(banner(settings, trainer.loop, folder))
-    # Once the weights are in a checkpoint, it no longer matters what becomes of their source.
-    summaries = trainer.run(configs, save_first=bool(settings.init_from) and not resuming)
-    returns = ", ".join(f"{summary['eval_return_mean']:.5g}" for summary in summaries)
-    say(f"Final return: {returns}. To play: {members[0].command('eval')}")
+    alone = [_alone(settings, index, folder.member(index)) for index in range(settings.seeds)]
+    summaries = []
+    for index, own in enumerate(alone):
+        folder.follow()
+        summaries += _resume(folder.member(index), own)
     return summaries
 
 
@@ -142,39 +131,20 @@ def _alone(settings: Settings, index: int, member: RunFolder) -> Settings:
     """Settings for one seed of a group that cannot be batched, with its folder made ready."""
     alone = settings.of_member(index)
     if settings.init_from:
-        alone = alone.changed(init_from=str(_source(settings, index)))
+        alone = alone.changed(init_from=str(source_of(settings, index)))
     if not member.config.exists():
         _save_config(alone.model_dump(), member)
     return alone
 
 
 def _save_config(config: dict[str, Any], folder: RunFolder) -> None:
-    folder.path.mkdir(parents=True, exist_ok=True)
+    folder.follow().mkdir(parents=True, exist_ok=True)
     try:
         trust.remember(config, folder.path)
     except OSError as error:
         say(f"Could not note this run as your own ({error}), so opening it will need --trust.")
     folder.save_config(config)
-
-
-def _source(settings: Settings, index: int) -> Path:
-    """A run folder, or the file of one of its policies."""
-    source = RunFolder(str(settings.init_from))
-    return source.member(index).path if source.member(0).config.exists() else source.path
-
-
-def _initial_weights(settings: Settings) -> list[dict[str, torch.Tensor]]:
-    weights = []
-    for index in range(settings.seeds if settings.init_from else 0):
-        path = _source(settings, index)
-        run = RunFolder(path.parent)
-        best = path == run.policy(best=True)
-        try:
-            source = run if best or path == run.policy() else RunFolder(path)
-            weights.append(source.load_policy(best)["weights"])
-        except UserError as error:
-            raise UserError(f"init_from: {error}") from None
-    return weights
+    folder.note_files()
 
 
 def _require_no_progress(folder: RunFolder, owner: RunFolder | None = None) -> None:

@@ -4,43 +4,52 @@ import argparse
 import contextlib
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dqn.common.errors import UserError
 
 if TYPE_CHECKING:
     from dqn.api.policy import Policy
     from dqn.config.settings import Settings
+    from dqn.envs import EnvSpec
     from dqn.training.evaluation import Scores
 
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="dqn eval", description="Play with a trained agent.")
     parser.add_argument("run", metavar="RUN", help="the run folder")
-    parser.add_argument("--episodes", type=float, metavar="N", help="(default: eval.episodes)")
+    parser.add_argument(
+        "--episodes", type=float, metavar="N", help="(default: eval.episodes, or 10)"
+    )
     parser.add_argument("--best", action="store_true", help="the best policy, not the latest")
     parser.add_argument("--epsilon", type=float, metavar="E", help="(default: eval.epsilon)")
-    parser.add_argument("--max-steps", type=float, metavar="N", help="(default: eval.max_steps)")
+    parser.add_argument("--max-steps", type=float, metavar="N", help="(default: the run's cap)")
     parser.add_argument("--seed", type=int, help="picks the episodes (default: the run's seed)")
     parser.add_argument("--device", default="cpu", help="(default: cpu)")
     parser.add_argument(
         "--video", type=Path, metavar="FILE", help="film one episode, or --episodes: .gif or .mp4"
     )
+    parser.add_argument(
+        "--render", action="store_true", help="show one episode, or --episodes, in a window"
+    )
     parser.add_argument("--fps", type=float, help="steps a second (default: the env's own pace)")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--trust", action="store_true", help="run the code that RUN names")
     arguments = parser.parse_args(argv)
-    if arguments.fps is not None and not (arguments.video and 0.1 <= arguments.fps <= 1000):
-        raise UserError("--fps goes with --video, and is a number from 0.1 to 1000.")
-    if arguments.video and arguments.episodes is None:
+    watching = arguments.video or arguments.render
+    if arguments.fps is not None and not (watching and 0.1 <= arguments.fps <= 1000):
+        raise UserError("--fps goes with --video or --render, and is a number from 0.1 to 1000.")
+    if watching and arguments.episodes is None:
         arguments.episodes = 1
 
     # Whatever a user's env prints must stay out of the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         scores = _play(arguments)
     if arguments.json:
-        print(json.dumps({"return_mean": scores.mean, "return_std": scores.std} | vars(scores)))
+        episodes = {"returns": scores.returns, "lengths": scores.lengths, "capped": scores.capped}
+        print(json.dumps({"return_mean": scores.mean, "return_std": scores.std} | episodes))
         return
     print(
         f"return {scores.mean:.5g} ± {scores.std:.3g} over {len(scores.returns)} episodes "
@@ -54,56 +63,94 @@ def _play(arguments: argparse.Namespace) -> "Scores":
     import torch
 
     from dqn.api.stored import load, open_settings
-    from dqn.config.parts import build_env
-    from dqn.envs import Envs
-    from dqn.envs.batch import Purpose
     from dqn.runs.folder import RunFolder
-    from dqn.training.evaluation import evaluate
+    from dqn.training.evaluation.budget import EPISODES, episode_cap
 
-    settings = open_settings(RunFolder(arguments.run), arguments.trust)
+    folder = RunFolder(arguments.run)
+    settings = open_settings(folder, arguments.trust)
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     protocol = {key: given.get(key, value) for key, value in settings.eval}
+    spec = _spec(settings)
+    if protocol["episodes"] == "auto":
+        protocol["episodes"] = EPISODES
+    if protocol["max_steps"] == "auto":  # The run's own cap, so that the scores can be compared.
+        cap = (folder.load_summary() or {}).get("eval_cap")
+        protocol["max_steps"] = cap or episode_cap("auto", settings.total_steps, spec)
     settings = settings.changed(
         eval=protocol, seed=given.get("seed", settings.seed), device=arguments.device
     )
     policy = load(arguments.run, arguments.best, settings.device, arguments.trust)
     torch.set_num_threads(1)
+    if arguments.render:
+        return _show(settings, spec, policy, arguments)
     if arguments.video:
-        return _film(settings, policy, arguments.video.expanduser(), arguments.fps)
-    episodes = settings.eval.episodes
-    envs = Envs(build_env(settings), min(episodes, settings.eval.num_envs), [settings.seed])
-    with contextlib.closing(envs):
-        (scores,) = evaluate(
-            policy.q_function,
-            envs,
-            (Purpose.REVIEW,),
-            episodes,
-            settings.eval.max_steps,
-            settings.eval.epsilon,
-            policy.device,
-        )
-    return scores
+        return _film(settings, spec, policy, arguments)
+    at_once = min(settings.eval.episodes, settings.eval.num_envs)
+    return _score(settings, spec, policy, getattr(spec, "fixed_count", None) or at_once)
 
 
-def _film(settings: "Settings", policy: "Policy", path: Path, fps: float | None) -> "Scores":
-    from dqn.config.parts import build_env
+def _spec(settings: "Settings") -> "EnvSpec":
+    from dqn.config.parts import build_env, build_eval_env
+
+    return build_eval_env(settings) or build_env(settings)
+
+
+def _score(settings: "Settings", spec: "EnvSpec", policy: "Policy", at_once: int) -> "Scores":
+    from dqn.envs import Envs
+    from dqn.envs.batch import Purpose
+    from dqn.training.evaluation import evaluate
+
+    protocol = settings.eval.episodes, settings.eval.max_steps, settings.eval.epsilon
+    with contextlib.closing(Envs(spec, at_once, [settings.seed])) as envs:
+        return evaluate(policy.q_function, envs, (Purpose.REVIEW,), *protocol, policy.device)[0]
+
+
+def _show(
+    settings: "Settings", spec: "EnvSpec", policy: "Policy", arguments: argparse.Namespace
+) -> "Scores":
+    from dqn.video.window import window
+
+    modes = []
+    if "kwargs" in settings.env and (make_one := getattr(spec, "make_one", None)):
+        with contextlib.closing(make_one()) as env:
+            modes = env.metadata.get("render_modes", [])
+    if "human" in modes and "rgb_array" not in modes and not arguments.video:
+        # It gives no pictures, but has a display of its own.
+        node = settings.env | settings.eval.env
+        changes = {"kwargs": (node["kwargs"] or {}) | {"render_mode": "human"}, "workers": 0}
+        protocol = settings.eval.model_dump() | {"env": settings.eval.env | changes}
+        return _score(settings, _spec(settings.changed(eval=protocol)), policy, 1)
+    with window(spec.name) as show:
+        return _film(settings, spec, policy, arguments, show)
+
+
+def _film(
+    settings: "Settings",
+    spec: "EnvSpec",
+    policy: "Policy",
+    arguments: argparse.Namespace,
+    show: Callable[[Any, float], None] | None = None,
+) -> "Scores":
     from dqn.envs.batch import Purpose
     from dqn.video.camera import Camera
     from dqn.video.writers import video_file
 
-    protocol = settings.eval
-    with contextlib.closing(Camera(build_env(settings))) as camera:
-        camera.fps = fps or camera.fps
-        with video_file(path, camera.fps) as write:
-            scores = camera.film(
-                policy.q_function,
-                write,
-                settings.seed,
-                (Purpose.REVIEW,),
-                protocol.episodes,
-                protocol.max_steps,
-                protocol.epsilon,
-                policy.device,
-            )
-    print(f"The video is {path}")
+    path = arguments.video and arguments.video.expanduser()
+    protocol = settings.eval.episodes, settings.eval.max_steps, settings.eval.epsilon
+    with contextlib.closing(Camera(spec)) as camera, contextlib.ExitStack() as stack:
+        camera.fps = arguments.fps or camera.fps
+        store = stack.enter_context(video_file(path, camera.fps)) if path else None
+
+        def write(frame: Any) -> None:
+            if store:
+                store(frame)
+            if show:
+                show(frame, camera.fps)
+
+        stream = (Purpose.REVIEW,)
+        scores = camera.film(
+            policy.q_function, write, settings.seed, stream, *protocol, policy.device
+        )
+    if path:
+        print(f"The video is {path}")
     return scores

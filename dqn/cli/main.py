@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import importlib
+import os
 import signal
 import sys
 
@@ -25,13 +26,29 @@ _ABOUT_THE_DISK = {
 
 def usage() -> str:
     rows = "\n".join(f"  {name:<8}{purpose}" for name, purpose in COMMANDS.items())
-    return f"usage: dqn COMMAND [ARGUMENTS]\n\n{rows}\n\n`dqn COMMAND --help` tells more."
+    more = "`dqn COMMAND --help` tells more, and `dqn --version` gives the version."
+    return f"usage: dqn COMMAND [ARGUMENTS]\n\n{rows}\n\n{more}"
+
+
+def _open_standard_streams() -> None:
+    """After `dqn train >&-`, a file of the run would take the stream's number and get its text."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = os.fdopen(os.open(os.devnull, os.O_RDWR), mode)
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
 
 
 def main() -> None:
+    _open_standard_streams()
     command, *arguments = sys.argv[1:] or ["--help"]
     if command in ("-h", "--help"):
         print(usage())
+        return
+    if command == "--version":
+        from importlib.metadata import version
+
+        print(f"dqn {version('dqn')}")
         return
     # Importing torch makes a million objects, which the collector would scan again and again.
     gc.set_threshold(100_000)

@@ -1,8 +1,10 @@
 """The files of one run."""
 
 import contextlib
+import errno
 import itertools
 import json
+import os
 import re
 import shlex
 import time
@@ -19,30 +21,44 @@ from dqn.envs import Spaces
 from dqn.runs import FORMAT_VERSION, check_version
 from dqn.runs.config_file import config_bytes, read_config
 from dqn.runs.migrations import migrated_checkpoint, migrated_config
-from dqn.runs.storage import load_tensors, partial_of, replacing, save_tensors
+from dqn.runs.storage import load_tensors, partial_of, remove, replacing, save_tensors
+from dqn.training.console import say
 
 _LOCK = ".lock"
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
+_WRITTEN_ONCE = ("config.yaml", "run.id")
 RUNS = Path("runs")
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.config, self.summary = self.path / "config.yaml", self.path / "summary.json"
-        self.checkpoint = self.path / "checkpoint.pt"
+        self._handle: int | None = None  # of the folder itself, while this process holds it
+        self._holding = contextlib.ExitStack()
+        self._written_once: dict[str, bytes] = {}
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.pt"
+
+    @property
+    def checkpoint_end(self) -> Path:
+        """What the final evaluation added to the checkpoint that was written before it."""
+        return self.path / "checkpoint_end.pt"
 
     @classmethod
     def timestamped(cls, name: str) -> "RunFolder":
         """A new folder under `runs/`, even if other processes start in the same second."""
         parent = RUNS / re.sub(r"[^\w-]+", "_", name).strip("_").lower()[:80]
-        parent.mkdir(parents=True, exist_ok=True)
-        stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
-        for attempt in itertools.count(1):
-            path = parent / (stamp if attempt == 1 else f"{stamp}_{attempt}")
-            with contextlib.suppress(FileExistsError):
-                path.mkdir()
-                break
-        return cls(path)
+        return cls(_new_folder(parent, time.strftime("%Y-%m-%d_%H-%M-%S")))
 
     def member(self, index: int) -> "RunFolder":
         return RunFolder(self.path / f"seed_{index}")
@@ -79,23 +95,68 @@ class RunFolder:
             raise UserError(f"{self.path} already holds {found[0]}. Choose another run_dir.")
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep other processes out. The system releases the lock however this process ends."""
+    def held(self, lock: bool = True) -> Iterator[None]:
+        """Write into this very folder even if it is moved, and keep other processes out of it.
+
+        The system releases the lock however this process ends.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        with self._holding:
+            self._hold(lock)
+            remove(partial_of(self.checkpoint), self._handle)  # it may take gigabytes
+            yield
+
+    def _hold(self, lock: bool) -> None:
+        if os.name == "posix":  # Elsewhere a folder with open files cannot be moved.
+            self._handle = os.open(self.path, os.O_RDONLY)
+            self._holding.callback(os.close, self._handle)
+            self._holding.callback(setattr, self, "_handle", None)
+        if not lock:
+            return
         try:
-            lock.acquire()
+            self._holding.enter_context(filelock.FileLock(self.path / _LOCK, blocking=False))
         except filelock.Timeout:
             raise UserError(f"{self.path} is in use: another process is training it.") from None
-        try:
-            partial_of(self.checkpoint).unlink(missing_ok=True)  # it may take gigabytes
-            yield
-        finally:
-            lock.release()
+        except (OSError, NotImplementedError) as error:
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                raise
+            say("This file system has no locks. Take care not to train this run twice at once.")
+
+    def follow(self) -> Path:
+        """Bring `path` up to date with a move of the held folder, where the system tells of it."""
+        if self._handle is not None:
+            for path in (self.path, Path(os.path.realpath(f"/proc/self/fd/{self._handle}"))):
+                with contextlib.suppress(OSError):
+                    if os.path.samestat(os.fstat(self._handle), path.stat()):
+                        self.path = path
+                        break
+        return self.path
+
+    def note_files(self) -> None:
+        """Keep in memory what `make_again` needs."""
+        files = [self.follow() / name for name in _WRITTEN_ONCE]
+        self._written_once = {file.name: file.read_bytes() for file in files if file.is_file()}
+
+    def make_again(self, members: list["RunFolder"]) -> None:
+        """Go on in a new folder, as the held one was deleted, or moved to another disk."""
+        self.path = _new_folder(self.path.parent, f"{self.path.name}_recovered")
+        self._settle(lock=True)
+        for index, member in enumerate(members):
+            if member is not self:
+                member.path = self.member(index).path
+                member.path.mkdir()
+                member._settle(lock=False)
+
+    def _settle(self, lock: bool) -> None:
+        self._hold(lock)
+        for name, content in self._written_once.items():
+            with replacing(self.path / name, self._handle) as file:
+                file.write(content)
 
     def save_config(self, config: dict[str, Any]) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        with replacing(self.config) as file:
+        if self._handle is None:
+            self.path.mkdir(parents=True, exist_ok=True)
+        with replacing(self.config, self._handle) as file:
             file.write(config_bytes(config))
 
     def require_run(self) -> None:
@@ -117,10 +178,21 @@ class RunFolder:
         return migrated_config(config)
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
-        save_tensors(self.checkpoint, state)
+        save_tensors(self.checkpoint, state, self._handle)
+        remove(self.checkpoint_end, self._handle)
+
+    def save_checkpoint_end(self, state: dict[str, Any]) -> None:
+        """Save all but the learner, which is as in the checkpoint that has the same `id`."""
+        loop = {key: value for key, value in state["loop"].items() if key != "learner"}
+        save_tensors(self.checkpoint_end, state | {"loop": loop}, self._handle)
 
     def load_checkpoint(self) -> dict[str, Any]:
-        return migrated_checkpoint(load_tensors(self.checkpoint))
+        state = migrated_checkpoint(load_tensors(self.checkpoint))
+        # If the end is missing or damaged, the final evaluation is made again.
+        with contextlib.suppress(UserError):
+            if (end := load_tensors(self.checkpoint_end)).get("id", "") == state["id"]:
+                return end | {"loop": state["loop"] | end["loop"]}
+        return state
 
     def policy(self, best: bool = False) -> Path:
         return self.path / ("best.pt" if best else "policy.pt")
@@ -129,7 +201,7 @@ class RunFolder:
         self, weights: dict[str, Tensor], spaces: Spaces, step: int, best: bool = False
     ) -> None:
         content = {"weights": weights, "spaces": spaces.describe(), "step": step}
-        save_tensors(self.policy(best), content)
+        save_tensors(self.policy(best), content, self._handle)
 
     def load_policy(self, best: bool = False) -> dict[str, Any]:
         self.require_run()
@@ -145,7 +217,7 @@ class RunFolder:
         return content
 
     def save_summary(self, summary: dict[str, Any]) -> None:
-        with replacing(self.summary) as file:
+        with replacing(self.summary, self._handle) as file:
             text = json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2)
             file.write(f"{text}\n".encode())
 
@@ -159,3 +231,13 @@ class RunFolder:
             return None
         check_version(summary, self.summary)
         return summary
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    for attempt in itertools.count(1):
+        path = parent / (name if attempt == 1 else f"{name}_{attempt}")
+        with contextlib.suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path

@@ -1,6 +1,7 @@
 """Files that are either whole or absent, and that run no code when they are read."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import pickle
@@ -21,32 +22,44 @@ def partial_of(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a new `path`. The old one stays until the new one is whole and on disk."""
-    partial = partial_of(path)
-    partial.unlink(missing_ok=True)
+def replacing(path: Path, folder: int | None = None) -> Iterator[BinaryIO]:
+    """Write a new `path`. The old one stays until the new one is whole and on disk.
+
+    `folder` is an open handle of the folder that holds `path`. With one, the file goes into that
+    very folder, wherever it has been moved and whatever has taken its place.
+    """
+    target = path if folder is None else Path(path.name)
+    partial = partial_of(target)
+    remove(partial, folder)
     try:
-        with partial.open("xb") as file:
+        opener = functools.partial(os.open, mode=0o666, dir_fd=folder)
+        with open(partial, "xb", opener=opener) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        os.replace(partial, target, src_dir_fd=folder, dst_dir_fd=folder)
     finally:
-        partial.unlink(missing_ok=True)
+        remove(partial, folder)
     if os.name == "posix":  # The new name is durable only once its folder is.
-        folder = os.open(path.parent, os.O_RDONLY)
+        parent = os.open(target.parent, os.O_RDONLY, dir_fd=folder)
         try:
-            os.fsync(folder)
+            os.fsync(parent)
         finally:
-            os.close(folder)
+            os.close(parent)
 
 
-def save_tensors(path: Path, content: dict[str, Any]) -> None:
-    with replacing(path) as file:
+def remove(path: Path, folder: int | None = None) -> None:
+    """Delete `path` if it exists. `folder` is as for `replacing`."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path if folder is None else path.name, dir_fd=folder)
+
+
+def save_tensors(path: Path, content: dict[str, Any], folder: int | None = None) -> None:
+    with replacing(path, folder) as file:
         try:
             torch.save({"format_version": FORMAT_VERSION, **content}, file)
         except RuntimeError as error:
-            # After a failed write, torch's complaint about the archive hides the cause.
+            # After a failed write, torch's error about the archive hides the cause.
             if isinstance(error.__context__, OSError):
                 raise error.__context__ from None
             raise

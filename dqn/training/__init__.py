@@ -1,1 +1,1 @@
-"""The loop, and what surrounds it: capture, evaluation, logs and checkpoints."""
+"""The loop and its callbacks, graph capture, and evaluation."""

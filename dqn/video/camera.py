@@ -12,6 +12,13 @@ from dqn.training.evaluation import Move, Scores, evaluate
 from dqn.video.panel import Panel
 from dqn.video.writers import Write
 
+# pygame would look for a screen and a sound card, and take over SIGTERM.
+_WITHOUT_A_SCREEN = {
+    "SDL_VIDEODRIVER": "dummy",
+    "SDL_AUDIODRIVER": "dummy",
+    "SDL_NO_SIGNAL_HANDLERS": "1",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+}
 _ACTION_NAMES = {
     "CartPole": "left, right",
     "MountainCar": "left, coast, right",
@@ -29,12 +36,13 @@ class Camera:
     """A backend that passes everything on to a rendered one, and remembers what it showed."""
 
     def __init__(self, spec: EnvSpec) -> None:
-        # pygame would look for a screen and a sound card, and take over SIGTERM.
-        for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
-            os.environ.setdefault(name, "dummy")
-        for name in ("SDL_NO_SIGNAL_HANDLERS", "PYGAME_HIDE_SUPPORT_PROMPT"):
-            os.environ.setdefault(name, "1")
-        self._spec, self._backend = spec, spec.make_rendered()
+        self._settings = [name for name in _WITHOUT_A_SCREEN if name not in os.environ]
+        os.environ.update({name: _WITHOUT_A_SCREEN[name] for name in self._settings})
+        try:
+            self._spec, self._backend = spec, spec.make_rendered()
+        except BaseException:
+            self._put_back()
+            raise
         self.spaces, self.count = self._backend.spaces, 1
         self.reseed_after = self._backend.reseed_after
         self._picture = self._backend.render()
@@ -51,7 +59,12 @@ class Camera:
         return step
 
     def close(self) -> None:
+        self._put_back()
         self._backend.close()
+
+    def _put_back(self) -> None:
+        for name in self._settings:
+            os.environ.pop(name, None)
 
     def film(
         self,

@@ -4,15 +4,19 @@ What draws them is imported on use, because it brings Pillow.
 """
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from dqn.envs import Envs
+from dqn.common.errors import UserError
+from dqn.envs import EnvSpec
 from dqn.envs.batch import Purpose
 from dqn.networks import QFunction
+from dqn.training.callbacks import Callback
 from dqn.training.console import say
+from dqn.training.evaluation import Evaluation
+from dqn.training.live_run import LiveRun
 
 
 class _Member(QFunction):
@@ -27,32 +31,43 @@ class _Member(QFunction):
         return super().forward(copies)[self._index, None]
 
 
-class Clips:
-    """Every clip of a seed starts from the same state, on an env and random streams of its own."""
+class Clips(Callback):
+    """Every clip of a seed starts from the same state, on an env and random streams of its own.
 
-    def __init__(self, training: Envs, q_function: QFunction, steps: int, epsilon: float) -> None:
+    Attributes:
+        show: Takes the member, the step and the GIF.
+    """
+
+    show: Callable[[int, int, bytes], None]
+
+    def __init__(self, spec: EnvSpec, q_function: QFunction, steps: int, epsilon: float) -> None:
         from dqn.video.camera import Camera
 
-        self._camera = Camera(training.spec)  # now, so that an env with no pictures is refused now
-        self._seeds, self._q = training.seeds, q_function
-        self._steps, self._epsilon = steps, epsilon
+        if getattr(spec, "fixed_count", None):
+            raise UserError(
+                f"clips need an instance of {spec.name} of their own, and no other can be made. "
+                "Set eval.clip_steps=0, and film afterwards with dqn eval --video."
+            )
+        self._camera = Camera(spec)  # now, so that an env with no pictures is refused now
+        self._q, self._steps, self._epsilon = q_function, steps, epsilon
         self._broken = False
 
-    def gifs(self, device: torch.device, on_tick: Callable[[], None]) -> Iterator[bytes]:
-        """One for each member."""
+    def on_evaluation(self, run: LiveRun, evaluation: Evaluation) -> None:
         from dqn.video.writers import gif_writer
 
-        for index, seed in enumerate(() if self._broken else self._seeds):
-            file, q = io.BytesIO(), _Member(self._q, index)
-            play = (Purpose.REVIEW,), 1, self._steps, self._epsilon, device
-            try:
-                with gif_writer(file, self._camera.fps) as write:
-                    self._camera.film(q, write, seed, *play, on_tick)
-            except Exception as error:  # A fault in drawing must not cost the run.
-                self._broken = True
-                say(f"No more clips, because making one failed: {error!r}. Training goes on.")
-                return
-            yield file.getvalue()
+        if self._broken or run.error:
+            return
+        file, member = io.BytesIO(), evaluation.member
+        play = (Purpose.REVIEW,), 1, self._steps, self._epsilon, run.learner.device
+        try:
+            with run.loop.paused(), gif_writer(file, self._camera.fps) as write:
+                q_function = _Member(self._q, member)
+                self._camera.film(q_function, write, run.seeds[member], *play, run.check)
+        except Exception as error:  # A fault in drawing must not cost the run.
+            self._broken = True
+            say(f"No more clips, because making one failed: {error!r}. Training goes on.")
+        else:
+            self.show(member, evaluation.step, file.getvalue())
 
     def close(self) -> None:
         self._camera.close()

@@ -34,10 +34,18 @@ def make(spec, count, reseed_after):
     return envs
 
 
+def restore(envs, state, step):
+    """Flags the envs that did not come back, and has them start anew, as the loop does."""
+    envs.load_state_dict(state)
+    lost, _ = envs.play_back(step)
+    envs.restart(lost)
+    return lost
+
+
 def assert_comes_back(envs, other, step):
     """Returns the state that was restored, and the step that both then reach."""
     state, stored = envs.state_dict(), copy.deepcopy(step)
-    assert not other.restore(state, stored).any()
+    assert not restore(other, state, stored).any()
     expected = play(envs, step, 40, seed=1)
     assert_same(play(other, stored, 40, seed=1), expected)
     np.testing.assert_equal(other.state_dict(), envs.state_dict())
@@ -79,8 +87,7 @@ def test_an_env_that_does_not_repeat_is_flagged_and_starts_anew():
     spec = GymEnv(Unrepeatable, {"length": 50})
     envs, other = Envs(spec, 2), Envs(spec, 2)
     [*_, step] = play(envs, envs.reset(), 10)
-    assert other.restore(envs.state_dict(), step).all()
-    assert step.truncated.all() and not step.terminated.any()
+    assert restore(other, envs.state_dict(), step).all()
     assert tick(other, 0).first.all()
     assert tick(other, 0).obs[0][:, 0].tolist() == [1, 1]
 
@@ -89,7 +96,7 @@ def test_only_the_env_that_differs_is_flagged():
     envs, other = Envs(GymEnv("CartPole-v1"), 3), Envs(GymEnv("CartPole-v1"), 3)
     [*_, step] = play(envs, envs.reset(), 4)
     step.obs[0][1, 2] += 1e-3
-    assert other.restore(envs.state_dict(), step).tolist() == [False, True, False]
+    assert restore(other, envs.state_dict(), step).tolist() == [False, True, False]
     assert tick(other, 0).first.tolist() == [False, True, False]
 
 
@@ -97,7 +104,7 @@ def test_an_env_that_rejects_the_old_actions_does_not_cost_the_run():
     envs = Envs(GymEnv(Walk, {"length": 200}), 2)
     [*_, step] = play(envs, envs.reset(), 120)
     other = Envs(GymEnv(Walk, {"length": 200, "twist": crash, "at": 100}), 2)
-    assert other.restore(envs.state_dict(), step).all()
+    assert restore(other, envs.state_dict(), step).all()
     assert tick(other, 0).first.all()
 
 
@@ -108,7 +115,7 @@ def test_an_endless_episode_keeps_the_log_short_and_costs_only_itself(monkeypatc
     [*_, step] = play(envs, envs.reset(), 100)
     state = envs.state_dict()
     assert len(state["actions"]) == 25
-    assert other.restore(state, step).tolist() == [True, False]
+    assert restore(other, state, step).tolist() == [True, False]
     ours, theirs = tick(envs, 1), tick(other, 1)
     assert theirs.first[0] and np.array_equal(ours.obs[0][1], theirs.obs[0][1])
 

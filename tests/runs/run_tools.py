@@ -56,9 +56,10 @@ def at_step(step, action):
 
 @contextlib.contextmanager
 def stopped_at(step, number=signal.SIGTERM):
-    with at_step(step, lambda: signal.raise_signal(number)), pytest.raises(Stopped) as stop:
+    kind = KeyboardInterrupt if number == signal.SIGINT else Stopped
+    with at_step(step, lambda: signal.raise_signal(number)), pytest.raises(kind) as stop:
         yield
-    assert stop.value.code == 128 + number
+    assert kind is KeyboardInterrupt or stop.value.code == 128 + number
 
 
 def stopped_run(config, step=200):

@@ -27,8 +27,10 @@ from run_tools import (
 import dqn
 from dqn.api.launch import start
 from dqn.common.errors import UserError
+from dqn.runs import checkpoints
 from dqn.runs.folder import RunFolder
-from dqn.training import signals, trainer
+from dqn.training import signals
+from dqn.training.loop import Loop
 
 
 @pytest.fixture(scope="module")
@@ -101,12 +103,12 @@ def test_by_default_a_save_waits_a_minute_or_100_times_what_the_last_took(tmp_pa
         now[0] += 3
         save(folder, state)
 
-    def slow_tick(loop, tick=trainer.Loop.tick):
+    def slow_tick(loop, tick=Loop.tick):
         now[0] += 5
         return tick(loop)
 
-    monkeypatch.setattr(trainer, "time", mock.Mock(monotonic=lambda: now[0]))
-    monkeypatch.setattr(trainer.Loop, "tick", slow_tick)
+    monkeypatch.setattr(checkpoints, "time", mock.Mock(monotonic=lambda: now[0]))
+    monkeypatch.setattr(Loop, "tick", slow_tick)
     monkeypatch.setattr(RunFolder, "save_checkpoint", slow_save)
     start(tiny(tmp_path))
     assert begun[:-1] == [60, 363]
@@ -151,8 +153,8 @@ def test_no_worker_outlives_a_stop_or_a_crash(tmp_path):
 
 def test_only_a_later_second_ctrl_c_interrupts(monkeypatch):
     before = signal.getsignal(signal.SIGINT)
-    monkeypatch.setattr(signals, "time", mock.Mock(monotonic=iter([0, 0.01, 2]).__next__))
-    with signals.StopRequests():
+    monkeypatch.setattr(signals, "time", mock.Mock(monotonic=iter([0, 0, 0.01, 2]).__next__))
+    with signals.StopRequests().handled(when_stuck=print):
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGTERM)
@@ -221,7 +223,7 @@ TENSOR_FAULTS = [
     (rewritten(lambda data: data[: len(data) // 2]), "is damaged"),
     (flip_a_stored_bit, "is damaged.*checksum"),
     (lambda file: torch.save([1], file), "is damaged"),
-    (with_entries(format_version=2), "newer format_version 2.*Upgrade"),
+    (with_entries(format_version=3), "newer format_version 3.*Upgrade"),
     (lambda file: file.unlink(), "is missing"),
 ]
 
@@ -237,9 +239,9 @@ TENSOR_FAULTS = [
             rewritten(lambda data: data[: data.index(b"seeds")]),
             "seeds needs a value",
         ),
-        ("config.yaml", replaced(b"format_version: 1", b"format_version: 2"), "newer"),
+        ("config.yaml", replaced(b"format_version: 2", b"format_version: 3"), "newer"),
         ("config.yaml", replaced(b"num_envs: 4", b"num_envs: 5"), "was 4 at the checkpoint"),
-        ("summary.json", replaced(b'version": 1', b'version": 2'), "newer"),
+        ("summary.json", replaced(b'version": 2', b'version": 3'), "newer"),
         ("episodes.csv", rewritten(lambda data: data[:30]), "cut short"),
         ("episodes.csv", replaced(b"\n", b"\r\n"), "was edited"),
         ("episodes.csv", linked, "is a link"),

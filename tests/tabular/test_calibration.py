@@ -7,9 +7,10 @@ from harness import loop_of
 from small_mdps import on_mdp
 
 from dqn.envs import Step
-from dqn.training.calibration import Calibration
 from dqn.training.evaluation import Move
-from dqn.training.examiner import Examiner, Protocol
+from dqn.training.evaluation.budget import Protocol
+from dqn.training.evaluation.calibration import Calibration
+from dqn.training.evaluation.evaluator import Evaluator
 
 
 class Played(NamedTuple):
@@ -92,8 +93,6 @@ def test_an_evaluation_finds_the_true_value_whatever_cuts_it_short(limit, cap, c
     config = on_mdp({0: {0: [(1, 0, 3)]}}, num_envs=1)
     loop = loop_of(config.changed(env=config.env | {"max_episode_steps": limit}))
     loop.learner.network.network.table.fill_(10)
-    protocol = Protocol(
-        **config.eval.model_dump() | {"episodes": 3, "num_envs": 2, "max_steps": cap}
-    )
-    _, logged = Examiner(loop, protocol, 0.5, clip).examine()
+    protocol = Protocol(0, 3, 3, num_envs=2, epsilon=0, max_steps=cap)
+    _, logged = Evaluator(loop, protocol, 0.5, clip).measure(3)
     assert (logged["value/predicted"], logged["value/obtained"]) == ([10], [pytest.approx(truth)])

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from dqn.api.launch import start
 from dqn.envs import GymEnv
 from dqn.mdp import MDPEnv, load_mdp, policy_iteration, require_model
-from dqn.training.truth import truth_gauges
+from dqn.training.evaluation.truth import truth_gauges
 
 # With γ = 1/2: Q*(0) = [2, 1], and Q*(1) = [4, −2]. State 2 cannot be reached.
 FORK = {
@@ -79,7 +79,7 @@ def test_sarsa_is_judged_at_the_epsilon_of_the_moment():
 @pytest.mark.parametrize(
     "changes",
     [
-        {"target": part("munchausen.Munchausen")},
+        {"target": part("targets.Munchausen")},
         {"target": part("targets.Sarsa"), "exploration": part("exploration.Boltzmann")},
     ],
 )
@@ -133,7 +133,8 @@ def test_a_deep_run_logs_the_truth_by_default(tmp_path):
 
 def test_an_env_with_no_model_is_silent_and_needs_no_scipy():
     code = (
-        "import sys; from harness import *; from dqn.training.truth import truth_gauges;"
+        "import sys; from harness import *;"
+        "from dqn.training.evaluation.truth import truth_gauges;"
         "loop = loop_of(settings('env=blackjack', 'num_envs=1'));"
         "print(truth_gauges(loop, 1, False), 'scipy' in sys.modules)"
     )

@@ -9,7 +9,7 @@ from dqn.runs.migrations import agent, env, trainer
 def migrated_config(config: dict[str, Any]) -> dict[str, Any]:
     """The content of a `config.yaml`. It has not been checked yet, and may hold anything."""
     if config["format_version"] == 1:
-        config = env.config_from_1(agent.config_from_1(config))
+        config = trainer.config_from_1(env.config_from_1(agent.config_from_1(config)))
     return config | {"format_version": FORMAT_VERSION}
 
 

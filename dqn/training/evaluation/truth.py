@@ -14,7 +14,7 @@ import torch
 from dqn.common.errors import UserError
 from dqn.exploration import EpsilonGreedy
 from dqn.networks import QFunction
-from dqn.training.examiner import Figures, Gauge
+from dqn.training.evaluation.evaluator import Figures, Gauge
 from dqn.training.loop import Loop
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ def _model(loop: Loop) -> "MDP | None":
     spaces, make_one = loop.envs.spaces, getattr(loop.envs.spec, "make_one", None)
     field, *others = spaces.fields
     if make_one is None or others or field.shape or not field.categorical:
+        return None
+    if getattr(loop.envs.spec, "fixed_count", None):  # No other instance can be made to look at.
         return None
     with contextlib.closing(make_one()) as env:
         if not any(hasattr(env.unwrapped, name) for name in ("P", "mdp")):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from dqn.common.errors import UserError
 from dqn.envs import Envs, Step
 from dqn.envs.backend import IDLE
 from dqn.envs.batch import derive_seed
-from dqn.networks import QFunction
 from dqn.training.history import History
 
 
@@ -32,6 +31,7 @@ class Scores:
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     capped: int = 0  # how many were stopped at the cap
+    infos: list[dict[str, Any]] = field(default_factory=list)  # each one's last; empty if capped
 
     @property
     def mean(self) -> float:
@@ -43,7 +43,7 @@ class Scores:
 
 
 def evaluate(
-    q_function: QFunction,
+    q_function: Callable[[tuple[torch.Tensor, ...]], torch.Tensor],
     envs: Envs,
     stream: tuple[int, ...],
     episodes: int,
@@ -68,17 +68,20 @@ def evaluate(
             for wave, first in enumerate(range(0, episodes, envs.per_seed)):
                 playing = np.arange(envs.count) % envs.per_seed < episodes - first
                 returns, lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
-                capped = np.zeros(envs.count, bool)
+                capped, infos = np.zeros(envs.count, bool), dict[int, dict[str, Any]]()
                 for move in player.episodes((*stream, wave), playing, max_steps):
                     returns += move.result.reward * move.counted
                     lengths += move.counted
                     capped |= move.ended & ~move.result.ended
+                    if given := move.result.infos:
+                        infos |= {env: info for env, info in given.items() if move.ended[env]}
                     watch(move)
                 for env in np.flatnonzero(playing).tolist():
                     score = scores[env // envs.per_seed]
                     score.returns.append(returns.item(env))
                     score.lengths.append(lengths.item(env))
                     score.capped += capped.item(env)
+                    score.infos.append(infos.get(env, {}))
         except UserError as error:
             where = f"{envs.spec.name}, step {player.ticks} of an evaluation"
             raise UserError(f"{where}, {error}") from error
@@ -87,7 +90,7 @@ def evaluate(
 
 @dataclass
 class _Player:
-    q_function: QFunction
+    q_function: Callable[[tuple[torch.Tensor, ...]], torch.Tensor]
     envs: Envs
     epsilon: float
     device: torch.device

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dqn.training.evaluation import Move
+from dqn.training.evaluation.play import Move
 
 
 class Calibration:

@@ -1,0 +1,154 @@
+"""Builds all that a run is made of, so that a mistake shows before any file is written."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dqn.common.errors import UserError
+from dqn.config.build import build_loop
+from dqn.config.parts import build_callbacks, build_env, build_eval_env
+from dqn.config.settings import Settings
+from dqn.envs import Envs
+from dqn.networks.population import CannotBatch
+from dqn.runs import CHANGEABLE
+from dqn.runs.checkpoints import Checkpoints
+from dqn.runs.folder import RunFolder
+from dqn.runs.recorder import Recorder
+from dqn.training.callbacks.metrics import Metrics
+from dqn.training.callbacks.progress import Progress
+from dqn.training.callbacks.stop import StopAtReturn
+from dqn.training.console import say
+from dqn.training.device import choose_device, using_device
+from dqn.training.evaluation.budget import Protocol
+from dqn.training.evaluation.evaluator import Evaluator
+from dqn.training.evaluation.truth import truth_gauges
+from dqn.training.live_run import LiveRun, check_callback
+from dqn.training.loop import Loop
+from dqn.video.clips import Clips
+
+# These may differ from a checkpoint's. An env that no longer repeats is dealt with on restoring.
+_NOT_THE_AGENT = {*CHANGEABLE, "run_dir", "init_from", "experiment", "choices", "eval", "env"}
+_NOT_THE_AGENT |= {"log_info", "callbacks", "format_version"}
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A run that has no folder yet. Its `settings` have the number of envs that there really is."""
+
+    settings: Settings
+    loop: Loop
+    evaluator: Evaluator
+    clips: Clips | None
+    callbacks: dict[str, Any]
+
+    def run_in(self, folder: RunFolder, members: list[RunFolder]) -> tuple[LiveRun, Checkpoints]:
+        """The run, at its checkpoint if `folder` has one."""
+        settings, resuming = self.settings, folder.checkpoint.exists()
+        configs = [settings.of_member(index).model_dump() for index in range(settings.seeds)]
+        recorder = Recorder(members, configs)
+        checkpoints = Checkpoints(
+            folder,
+            members,
+            self.evaluator,
+            None if settings.checkpoint_every == "auto" else settings.checkpoint_every,
+            settings.model_dump(mode="json", exclude=_NOT_THE_AGENT),
+            # Once the weights are in a checkpoint, it no longer matters what becomes of the source.
+            save_first=bool(settings.init_from) and not resuming,
+        )
+        # Events come in this order, and `on_end` in the reverse. So the recorder gets what users
+        # log, a checkpoint holds all that they did in its tick, and precedes an evaluation.
+        callbacks = {
+            "dqn.metrics": Metrics(settings.log_every, settings.log_info),
+            **self.callbacks,
+            "dqn.recorder": recorder,
+            "dqn.checkpoints": checkpoints,
+            "dqn.progress": Progress(),
+            "dqn.evaluator": self.evaluator,
+        }
+        if self.clips:
+            self.clips.show, callbacks["dqn.clips"] = recorder.clip, self.clips
+        run = LiveRun(self.loop, callbacks, folder.follow)
+        if resuming:
+            say("Loading the checkpoint.")
+            checkpoints.restore(run)
+        return run, checkpoints
+
+
+@contextlib.contextmanager
+def assembled(settings: Settings, fresh: bool) -> Iterator[Parts | None]:
+    """Nothing, if the seeds have to run one after another."""
+    device = choose_device(settings.device, say)
+    weights = _initial_weights(settings) if fresh else []
+    with using_device(device, settings.deterministic), contextlib.ExitStack() as stack:
+        try:
+            parts = _parts(settings, device, weights, stack)
+        except CannotBatch as reason:
+            say(f"The seeds run one after another, because {reason}.")
+        else:
+            yield parts
+            return
+    yield None
+
+
+def _parts(
+    settings: Settings,
+    device: torch.device,
+    weights: list[dict[str, torch.Tensor]],
+    stack: contextlib.ExitStack,
+) -> Parts:
+    callbacks = own_callbacks(settings)
+    spec, eval_spec = build_env(settings), build_eval_env(settings)
+    fixed = getattr(spec, "fixed_count", None)
+    if settings.seeds > 1 and (fixed or getattr(eval_spec, "fixed_count", None)):
+        raise CannotBatch("no more instances of the env can be made")
+    if fixed and fixed != settings.num_envs:
+        say(f"Training with num_envs={fixed}, since that is how many of {spec.name} there can be.")
+        settings = settings.changed(num_envs=fixed)
+    envs = Envs(spec, settings.num_envs, range(settings.seed, settings.seed + settings.seeds))
+    stack.callback(envs.close)
+    loop = build_loop(settings, envs, device, weights, say)
+    loop.play_back = settings.play_back
+    protocol = Protocol(**settings.eval.model_dump(exclude={"env", "clip_steps"}))
+    gauges = truth_gauges(loop, settings.gamma, settings.clip_rewards, say)
+    evaluator = Evaluator(loop, protocol, settings.gamma, settings.clip_rewards, gauges, eval_spec)
+    stack.callback(evaluator.close)
+    clips = None
+    if steps := settings.eval.clip_steps:
+        clips = Clips(evaluator.envs.spec, evaluator.q_function, steps, protocol.epsilon)
+        stack.callback(clips.close)
+    return Parts(settings, loop, evaluator, clips, callbacks)
+
+
+def own_callbacks(settings: Settings) -> dict[str, Any]:
+    """The callbacks that the settings ask for, by name."""
+    callbacks = build_callbacks(settings)
+    for name, callback in callbacks.items():
+        check_callback(name, callback)
+    if (goal := settings.stop_at_return) is not None:
+        # With the goal in its name, a resume that sets another one is not held by this stop.
+        callbacks[f"stop_at_return={goal:.12g}"] = StopAtReturn(goal)
+    return callbacks
+
+
+def source_of(settings: Settings, index: int) -> Path:
+    """What `init_from` means for one seed: a run folder, or the file of one of its policies."""
+    source = RunFolder(str(settings.init_from))
+    return source.member(index).path if source.member(0).config.exists() else source.path
+
+
+def _initial_weights(settings: Settings) -> list[dict[str, torch.Tensor]]:
+    weights = []
+    for index in range(settings.seeds if settings.init_from else 0):
+        path = source_of(settings, index)
+        run = RunFolder(path.parent)
+        best = path == run.policy(best=True)
+        try:
+            source = run if best or path == run.policy() else RunFolder(path)
+            weights.append(source.load_policy(best)["weights"])
+        except UserError as error:
+            raise UserError(f"init_from: {error}") from None
+    return weights

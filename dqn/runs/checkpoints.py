@@ -1,0 +1,177 @@
+"""Saves a run now and then, and when it ends for any reason."""
+
+import contextlib
+import time
+import uuid
+from typing import Any
+
+from dqn.common.errors import UserError
+from dqn.runs.folder import RunFolder
+from dqn.runs.storage import weights_sha256
+from dqn.training.callbacks import Callback
+from dqn.training.console import say
+from dqn.training.evaluation.evaluator import Evaluator
+from dqn.training.live_run import LiveRun
+
+_LEAST_SECONDS_BETWEEN_SAVES = 60
+_WORK_PER_SAVE = 100  # times as long as the last save took
+
+
+class Checkpoints(Callback):
+    """Writes the checkpoint, and with it each seed's policies and summary.
+
+    Args:
+        folder: The run's.
+        members: One folder for each seed. For a lone seed, that is `folder` itself.
+        evaluator: It has the scores and the best weights.
+        every: Steps between saves. With None, time decides. With 0, it saves only at the end.
+        agent: The settings that must be the same when a checkpoint is restored.
+        save_first: Save before the first step too.
+
+    Attributes:
+        summaries: Each seed's, as of the last save.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        members: list[RunFolder],
+        evaluator: Evaluator,
+        every: int | None,
+        agent: dict[str, Any],
+        save_first: bool = False,
+    ) -> None:
+        self._folder, self._members, self._evaluator = folder, members, evaluator
+        self._every, self._agent, self._save_first = every, agent, save_first
+        self._ending: str | None = None  # the id of a checkpoint that holds the end of training
+        self.summaries: list[dict[str, Any]] = []
+
+    def restore(self, run: LiveRun) -> None:
+        """Put `run` back to where the checkpoint is."""
+        folder = self._folder
+        try:
+            state = folder.load_checkpoint()
+            for key, value in state["agent"].items():
+                if self._agent.get(key, value) != value:
+                    raise UserError(
+                        f"{key} in {folder.config} was {value} at the checkpoint. Put that "
+                        f"back, or start a new run with init_from={folder.quoted}"
+                    )
+            run.load_state_dict(state)
+        except UserError:
+            raise
+        except (LookupError, RuntimeError, TypeError, ValueError, AttributeError) as error:
+            raise UserError(
+                f"{folder.checkpoint} does not fit the agent of its config.yaml: "
+                f"{' '.join(str(error).split())}"
+            ) from error
+        self._ending = state["id"] if run.finished else None
+
+    def on_start(self, run: LiveRun) -> None:
+        self._saved_at, self._save_time = run.step, time.monotonic() + _LEAST_SECONDS_BETWEEN_SAVES
+        if self._save_first:
+            self._save(run)
+        elif run.step:
+            self._publish(run)  # the summary of a run that was extended still calls it finished
+
+    def on_tick(self, run: LiveRun) -> None:
+        if (every := self._every) is None:
+            due = time.monotonic() >= self._save_time
+        else:
+            due = every > 0 and run.step // every > self._saved_at // every
+        if due and not run.finished:
+            try:
+                self._save(run)
+            except OSError as error:
+                say(f"Could not save ({error}). The last checkpoint stands; training goes on.")
+
+    def on_training_end(self, run: LiveRun) -> None:
+        if self._ending is None:
+            with contextlib.suppress(OSError):  # `on_end` tries again, and reports it.
+                self._save(run)
+
+    def on_end(self, run: LiveRun) -> None:
+        try:
+            self._save_at_exit(run)
+        except Exception as problem:
+            if not isinstance(run.error, Exception):
+                raise
+            # The error that ended the run is the one to pass on.
+            if str(problem) != str(run.error):
+                say(f"Not saved: {problem}")
+
+    def _save_at_exit(self, run: LiveRun) -> None:
+        if run.signals.given_up or not run.loop.can_be_saved:
+            say(f"Not saved. The last checkpoint stands. To go on: {self._resume_command}")
+            return
+        try:
+            self._save(run)
+        except OSError as error:
+            problem = f"could not save to {self._folder.path} ({error.strerror})."
+            # The policy is far smaller than the replay, so it may still fit.
+            if run.finished and self._evaluator.done:
+                with contextlib.suppress(OSError):
+                    self._publish(run)
+                    raise UserError(
+                        f"{problem} The final policy is saved, but not its checkpoint."
+                    ) from None
+            raise UserError(
+                f"{problem} The last checkpoint stands. To go on: {self._resume_command}"
+            ) from None
+        if run.error is not None:
+            say(f"Saved at step {run.step:,}. To go on: {self._resume_command}")
+
+    @property
+    def _resume_command(self) -> str:
+        self._folder.follow()
+        return (self._folder.group or self._folder).command("resume")
+
+    def _save(self, run: LiveRun) -> None:
+        run.loop.check_weights()
+        try:
+            self._write(run)
+        except FileNotFoundError:
+            self._folder.make_again(self._members)
+            say(f"The run's folder is gone, with its logs. It is saved in {self._folder.quoted}")
+            self._ending = None
+            self._write(run)
+
+    def _write(self, run: LiveRun) -> None:
+        self._saved_at, started = run.step, time.monotonic()
+        try:
+            state = run.state_dict() | {"agent": self._agent}
+            if self._ending is None:
+                self._folder.save_checkpoint(state | {"id": (new := uuid.uuid4().hex)})
+                self._ending = new if run.finished else None
+            else:  # The final evaluation is not worth writing gigabytes of replay again.
+                self._folder.save_checkpoint_end(state | {"id": self._ending})
+        finally:
+            now = time.monotonic()
+            pause = max(_LEAST_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (now - started))
+            self._save_time = now + pause
+        self._publish(run)
+
+    def _publish(self, run: LiveRun) -> None:
+        """Write each member's policies and summary, all of which the checkpoint can give again."""
+        evaluator, envs, seconds = self._evaluator, run.loop.envs, run.wall_seconds
+        finished, summaries = run.finished and evaluator.done, []
+        for member, (folder, best) in enumerate(zip(self._members, evaluator.best, strict=True)):
+            weights = run.learner.network.weights(member)
+            folder.save_policy(weights, envs.spaces, run.step)
+            if best:
+                folder.save_policy(best["weights"], envs.spaces, best["step"], best=True)
+            summary = {
+                "finished": finished,
+                "stopped_by": run.stopped_by,
+                "env": envs.spec.name,
+                "env_steps": run.step,
+                "total_steps": run.total_steps,
+                "updates": run.updates,
+                "wall_seconds": round(seconds, 3),
+                "steps_per_second": round(run.step / seconds, 1),
+                **evaluator.summary(member, finished),
+                "weights_sha256": weights_sha256(weights),
+            }
+            folder.save_summary(summary)
+            summaries.append(summary)
+        self.summaries = summaries

@@ -1,0 +1,234 @@
+"""The evaluations that go with training: when they are due, what they measure, which was best."""
+
+import copy
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from dqn.envs import EnvSpec
+from dqn.envs.batch import Purpose
+from dqn.networks import QFunction
+from dqn.training.callbacks import Callback
+from dqn.training.evaluation.budget import EPISODES, FINAL_EPISODES, Budget, Protocol
+from dqn.training.evaluation.calibration import Calibration
+from dqn.training.evaluation.envs import EvaluationEnvs
+from dqn.training.evaluation.play import Scores
+from dqn.training.evaluation.results import Evaluation
+from dqn.training.evaluation.verdict import CLEAR, Outcome, Sample, beats_random, verdict
+from dqn.training.live_run import LiveRun
+from dqn.training.loop import Episode, Loop
+
+Figures = dict[str, list[float]]  # TensorBoard tags, with one value per member
+Gauge = Callable[[QFunction], Figures]
+
+_RETURNS_KEPT = 200
+_MOST_ADDED_EPISODES = 1000
+
+
+class Evaluator(Callback):
+    """Evaluates now and then and at the end, keeps the best weights, and judges the run.
+
+    Attributes:
+        best: For each member, its best `weights` with their `step` and `return_mean`.
+    """
+
+    def __init__(
+        self,
+        loop: Loop,
+        protocol: Protocol,
+        gamma: float,
+        clip_rewards: bool = False,
+        gauges: Sequence[Gauge] = (),
+        spec: EnvSpec | None = None,
+    ) -> None:
+        """`spec` is the env to evaluate on, if that is not the one of training."""
+        self._loop, self._protocol, self._gauges = loop, protocol, gauges
+        self._gamma, self._clip_rewards = gamma, clip_rewards
+        learner, members = loop.learner, loop.learner.network.size
+        self.q_function = QFunction(learner.encoder, learner.network.view(noisy=False))
+        self.budget = Budget(protocol, loop.clock.total_steps, spec or loop.envs.spec)
+        self.envs = EvaluationEnvs(loop, self.budget, spec)
+        rule = getattr(learner, "rule", None)
+        self._values_are_returns = spec is None and not (
+            getattr(rule, "shapes_values", False) or getattr(rule, "on_policy", False)
+        )
+        self.best: list[dict[str, Any] | None] = [None] * members
+        self._considered_at = 0  # the last evaluation that was made or left out
+        self._latest: dict[str, Any] = {"step": -1, "members": []}
+        self._judged: dict[str, Any] = {"step": -1, "members": []}
+        self._returns = [deque[float](maxlen=_RETURNS_KEPT) for _ in range(members)]
+
+    def on_episode(self, run: LiveRun, episode: Episode) -> None:
+        self.budget.note_training_episode(episode.length)
+        self._returns[episode.member].append(episode.total_reward)
+
+    def on_tick(self, run: LiveRun) -> None:
+        period = self.budget.period
+        if period and run.step // period > self._considered_at // period and not run.finished:
+            if episodes := self.budget.episodes(run.step):
+                self._evaluate(run, episodes)
+            self._considered_at = run.step
+
+    on_start = on_tick  # An evaluation that was interrupted is still due.
+
+    def on_training_end(self, run: LiveRun) -> None:
+        if self.done:
+            return
+        # An evaluation that stopped the run is its last, unless more episodes were asked for.
+        latest, asked = self._latest, self._protocol.final_episodes
+        enough = asked if isinstance(asked, int) else 1
+        if latest["step"] != run.step or len(latest["members"][0]["returns"]) < enough:
+            self._evaluate(run, self.budget.final_episodes())
+        self._judge(run)
+
+    @property
+    def done(self) -> bool:
+        """Whether the present weights have had the final evaluation."""
+        return self._judged["step"] == self._loop.clock.steps
+
+    def summary(self, member: int, finished: bool) -> dict[str, Any]:
+        """The scores that go into `summary.json`."""
+        latest = self._latest["members"][member] if self._latest["members"] else {"capped": 0}
+        judged, best = self._judged["members"][member] if finished else {}, self.best[member]
+        return {
+            "eval_return_mean": Sample.of(latest["returns"]).mean if finished else None,
+            "best_eval_return_mean": best and best["return_mean"],
+            "random_return_mean": judged.get("random_return_mean"),
+            "eval_cap": self.budget.cap,
+            "capped": latest["capped"],
+            "verdict": judged.get("verdict"),
+        }
+
+    def measure(self, episodes: int) -> tuple[list[Scores], Figures]:
+        """Play the present weights, and leave no trace of it."""
+        members, stream = len(self.best), (Purpose.EVALUATION, self._loop.clock.steps)
+        calibration = Calibration(members, self.envs.count, self._gamma, self._clip_rewards)
+        epsilon = self._protocol.epsilon
+        scores = self.envs.play(self.q_function, stream, episodes, epsilon, calibration)
+        figures = {
+            "eval/return": [score.mean for score in scores],
+            "eval/length": [sum(score.lengths) / len(score.lengths) for score in scores],
+        }
+        for gauge in self._gauges:
+            figures |= gauge(self.q_function)
+        return scores, figures | calibration.figures()
+
+    def _evaluate(self, run: LiveRun, episodes: int) -> None:
+        self._loop.check_weights()
+        started, step, final = time.monotonic(), run.step, run.finished
+        self._bring_best_under_the_cap()
+        scores, figures = self.measure(episodes)
+        self._spend(scores, greedy=True)
+        own = [{tag: row[member] for tag, row in figures.items()} for member in range(len(scores))]
+        members = [
+            {"returns": list(score.returns), "capped": score.capped, "figures": scalars}
+            for score, scalars in zip(scores, own, strict=True)
+        ]
+        self._considered_at, self._latest = step, {"step": step, "members": members}
+        for member, (score, best) in enumerate(zip(scores, self.best, strict=True)):
+            # A tie goes to the weights that have trained longer.
+            if best is None or best["step"] == step or score.mean >= best["return_mean"]:
+                weights = self._loop.learner.network.weights(member)
+                self.best[member] = {"step": step, "weights": weights} | self._scored(score)
+        seconds = time.monotonic() - started
+        for member, score in enumerate(scores):
+            episodes_played = score.returns, score.lengths, score.infos, score.capped
+            scalars = {tag: value for tag, value in own[member].items() if not math.isnan(value)}
+            run.report(member, scalars, Evaluation(step, member, *episodes_played, final, seconds))
+
+    def _scored(self, score: Scores) -> dict[str, Any]:
+        return {"return_mean": score.mean, "returns": list(score.returns), "cap": self.budget.cap}
+
+    def _spend(self, scores: list[Scores], greedy: bool = False) -> None:
+        capped = greedy and any(score.capped for score in scores)
+        self.budget.spend([score.lengths for score in scores], capped, greedy)
+
+    def _bring_best_under_the_cap(self) -> None:
+        """Scores under different caps cannot be compared, so the best weights play again."""
+        bests = [best for best in self.best if best]
+        if all(best["cap"] == self.budget.cap for best in bests):
+            return
+        q_function = copy.deepcopy(self.q_function)
+        for name, tensor in q_function.network.network.state_dict().items():
+            tensor.copy_(torch.stack([best["weights"][name] for best in bests]).view_as(tensor))
+        stream = Purpose.EVALUATION, bests[0]["step"]
+        episodes = len(bests[0]["returns"]) or min(EPISODES, self.budget.final_episodes())
+        scores = self.envs.play(q_function, stream, episodes, self._protocol.epsilon)
+        for best, score in zip(bests, scores, strict=True):
+            best |= self._scored(score)
+
+    def _judge(self, run: LiveRun) -> None:
+        latest, judged = self._latest["members"], []
+        finals, randoms = self._against_random([member["returns"] for member in latest])
+        for member, best in enumerate(self.best):
+            assert best is not None
+            figures = latest[member]["figures"]
+            outcome = Outcome(
+                steps=run.total_steps,
+                updates=run.updates,
+                gamma=self._gamma,
+                final=finals[member],
+                best=finals[member] if best["step"] == run.step else Sample.of(best["returns"]),
+                best_step=best["step"],
+                random=randoms[member],
+                training=Sample.of(self._returns[member]),
+                length=figures["eval/length"],
+                value_episodes=len(latest[member]["returns"]),
+                predicted=figures["value/predicted"] if self._values_are_returns else math.nan,
+                obtained=figures["value/obtained"],
+            )
+            judged.append({"random_return_mean": outcome.random.mean, "verdict": verdict(outcome)})
+        self._judged = {"step": run.step, "members": judged}
+
+    def _against_random(self, returns: list[list[float]]) -> tuple[list[Sample], list[Sample]]:
+        """Each member's returns, and random play's. A close call gets what the budget has left."""
+        actions, budget = self._loop.envs.spaces.actions.count, self.budget
+
+        def indifferent(stacks: tuple[torch.Tensor, ...]) -> torch.Tensor:
+            return torch.zeros(len(stacks[0]), actions)
+
+        episodes = budget.random_episodes(max(len(returns[0]), FINAL_EPISODES // 2))
+        random = self.envs.play(indifferent, (Purpose.VERDICT, 0), episodes, 1.0)
+        finals, randoms = list(map(Sample.of, returns)), [Sample.of(r.returns) for r in random]
+        pair = max(member["figures"]["eval/length"] for member in self._latest["members"])
+        pair += max(sum(score.lengths) for score in random) / episodes
+        left = budget.left - max(sum(score.lengths) for score in random)
+        added = min(_MOST_ADDED_EPISODES, int(left // pair))
+        close = any(
+            not beats_random(final, other, CLEAR) and not beats_random(other, final, CLEAR)
+            for final, other in zip(finals, randoms, strict=True)
+            if final.std or other.std
+        )
+        if close and added > 0:
+            epsilon = self._protocol.epsilon
+            ours = self.envs.play(self.q_function, (Purpose.VERDICT, 1), added, epsilon)
+            theirs = self.envs.play(indifferent, (Purpose.VERDICT, 2), added, 1.0)
+            finals = [Sample.of(a + b.returns) for a, b in zip(returns, ours, strict=True)]
+            randoms = [
+                Sample.of(a.returns + b.returns) for a, b in zip(random, theirs, strict=True)
+            ]
+        return finals, randoms
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "considered_at": self._considered_at,
+            "latest": self._latest,
+            "judged": self._judged,
+            "best": self.best,
+            "returns": [list(returns) for returns in self._returns],
+            "budget": self.budget.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._considered_at, self.best = state["considered_at"], state["best"]
+        self._latest, self._judged = state["latest"], state["judged"]
+        for kept, returns in zip(self._returns, state["returns"], strict=True):
+            kept.extend(returns)
+        self.budget.load_state_dict(state["budget"])
