@@ -1,17 +1,66 @@
-"""Deep Q-learning from composable parts."""
+"""Deep Q-learning from composable parts.
 
-from typing import TYPE_CHECKING, Any
+    import dqn
+
+    run = dqn.train("CartPole-v1", total_steps=50_000)
+    print(dqn.evaluate(run.policy, "CartPole-v1").mean())
+
+`train` and `resume` give a `Run`. `load` gives the `Policy` of a stored run, which `evaluate`
+scores and `export` writes as ONNX. Subclass `Callback` to watch or stop a run, and `LossTerm` to
+add to its loss. A mistake that you can mend raises `UserError`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from dqn.common.errors import UserError
+
+__all__ = [
+    "Callback",
+    "LossTerm",
+    "Policy",
+    "Prediction",
+    "Run",
+    "UserError",
+    "__version__",
+    "evaluate",
+    "export",
+    "load",
+    "resume",
+    "train",
+]
 
 if TYPE_CHECKING:
+    from dqn.api.policy import Policy
+    from dqn.api.run import Run
     from dqn.api.stored import load
+    from dqn.api.train import resume, train
+    from dqn.api.use import evaluate, export
+    from dqn.objectives import LossTerm, Prediction
+    from dqn.training.callbacks import Callback
 
-__all__ = ["load"]
-
-
-def __getattr__(name: str) -> Any:
+    __version__: str
+else:
     # Importing torch takes seconds, which `dqn --help` and env workers should not pay.
-    if name == "load":
-        from dqn.api.stored import load
+    _MODULES = {
+        "Callback": "dqn.training.callbacks",
+        "LossTerm": "dqn.objectives",
+        "Policy": "dqn.api.policy",
+        "Prediction": "dqn.objectives",
+        "Run": "dqn.api.run",
+        "evaluate": "dqn.api.use",
+        "export": "dqn.api.use",
+        "load": "dqn.api.stored",
+        "resume": "dqn.api.train",
+        "train": "dqn.api.train",
+    }
 
-        return load
-    raise AttributeError(f"module 'dqn' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("dqn")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'dqn' has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})

@@ -1,12 +1,16 @@
 """Opens a stored run, after the check on whose code it names."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from dqn.api.policy import Policy
-from dqn.common.errors import UserError
+from dqn.common.errors import UserError, suggestion
+from dqn.common.import_path import keeping_import_path
 from dqn.config.build import build_encoder, build_exploration, build_network, load_weights
+from dqn.config.keywords import AGAIN, with_objects
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
 from dqn.envs import Spaces
@@ -27,22 +31,56 @@ def open_settings(folder: RunFolder, trust: bool = False) -> Settings:
     return Settings.of(config, Sources(allowed, run=folder.path))
 
 
-def load(run: str | Path, best: bool = False, device: str = "cpu", trust: bool = False) -> Policy:
-    """The latest policy of the run in the folder `run`, or the `best` in evaluation.
+def open_with(folder: RunFolder, trust: bool, parts: Mapping[str, Any]) -> Settings:
+    """As `open_settings`, with the `parts` that the caller passes again."""
+    for key in parts:
+        if key not in AGAIN:
+            hint = suggestion(key, [*AGAIN, "best", "device", "trust"])
+            raise UserError(f"unknown argument {key!r}: it is no part of an agent.{hint}")
+    settings = open_settings(folder, trust)
+    return with_objects(settings, parts) if parts else settings
 
-    `trust` allows a run from somebody else to import the code that it names.
+
+def load(
+    run: str | Path, best: bool = False, device: str = "cpu", trust: bool = False, **parts: Any
+) -> Policy:
+    """Load the policy of a stored run.
+
+    Args:
+        run: The run folder. Of a run with several seeds, name one: `runs/a/seed_0`.
+        best: The policy that did best in evaluation, rather than the latest.
+        device: `cpu`, `cuda` or `cuda:N`.
+        trust: Let a run from somebody else import the code that it names.
+        **parts: The parts of the network that `dqn.train` was given and the folder cannot name,
+            such as `torso=Mine` for a class of a notebook. Their weights come from the run. No
+            env, callback or loss term is needed.
+
+    Returns:
+        A policy, whose `act` takes an observation and gives the greedy action.
+
+    Raises:
+        UserError: The run is damaged or not trusted, or a part has to be passed again.
     """
     folder = RunFolder(run)
+    with keeping_import_path():
+        settings = open_with(folder, trust, parts)
+        return policy_of(settings, folder.load_policy(best), folder.policy(best), device)
+
+
+def policy_of(
+    settings: Settings, stored: dict[str, Any], file: Path, device: str = "cpu"
+) -> Policy:
+    """The policy that `stored`, the content of `file`, holds the weights of."""
     # bfloat16 is slow on most CPUs, and only ever an approximation of the same weights.
-    settings = open_settings(folder, trust).changed(precision="float32", device=str(device))
-    stored, place = folder.load_policy(best), choose_device(settings.device)
+    settings = settings.changed(precision="float32", device=str(device), seeds=1)
+    place = choose_device(settings.device)
     try:
         spaces, weights = Spaces.from_description(stored["spaces"]), stored["weights"]
     except (KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{folder.policy(best)} is damaged: {error!r}.") from None
+        raise UserError(f"{file} is damaged: {error!r}.") from None
     with torch.random.fork_rng([]):
         encoder = build_encoder(settings, spaces)
         network = build_network(settings, spaces, encoder, build_exploration(settings))
-    load_weights(network, weights, str(folder.policy(best)))
+    load_weights(network, weights, str(file))
     q_function = QFunction(encoder, Population([network]).view(noisy=False))
     return Policy(q_function.requires_grad_(False).to(place), spaces, place)

@@ -1,45 +1,78 @@
-"""From Hydra's command line to checked settings."""
+"""From Hydra's command line, and values given in Python, to checked settings."""
 
 import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from hydra import compose as compose_config
-from hydra import initialize_config_module
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from dqn.common.errors import UserError
 from dqn.common.import_path import allow_imports_from
 from dqn.config.budget import with_budget
+from dqn.config.folders import IN_USE
 from dqn.config.instantiate import call, factory, parameters_of
-from dqn.config.mistakes import explained, refuse_hidden_files, refuse_unread_presets
-from dqn.config.return_range import with_return_range
+from dqn.config.loading import composed
+from dqn.config.mistakes import refuse_hidden_files, refuse_unread_presets
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
-from dqn.config.syntax import key_of, quoted
+from dqn.config.syntax import key_of
+from dqn.runs.foreign import shipped_nodes
 
 GROUPS = (
     *("env", "learner", "torso", "head", "target", "target_sync", "replay", "exploration"),
     *("optimizer", "augmentation"),
 )
+_SHIPPED = Path(str(resources.files("dqn.configs")))
+# With these values, a key asks for nothing that a learner could fail to do.
+_OFF: dict[str, Any] = {
+    "dueling": "none",
+    "precision": "float32",
+    "scale_inputs": False,
+    "scale_values": False,
+    "losses": {},
+}
 
 
-def compose(*overrides: str) -> Settings:
-    """The settings that `dqn train` would have with these overrides."""
-    with explained(), initialize_config_module("dqn.configs", version_base="1.3"):
-        arguments = [quoted(override, sweeping=False) for override in overrides]
-        config = compose_config("config", arguments, return_hydra_config=True)
+def compose(
+    *overrides: str,
+    folders: Iterable[str | Path] = (),
+    values: Mapping[str, Any] | None = None,
+    objects: Mapping[str, Callable[..., Any]] | None = None,
+) -> Settings:
+    """The settings that `dqn train` would have with these overrides.
+
+    Args:
+        *overrides: As on the command line, such as `"env=acrobot"`.
+        folders: The user's own config folders, as `--config-dir` names them.
+        values: Plain data for top-level keys, set as if typed. A dict changes only its own keys.
+        objects: What makes the object behind each label in `values`.
+    """
+    with composed(overrides, folders) as (config, hydra):
         with open_dict(config):
-            hydra = config.pop("hydra")
-        return settings_of(config, hydra)
+            typed = _assign(config, values or {})
+        return settings_of(config, hydra, typed, Sources(objects=objects or {}))
 
 
-def settings_of(config: DictConfig, hydra: Any) -> Settings:
+def options_of(folders: Iterable[Path] = ()) -> dict[str, list[str]]:
+    """The options of each config group, the user's own in `folders` included."""
+    options: dict[str, list[str]] = {}
+    for folder in (_SHIPPED, *folders):
+        for file in sorted(folder.glob("*/*.yaml")):
+            options.setdefault(file.parent.name, []).append(file.stem)
+    return {group: names for group, names in options.items() if group != "hydra"}
+
+
+def settings_of(
+    config: DictConfig, hydra: Any, assigned: Iterable[str] = (), sources: Sources | None = None
+) -> Settings:
     """`hydra` is Hydra's own part of the config, which tells what the user chose and typed."""
     allow_imports_from(Path.cwd())
     refuse_hidden_files(hydra)
-    chosen = dict(hydra.runtime.choices)
-    typed = set(map(key_of, hydra.overrides.task))
+    chosen, sources = dict(hydra.runtime.choices), sources or Sources()
+    typed = {*map(key_of, hydra.overrides.task), *assigned}
     plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     if isinstance(plain.get("experiment"), dict):
         raise UserError(
@@ -53,16 +86,46 @@ def settings_of(config: DictConfig, hydra: Any) -> Settings:
     plain.pop("preset", None)
     _refuse_bare_parts(plain)
     choices = {group: str(chosen[group]) for group in GROUPS if chosen.get(group)}
-    for group in GROUPS:
-        if f"{group}._target_" in typed and isinstance(plain.get(group), dict):
-            choices[group] = str(plain[group].get("_target_"))
-            plain[group] = _without_foreign_arguments(group, plain[group], typed)
+    # Hydra lists an optional file as chosen whether or not it exists.
+    if any(
+        (f / f"tuning/{chosen.get('tuning')}.yaml").is_file() for f in (_SHIPPED, *IN_USE.get())
+    ):
+        choices["tuning"] = str(chosen["tuning"])
+    for key in (*GROUPS, "encoder", "network"):
+        if f"{key}._target_" in typed and isinstance(plain.get(key), dict):
+            choices |= {key: str(plain[key].get("_target_"))} if key in GROUPS else {}
+            plain[key] = _without_replaced_arguments(key, plain[key], typed, sources)
     plain |= {"experiment": chosen.get("experiment"), "choices": choices}
     if plain.get("gamma") is None and isinstance(plain.get("env"), dict):
-        plain["gamma"] = getattr(call(factory(plain["env"], "env"), "env"), "gamma", None)
-    settings = _without_unused_choices(Settings.of(with_budget(plain)), typed)
+        plain["gamma"] = getattr(call(factory(plain["env"], "env", sources), "env"), "gamma", None)
+    settings = _without_unused_choices(Settings.of(with_budget(plain), sources), typed)
     _refuse_unasked_replay(settings, typed)
-    return with_return_range(_self_contained(settings))
+    return _self_contained(settings)
+
+
+def _assign(config: DictConfig, values: Mapping[Any, Any], prefix: str = "") -> set[str]:
+    """Set `values` before interpolations are resolved, and return the keys that were set."""
+    keys = set()
+    for key, value in values.items():
+        if isinstance(value, dict):
+            # A part's own node stays, for `_without_replaced_arguments` to choose from.
+            replaces = "_target_" in value and (prefix or key == "lr_schedule")
+            if replaces or not isinstance(config.get(key), DictConfig):
+                config[key] = {}
+            keys |= _assign(config[key], value, f"{prefix}{key}.")
+        else:
+            config[key] = _literal(value)
+            keys.add(f"{prefix}{key}")
+    return keys
+
+
+def _literal(value: Any) -> Any:
+    """`value`, in which OmegaConf will take no `${` for an interpolation."""
+    if isinstance(value, str):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    return [_literal(item) for item in value] if isinstance(value, list) else value
 
 
 def _refuse_bare_parts(plain: dict[str, Any]) -> None:
@@ -78,24 +141,31 @@ def _refuse_bare_parts(plain: dict[str, Any]) -> None:
             raise UserError(f"{group} has no _target_.{hint if group == 'env' else ''}")
 
 
-def _without_foreign_arguments(group: str, node: dict[str, Any], typed: set[str]) -> dict[str, Any]:
-    """`torso._target_=Mine` must not get the arguments of the torso that it replaces."""
-    target = Sources().target(node, (group,))
-    own = inspect.signature(target).parameters
+def _without_replaced_arguments(
+    group: str, node: dict[str, Any], typed: set[str], sources: Sources
+) -> dict[str, Any]:
+    """`torso._target_=Mine` must not get the arguments of the shipped torso that it replaces.
+
+    Any other argument stays, so that a misspelt one is refused.
+    """
+    target = sources.target(node, (group,))
+    shipped = {key for place, each in shipped_nodes() if place == (group,) for key in each}
     # A subclass of a built-in part means the same by the same name.
-    bases = getattr(target, "__mro__", ())
     related = {
         name
-        for base in bases
-        if base.__module__.startswith("dqn.") and "__init__" in vars(base)
+        for base in getattr(target, "__mro__", [target])
+        if str(getattr(base, "__module__", "")).startswith("dqn.")
+        and ("__init__" in vars(base) or inspect.isfunction(base))
         for name in inspect.signature(base).parameters
     }
-    named = {key.split(".")[1] for key in typed if key.startswith(f"{group}.")}
-    return {key: node[key] for key in node if key in named or (key in own and key in related)}
+    kept = {key.split(".")[1] for key in typed if key.startswith(f"{group}.")}
+    kept |= set(parameters_of(target)) & (related if group in GROUPS else shipped)
+    return {key: node[key] for key in node if key in kept or key not in shipped}
 
 
 def _refuse_unasked_replay(settings: Settings, typed: set[str]) -> None:
-    rule = settings.sources.target(settings.target, ("target",))
+    make = settings.sources.target(settings.target, ("target",))
+    rule = getattr(make, "original", make)  # an object is what its copies are made from
     replays = settings.choices.get("replay", "none") != "none"
     asked = {"replay", "replay._target_"} & typed or not {"target", "target._target_"} & typed
     if getattr(rule, "on_policy", False) and replays and not asked:
@@ -107,20 +177,19 @@ def _refuse_unasked_replay(settings: Settings, typed: set[str]) -> None:
 
 def _without_unused_choices(settings: Settings, typed: set[str]) -> Settings:
     """Refuse to ignore a part that the user asked for, and list only those in use."""
-    taken = {"env", "learner"}
+    taken = {"env", "learner", "tuning"}
     for key in ("learner", "network"):
         taken |= set(parameters_of(settings.sources.target(getattr(settings, key), (key,))))
     if "descent" in taken:
-        taken |= {"optimizer", "lr", "lr_schedule", "max_grad_norm"}
+        taken |= {"optimizer", "lr", "lr_schedule", "max_grad_norm", "scale_values"}
     if "head" in taken:
         taken |= {"dueling", "stream_hidden"}
-    if settings.dueling == "none":
-        taken.add("dueling")
-    if "bfloat16" in taken or settings.precision == "float32":
+    if "bfloat16" in taken:
         taken.add("precision")
-    optional = {*GROUPS, "lr", "lr_schedule", "max_grad_norm"}
-    optional |= {"dueling", "stream_hidden", "precision"}
-    for key in sorted(typed):
+    taken |= {key for key, off in _OFF.items() if getattr(settings, key) == off}
+    optional = {*GROUPS, *_OFF, "lr", "lr_schedule", "max_grad_norm", "stream_hidden"}
+    # No default has a loss term, so one that a file names was asked for too.
+    for key in sorted(typed | {"losses"}):
         if key.partition(".")[0] in optional - taken:
             raise UserError(f"learner={settings.choices.get('learner')} has no use for {key}.")
     return settings.changed(choices={g: o for g, o in settings.choices.items() if g in taken})

@@ -17,7 +17,7 @@ class Sources:
     Args:
         allowed: For settings read from a run folder, all that may come from outside dqn. None
             allows anything, for settings that the user has just typed.
-        objects: What makes each part that was passed from Python, by its `_target_`.
+        objects: What makes each part that was passed from Python, by its label.
         run: The folder that the settings were read from.
     """
 
@@ -33,6 +33,8 @@ class Sources:
         if self.allowed is not None and (names := foreign_names(node, place) - self.allowed):
             raise refusal(names, self.run)
         name = str(node["_target_"])
+        if place == ("env",) and is_object(node.get("id")):
+            name = node["id"]
         if name in self.objects:
             return self.objects[name]
         if is_object(name):

@@ -43,8 +43,7 @@ def foreign_names(node: Node, place: Place) -> set[str]:
     names = _foreign_to_env(node) if is_env else set()
     if is_object(target):
         # The caller chooses the object, but its arguments would be the sender's choice.
-        if node.get("kwargs") if is_env else node.keys() - {"_target_"}:
-            names.add(target)
+        names |= {target} if len(node) > 1 else set()
     elif not _is_shipped(target, ("env",) if is_env else place):
         names.add(str(target))
     return names
@@ -108,7 +107,9 @@ def _foreign_to_env(node: Node) -> set[str]:
         str(wrapper.get("_target_") if isinstance(wrapper, dict) else wrapper)
         for wrapper in (wrappers if isinstance(wrappers, list | tuple) else [wrappers])
     }
-    if "id" in node:
+    if is_object(node.get("id")):
+        names |= {node["id"]} if node.get("kwargs") else set()
+    elif "id" in node:
         spec = gymnasium.registry.get(node["id"]) if isinstance(node["id"], str) else None
         if spec is None or not str(spec.entry_point).startswith(_GYMNASIUM_ENVS):
             names.add(str(node["id"]))

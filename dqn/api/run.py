@@ -1,0 +1,150 @@
+"""What training gives back."""
+
+import copy
+import csv
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dqn.api.policy import Policy
+from dqn.api.stored import open_with, policy_of
+from dqn.common.errors import UserError
+from dqn.common.import_path import keeping_import_path
+from dqn.config.settings import Settings
+from dqn.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Columns = dict[str, np.ndarray]
+
+_COUNTS = ("step", "env", "length", "episodes", "capped")
+
+
+class Run:
+    """A run as it was when `dqn.train` or `dqn.resume` returned. A later resume does not alter it.
+
+    `dqn.Run(path)` opens a stored run without training it.
+
+    Args:
+        path: The run folder.
+        trust: Let `policy` import the code that a run from somebody else names.
+        **parts: For `policy`, the parts that the folder cannot name, as for `dqn.load`.
+
+    Attributes:
+        path: The run folder.
+        seeds: A `Run` for each seed. With one seed, that is this run itself.
+    """
+
+    path: Path
+    seeds: list["Run"]
+
+    def __init__(self, path: str | Path, *, trust: bool = False, **parts: Any) -> None:
+        self._read(RunFolder(path), lambda folder: open_with(folder, trust, parts))
+
+    @classmethod
+    def _trained(cls, folder: RunFolder, settings: Settings) -> "Run":
+        run = cls.__new__(cls)
+        run._read(folder, lambda _: settings)
+        return run
+
+    def _read(self, folder: RunFolder, settings_of: Callable[[RunFolder], Settings]) -> None:
+        config = folder.load_config()
+        self.path, self._seed, self._settings_of = folder.path, config.get("seed"), settings_of
+        self._folder = RunFolder(folder.path.absolute())  # the working folder may change
+        self.seeds = []
+        while (member := folder.member(len(self.seeds))).config.exists():
+            self.seeds.append(Run.__new__(Run))
+            self.seeds[-1]._read(member, settings_of)
+        if self.seeds:
+            return
+        self.seeds, self._summary = [self], folder.load_summary()
+        self._tables = {
+            name: file.read_text("utf-8") if (file := folder.path / f"{name}.csv").exists() else ""
+            for name in ("episodes", "evaluations")
+        }
+        # Copied, since the tensors are mapped from a file that a resume replaces.
+        self._stored = copy.deepcopy(folder.load_policy()) if folder.policy().exists() else None
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        """The latest policy, on the CPU. With several seeds, use `run.seeds[k].policy`."""
+        self._require_one_seed("policy")
+        with keeping_import_path():
+            settings = self._settings_of(self._folder)
+            stored = self._stored or self._folder.load_policy()
+            return policy_of(settings, stored, self._folder.policy())
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """`summary.json` as a dict. With several seeds, use `run.seeds[k].summary`."""
+        self._require_one_seed("summary")
+        if self._summary is None:
+            raise UserError(f"{self._folder.summary} is missing or damaged. A resume writes it.")
+        return self._summary
+
+    @functools.cached_property
+    def episodes(self) -> Columns:
+        """Each training episode's `step`, `env`, `return` and `length`, as arrays by name.
+
+        `pandas.DataFrame` accepts it. With several seeds, a column `seed` tells them apart.
+        """
+        return self._table("episodes")
+
+    @functools.cached_property
+    def evaluations(self) -> Columns:
+        """Each evaluation's `step`, `return_mean` and the other columns of `evaluations.csv`.
+
+        `pandas.DataFrame` accepts it. With several seeds, a column `seed` tells them apart.
+        """
+        return self._table("evaluations")
+
+    def plot(self) -> "Figure":
+        """Draw the returns of training and of evaluation against steps, a colour for each seed.
+
+        Returns:
+            A matplotlib figure. A notebook shows it; in a script, call its `savefig`.
+        """
+        from dqn.api.plot import returns_figure
+
+        curves = {f"seed {run._seed}": (run.episodes, run.evaluations) for run in self.seeds}
+        return returns_figure(str((self.seeds[0]._summary or {}).get("env", "")), curves)
+
+    def __repr__(self) -> str:
+        summaries = [run._summary or {} for run in self.seeds]
+        means = [summary.get("eval_return_mean") for summary in summaries]
+        returns = ", ".join("unfinished" if mean is None else f"{mean:.5g}" for mean in means)
+        steps = summaries[0].get("env_steps", 0)
+        return f"<Run {self.path}: {steps:,} steps, final return {returns}>"
+
+    def _require_one_seed(self, name: str) -> None:
+        if self.seeds[0] is not self:
+            raise UserError(
+                f"this run has {len(self.seeds)} seeds, each with its own {name}. "
+                f"Name one: run.seeds[0].{name}"
+            )
+
+    def _table(self, name: str) -> Columns:
+        if self.seeds[0] is self:
+            return _columns(self._tables[name], self.path / f"{name}.csv")
+        tables = [(run._seed, table) for run in self.seeds if (table := getattr(run, name))]
+        tables = [(seed, {"seed": np.full(len(t["step"]), seed)} | t) for seed, t in tables]
+        names = tables[0][1] if tables else ()
+        return {key: np.concatenate([table[key] for _, table in tables]) for key in names}
+
+
+def _columns(text: str, file: Path) -> Columns:
+    # What follows the last newline is nothing, or a row that a kill cut short.
+    header, *rows = list(csv.reader(text.split("\n")[:-1])) or [[]]
+    try:
+        numbers = [[float(cell or "nan") for cell in row] for row in rows]
+        table = np.array(numbers).reshape(len(rows), len(header))
+    except ValueError as error:
+        raise UserError(f"{file} is damaged: {error}.") from None
+    return {
+        name: column.astype(np.int64) if name in _COUNTS else column
+        for name, column in zip(header, table.T, strict=True)
+    }
