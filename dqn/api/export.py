@@ -1,6 +1,7 @@
 """A trained agent as one file that runs without this package: ONNX, or a `torch.export` program."""
 
 import contextlib
+import functools
 import importlib
 import io
 import logging
@@ -27,7 +28,7 @@ Model = Callable[[list[Tensor]], list[np.ndarray]]
 
 
 class Agent(nn.Module):
-    """Takes each field of a batch of observations, then the masks if the env has them."""
+    """Takes each field of a batch of observations, then the masks if they come apart."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
@@ -35,15 +36,26 @@ class Agent(nn.Module):
         actions = policy.spaces.actions
         decoded = np.array([actions.decode(index) for index in range(actions.count)], np.int64)
         self.actions = nn.Buffer(torch.from_numpy(decoded))
+        # For each dimension, where each action's flag is in a joined mask.
+        choices = np.unravel_index(np.arange(actions.count), actions.sizes)
+        starts = np.cumsum((0, *actions.sizes[:-1]))
+        self.flags = nn.Buffer(torch.from_numpy(np.stack(choices) + starts[:, None]))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         stacks = inputs[: len(self.spaces.fields)]
         if self.spaces.frame_stack == 1:
             stacks = tuple(frame.unsqueeze(1) for frame in stacks)
         q = self.q_function(stacks)
-        return q, self.actions.index_select(
-            0, greedy(q, inputs[-1] if self.spaces.masked else None)
-        )
+        mask = self._legal(stacks, inputs[-1]) if self.spaces.masked else None
+        return q, self.actions.index_select(0, greedy(q, mask))
+
+    def _legal(self, stacks: tuple[Tensor, ...], mask: Tensor) -> Tensor:
+        """One flag for each action."""
+        if parts := [stacks[at][:, -1].flatten(1) for at in self.spaces.mask_fields]:
+            mask = torch.cat([part.float() for part in parts], 1) != 0
+        if len(parts) > 1 or self.spaces.actions.mask_layout == "joined":
+            return functools.reduce(torch.logical_and, (mask[:, at] for at in self.flags))
+        return mask
 
 
 def sample_inputs(spaces: Spaces, rows: int) -> dict[str, Tensor]:
@@ -57,13 +69,20 @@ def sample_inputs(spaces: Spaces, rows: int) -> dict[str, Tensor]:
         values = rng.uniform(low, high, (*leading, *field.shape))
         whole = field.whole or field.dtype != "float32"
         inputs[field.name] = (values.round() if whole else values).astype(field.dtype)
-    if spaces.masked:
-        inputs["action_mask"] = rng.random((rows, spaces.actions.count)) < 0.75
+    if spaces.masked and not spaces.mask_fields:
+        actions = spaces.actions
+        flags = sum(actions.sizes) if actions.mask_layout == "joined" else actions.count
+        inputs["action_mask"] = rng.random((rows, flags)) < 0.75
     return {name: torch.from_numpy(array) for name, array in inputs.items()}
 
 
 def export(policy: Policy, path: Path) -> None:
-    """Write `path`, once the model has been loaded again and has given the policy's values."""
+    """Write `policy` as a model, once that has been loaded again and has given the same values.
+
+    Args:
+        policy: A policy on the CPU.
+        path: The file to write. Its ending, `.onnx` or `.pt2`, chooses the format.
+    """
     convert = {".onnx": _as_onnx, ".pt2": _as_pt2}.get(path.suffix.lower())
     if convert is None or path.is_dir():
         raise UserError(f"a model is a file that ends in .onnx or .pt2, and {path} is not.")

@@ -1,15 +1,20 @@
 """Gives an env that draws from `np.random`, `random` or torch's generator streams of its own."""
 
 import contextlib
+import dis
 import importlib
+import inspect
 import pickle
 import random
 import sys
 from collections.abc import Iterator, Sequence
+from types import CodeType
 from typing import Any
 
 import gymnasium
 import numpy as np
+
+from dqn.envs.objects import layers
 
 # Every instance is built from the same draws, so that training, evaluation and `dqn eval` meet
 # one task. An env may call `seed(0)` itself, and that has to show as a change of state.
@@ -83,6 +88,37 @@ _STREAMS: dict[str, type[_Python]] = {"np.random": _NumPy, "random": _Python, "t
 def loaded_generators() -> tuple[str, ...]:
     """The global generators that this process has."""
     return tuple(name for name in _STREAMS if name != "torch" or name in sys.modules)
+
+
+def named_generators(env: gymnasium.Env[Any, Any]) -> tuple[str, ...]:
+    """The global generators that the env's methods name: a trial can miss a rare draw."""
+    owners = {
+        id(getattr(named, "__self__", None))
+        for layer in layers(env)
+        for kind in type(layer).__mro__
+        if not kind.__module__.startswith("gymnasium.")
+        for name, method in vars(kind).items()
+        if inspect.isfunction(method) and name not in ("__init__", "render")
+        for named in _named_by(method.__code__, method.__globals__)
+    }
+    draws: dict[str, Any] = {"np.random": np.random.rand, "random": random.random}
+    return tuple(name for name, draw in draws.items() if id(draw.__self__) in owners)
+
+
+def _named_by(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
+    """The functions that `code` reaches from a global name, through modules only."""
+    value = None
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            value = names.get(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and inspect.ismodule(value):
+            value = vars(value).get(step.argval)
+        else:
+            value = None
+        if inspect.isroutine(value):
+            yield value
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _named_by(inner, names)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from dqn.common.checks import Count, checked
 from dqn.common.errors import UserError
 from dqn.envs.backend import Backend, RenderedBackend
 from dqn.envs.cartpole import CartPoleBackend
-from dqn.envs.generators import fixed_draws, loaded_generators
+from dqn.envs.generators import fixed_draws, loaded_generators, named_generators
 from dqn.envs.indices import free_indices, hold
 from dqn.envs.makers import Maker, find
 from dqn.envs.masks import PLACES, Masks, MaskSource
@@ -229,12 +229,13 @@ class GymEnv:
         finally:
             if not sharing.borrowed:
                 env.close()
+        trial = dataclasses.replace(trial, repeats=trial.repeats and not sharing.drifts)
         borrowed = sharing.borrowed or (is_object and sharing.instances == "one")
         return _Findings(dataclasses.replace(maker, borrowed=borrowed), trial, sharing)
 
     def _try_out(self, env: gymnasium.Env[Any, Any], watched: tuple[str, ...]) -> Trial:
         source = self.mask_source if self.action_mask else None
-        always = watched if self.seed_globals is True else ()
+        always = watched if self.seed_globals is True else named_generators(env)
         try:
             return try_out(env, source, self.mask_layout, watched, always)
         except UserError as error:

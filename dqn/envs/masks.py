@@ -64,5 +64,7 @@ class MaskInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._with_mask(self.env.step(action))
 
     def _with_mask(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
-        mask = mask_from(self._source, self._method, result)
-        return *result[:-1], {**result[-1], "action_mask": mask}
+        info = {**result[-1], "action_mask": mask_from(self._source, self._method, result)}
+        if info["action_mask"] is None:
+            del info["action_mask"]
+        return *result[:-1], info

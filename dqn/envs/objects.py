@@ -62,7 +62,8 @@ class Copies:
             # since. What cannot be copied, such as a physics engine, stays as it was built.
             for name, value in vars(layer).items() if isinstance(layer, EzPickle) else ():
                 with contextlib.suppress(Exception):
-                    vars(twin)[name] = copy.deepcopy(value, dict(memo))
+                    attempt = dict(memo)  # a failure leaves half-made copies in it
+                    vars(twin)[name], memo = copy.deepcopy(value, attempt), attempt
         if render_mode in clone.metadata.get("render_modes", ()):
             with contextlib.suppress(AttributeError):
                 clone.unwrapped.render_mode = render_mode

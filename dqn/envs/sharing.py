@@ -14,12 +14,15 @@ from dqn.envs.workers import WorkerBackend
 
 Instances = Literal["many", "one_per_process", "one"]
 
+_DISTURBED = "its instances disturb each other, as if they shared a simulator"
+
 
 @dataclass(frozen=True)
 class Sharing:
     instances: Instances
     reason: str = ""
     borrowed: bool = False  # the one instance is the caller's own object
+    drifts: bool = False  # even alone, it has stopped repeating
 
 
 def check_sharing(maker: Maker, first: gymnasium.Env[Any, Any], trial: Trial) -> Sharing:
@@ -44,13 +47,14 @@ def check_sharing(maker: Maker, first: gymnasium.Env[Any, Any], trial: Trial) ->
         elif not _plays_alike(trial.backend(second), trial):
             return only_one("a copy of it plays differently")
         problem = _disturbance(trial.backend(first), trial.backend(second), trial)
-        if problem is None:
+        # An env that changes as its episodes go by is not disturbed by its neighbour.
+        drifts = problem == _DISTURBED and not _plays_alike(trial.backend(first), trial)
+        if problem is None or drifts:
             if is_object:  # only now, as an entangled copy could close what the original holds
                 second.close()
-            return Sharing("many")
-    masks: Literal["used", "ignored"] = "used" if trial.gives_masks else "ignored"
+            return Sharing("many", drifts=drifts)
     with contextlib.suppress(Exception):
-        apart = WorkerBackend(maker.name, maker.at([index]), 1, 1, masks, 1, trial.handling)
+        apart = WorkerBackend(maker.name, maker.at([index]), 1, 1, trial.masks, 1, trial.handling)
         with contextlib.closing(apart):
             if _disturbance(trial.backend(first), apart, trial) is None:
                 return Sharing("one_per_process", problem)
@@ -71,7 +75,7 @@ def _disturbance(first: Backend, second: Backend, trial: Trial) -> str | None:
     except Exception as error:
         return f"two instances fail when they take turns ({_summary(error)})"
     if trial.repeats and trace != trial.trace:
-        return "its instances disturb each other, as if they shared a simulator"
+        return _DISTURBED
     return None
 
 

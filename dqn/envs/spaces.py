@@ -101,9 +101,7 @@ def fields_of(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> lis
         low, high = (_spread(_compact(end), space.shape) for end in (space.low, space.high))
         return [Field(path, dtype, low, high, whole=np.dtype(name).kind != "f")]
     where = ".".join(str(part) for part in ("observation", *path))
-    is_text = isinstance(space, spaces.Text) or (
-        space.dtype is not None and space.dtype.kind == "U"
-    )
+    is_text = np.dtype(space.dtype).kind == "U"
     raise UserError(
         f"{where} is {'text' if is_text else 'not supported'} ({type(space).__name__}). A network "
         "takes Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or Dict of them."

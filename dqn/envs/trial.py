@@ -16,7 +16,7 @@ import numpy as np
 from dqn.common.errors import UserError
 from dqn.envs.backend import Backend
 from dqn.envs.generators import OwnStreams
-from dqn.envs.masks import PLACES, MaskSource, has_mask_key, mask_from, mask_method
+from dqn.envs.masks import PLACES, Masks, MaskSource, has_mask_key, mask_from, mask_method
 from dqn.envs.objects import Borrowed, layers
 from dqn.envs.serial import Handling, SerialBackend
 from dqn.envs.spaces import Actions, MaskLayout
@@ -38,24 +38,32 @@ class Trial:
     trace: list[int]  # of the first `REPEATED_STEPS` steps from seed 0
     repeats: bool
 
+    @property
+    def masks(self) -> Masks:
+        return "used" if self.gives_masks else "ignored"
+
     def backend(self, env: gymnasium.Env[Any, Any]) -> SerialBackend:
         """For playing `env` as the trial did. It leaves `env` open."""
-        masks: Literal["used", "ignored"] = "used" if self.gives_masks else "ignored"
-        return SerialBackend(lambda: Borrowed(env), 1, 1, masks, handling=self.handling)
+        return SerialBackend(lambda: Borrowed(env), 1, 1, self.masks, handling=self.handling)
 
 
-def random_play(backend: Backend, seed: int, steps: int) -> Iterator[int]:
-    """A checksum of each tick: a seeded reset, and then `steps` random legal actions."""
-    rng, count = np.random.default_rng(seed), backend.count
-    backend.send(np.zeros(count, np.int64), {env: seed + env for env in range(count)})
+def random_play(backend: Backend, seed: int, steps: int, others: int = 1) -> Iterator[int]:
+    """A checksum of the first env at each tick: a seeded reset, then `steps` random legal actions.
+
+    The first env and its actions follow `seed`, and the other envs follow seeds from `others` on.
+    """
+    seeds = {env: others + env if env else seed for env in range(backend.count)}
+    rng, other_rng = np.random.default_rng(seed), np.random.default_rng(others)
+    backend.send(np.zeros(backend.count, np.int64), seeds)
     for left in range(steps, -1, -1):
         step = backend.recv()
         checksum = 0
         for array in (*step.obs, step.reward, step.terminated, step.truncated):
-            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+            checksum = zlib.crc32(array[:1].data, checksum)
         yield checksum
         if left:
-            draws = rng.random((count, backend.spaces.actions.count))
+            draws = other_rng.random((backend.count, backend.spaces.actions.count))
+            rng.random(out=draws[0])
             backend.send((draws if step.mask is None else draws + step.mask).argmax(1), {})
 
 
@@ -120,6 +128,13 @@ def agreed_mask(given: dict[MaskSource, Any], actions: Actions) -> np.ndarray | 
     return next(iter(flags.values()), None)
 
 
+def layout_of(mask: Any, actions: Actions) -> MaskLayout:
+    """What a run notes of its env's masks, so that an exported model takes them as they come."""
+    if actions.is_joined(mask):
+        return "joined"
+    return actions.mask_layout if sum(actions.sizes) == actions.count else "auto"
+
+
 class _Observed(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Times the steps, and looks for masks in every place that they may be."""
 
@@ -156,8 +171,7 @@ class _Observed(gymnasium.Wrapper[Any, Any, Any, Any]):
         if flags is None:
             return *result[:-1], {}
         self.found |= given.keys()
-        if self._actions.is_joined(next(iter(given.values()))):
-            self.layout = "joined"
+        self.layout = layout_of(next(iter(given.values())), self._actions)
         return *result[:-1], {"action_mask": next(iter(given.values()))}
 
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
@@ -33,7 +33,7 @@ def mask_method(env: VectorEnv) -> Callable[[], Any] | None:
     """What gives the results of `action_masks()` for all the envs."""
     for layer in layers(env):
         if callable(method := getattr(layer, "action_masks", None)):
-            return method
+            return cast(Callable[[], Any], method)
     inner: Any = env.unwrapped
     if holds_envs(env) and all(inner.call("has_wrapper_attr", "action_masks")):
         return lambda: inner.call("action_masks")
@@ -63,7 +63,7 @@ class VectorBackend:
         self._method = mask_method(env) if "method" in reading.sources else None
         actions = spaces.actions
         self._decoded = np.array([actions.decode(index) for index in range(actions.count)])
-        self._ended = np.ones(self.count, bool)  # as the caller last saw them
+        self.ended = np.ones(self.count, bool)  # as the caller last saw them
         self._over = np.zeros(self.count, bool)  # as they are, in the vector env
         self._rested = np.ones(self.count, bool)  # they are not where the caller last saw them
         self._legal = np.ones((self.count, actions.count), bool)
@@ -78,7 +78,7 @@ class VectorBackend:
         seeded = np.zeros(count, bool)
         seeded[list(seeds)] = True
         resting = (actions == IDLE) & ~seeded
-        first = (self._ended | seeded) & ~resting
+        first = (self.ended | seeded) & ~resting
         playing = ~first & ~resting
         if (playing & self._rested).any():
             raise RuntimeError("an env of a vector env cannot go on after a rest without a reset")
@@ -86,8 +86,10 @@ class VectorBackend:
         flags = np.zeros((3, count), bool)
         step = Step(obs, np.zeros(count), flags[0], flags[1], first, flags[2])
         step.mask = np.ones_like(self._legal) if self.spaces.masked else None
-        if playing.any():
-            resets_itself = self._over & (self._mode == AutoresetMode.NEXT_STEP)
+        next_step = self._mode == AutoresetMode.NEXT_STEP
+        # What an env goes through must not depend on its neighbours, or it would not repeat.
+        if playing.any() or (count > 1 and not next_step and (first & ~seeded).any()):
+            resets_itself = self._over & next_step
             self._step(np.where(playing, actions, self._legal.argmax(1)), playing, step)
             due = first & ~(resets_itself & ~(seeded & self._resets_some))
             if due.any():
@@ -96,7 +98,7 @@ class VectorBackend:
             self._reset(first if self._resets_some else np.ones(count, bool), seeds, step)
         for values, field in zip(obs, self.spaces.fields, strict=True) if resting.any() else ():
             values[resting] = field.blank(1)
-        self._ended, self._rested = np.where(resting, self._ended, step.ended), resting
+        self.ended, self._rested = np.where(resting, self.ended, step.ended), resting
         if step.mask is not None:
             step.mask[resting] = True
             require_an_action(step)
@@ -173,7 +175,9 @@ class VectorBackend:
         for env, row in zip(envs.tolist(), rows.tolist(), strict=True):
             own_info = info[row] if isinstance(info, list) else _row(keys, row)
             own = _entry(observation, row) if "observation" in self._reading.sources else None
-            flags = self._flags(own, own_info, None if given is None else given[env])
+            flags = self._flags(
+                own, own_info, None if given is None or step.terminated[env] else given[env]
+            )
             step.mask[env] = self._legal[env] = True if flags is None else flags
 
     def _flags(self, observation: Any, info: dict[str, Any], method: Any) -> np.ndarray | None:

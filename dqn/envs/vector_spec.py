@@ -14,7 +14,14 @@ from dqn.envs.masks import PLACES, Masks, MaskSource, has_mask_key
 from dqn.envs.objects import normalizer_error, refuse_normalizers
 from dqn.envs.serial import require_distinct
 from dqn.envs.spaces import Actions, FrameStack, MaskLayout, Spaces, fields_of
-from dqn.envs.trial import REPEATED_STEPS, TRIAL_STEPS, agreed_mask, random_play, sources_to_read
+from dqn.envs.trial import (
+    REPEATED_STEPS,
+    TRIAL_STEPS,
+    agreed_mask,
+    layout_of,
+    random_play,
+    sources_to_read,
+)
 from dqn.envs.vector import Reading, VectorBackend, autoreset_mode, holds_envs, mask_method
 
 
@@ -48,7 +55,8 @@ class GymVectorEnv:
     def name(self) -> str:
         inner = self.env.unwrapped
         first = inner.envs[0].unwrapped if isinstance(inner, SyncVectorEnv) else inner
-        return str(getattr(inner.spec or first.spec, "id", type(first).__name__))
+        kind = type(first).__name__.removesuffix("GymnasiumEnvPool")
+        return str(getattr(inner.spec or first.spec, "id", kind))
 
     @property
     def repeats(self) -> bool:
@@ -119,27 +127,36 @@ class GymVectorEnv:
 
         reading = Reading("used", sources_to_read(chosen, in_observation, bool(method)), read)
         mode = autoreset_mode(env)
-        # In the other modes it must, or no episode could be followed by another.
-        backend = VectorBackend(env, spaces, reading, mode != AutoresetMode.NEXT_STEP, False)
-        trace = list(random_play(backend, 0, TRIAL_STEPS))[: 1 + REPEATED_STEPS]
-        follows_seed = list(random_play(backend, 0, REPEATED_STEPS)) == trace
-        resets_some = _resets_some(backend)
+        resets_some = _resets_some(VectorBackend(env, spaces, reading, False, False))
         if not resets_some and mode != AutoresetMode.NEXT_STEP:
             raise UserError(
                 f'in the autoreset mode {mode.name}, reset(options={{"reset_mask": ...}}) must '
                 "reset just the envs in the mask, and it does not. Use the mode NEXT_STEP."
             )
+        backend = VectorBackend(env, spaces, reading, resets_some, repeats=False)
+        trace = list(random_play(backend, 0, TRIAL_STEPS))[: 1 + REPEATED_STEPS]
+        follows_seed = list(random_play(backend, 0, REPEATED_STEPS)) == trace
+        beside_others = random_play(backend, 0, REPEATED_STEPS, others=1000)
+        if follows_seed and holds_envs(env) and list(beside_others) != trace:
+            # An env that changes as its episodes go by is not disturbed by its neighbours.
+            follows_seed = list(random_play(backend, 0, REPEATED_STEPS)) == trace
+            if follows_seed:
+                raise UserError(
+                    "its envs disturb each other, as if they shared a simulator. Pass the env's "
+                    "class or function instead, and each instance gets a process of its own."
+                )
         source = next((source for source in PLACES if source in seen), None)
-        joined = source is not None and spaces.actions.is_joined(seen[source])
-        return _Findings(
-            source, "joined" if joined else self.mask_layout, resets_some, follows_seed
-        )
+        layout = layout_of(seen[source], spaces.actions) if source else self.mask_layout
+        return _Findings(source, layout, resets_some, follows_seed)
 
 
 def _resets_some(backend: VectorBackend) -> bool:
     """Whether resetting the first env leaves the others as they are. Some reset all, silently."""
     if backend.count == 1 or holds_envs(backend.env):
         return True
+    for _ in random_play(backend, 1, REPEATED_STEPS):
+        if backend.ended.any():  # the next tick could need what is in question
+            break
     before = [values.copy() for values in backend.shown]
     with contextlib.suppress(Exception):
         after, _ = backend.env.reset(options={"reset_mask": np.arange(backend.count) == 0})

@@ -1,12 +1,17 @@
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
+import gymnasium
 import psutil
 import pytest
+from awkward_envs import Stuck
+from gymnasium.envs.registration import EnvSpec
 from sample_envs import Walk, assert_same, crash, die, play, report_torch, setting, tick
 
 from dqn.common.errors import UserError
@@ -116,3 +121,59 @@ def test_an_env_that_cannot_be_sent_stays_in_this_process(monkeypatch):
     assert isinstance(GymEnv(factory).make(2), SerialBackend)
     with pytest.raises(UserError, match=r"env\.workers=0"):
         GymEnv(factory, workers=2).make(2)
+
+
+def test_a_stuck_worker_and_its_programs_end_when_the_wait_is_interrupted(tmp_path, monkeypatch):
+    note, wait = tmp_path / "helper", workers.wait
+
+    def interrupted(*arguments):
+        if note.exists():
+            raise KeyboardInterrupt
+        return wait(*arguments)
+
+    envs = Envs(GymEnv(Stuck, {"at": LATE, "note": note}, workers=1), 1)
+    monkeypatch.setattr(workers, "wait", interrupted)
+    monkeypatch.setattr(workers, "CLOSE_SECONDS", 0.1)
+    with pytest.raises(KeyboardInterrupt):
+        play(envs, envs.reset(), LATE)
+    envs.close()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        helper = psutil.Process(int(note.read_text()))
+        for _ in range(3000):  # a zombie has ended, and only waits for init to notice
+            if helper.status() == psutil.STATUS_ZOMBIE:
+                return
+            time.sleep(0.01)
+        pytest.fail("the env's program outlived the run")
+
+
+def test_a_worker_knows_the_ids_that_an_entry_point_uses(monkeypatch):
+    for name, creator, kwargs in (
+        ("Inner-v0", Walk, {"length": 50}),
+        ("Outer-v0", lambda: gymnasium.make("Inner-v0"), {}),
+    ):
+        limit = 7 if kwargs else None
+        registration = EnvSpec(name, creator, max_episode_steps=limit, kwargs=kwargs, disable_env_checker=True)
+        monkeypatch.setitem(gymnasium.registry, name, registration)
+    envs = Envs(GymEnv("Outer-v0", workers=1), 1)
+    assert [step.truncated[0] for step in play(envs, envs.reset(), 7)] == [False] * 6 + [True]
+    envs.close()
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_the_last_info_of_each_episode_is_kept_as_it_was(count):
+    class Telling(Walk):
+        def __init__(self):
+            super().__init__(length=2)
+            self.info = {"seen": [self.shown], "more": {"lock": threading.Lock(), "fine": 1}}
+
+        def step(self, action):
+            return *super().step(action)[:4], self.info
+
+    envs = Envs(GymEnv(Telling, workers=count), 3)
+    envs.reset()
+    steps = [tick(envs, actions) for actions in ([0, -1, 0], 0, 0, 0)]
+    envs.close()
+    assert [step.infos and list(step.infos) for step in steps] == [None, [0, 2], [1], None]
+    info = steps[1].infos[2]
+    assert info["seen"][0][0] == 2 and info["more"]["fine"] == 1
+    assert "lock" in str(info["more"]["lock"])

@@ -13,6 +13,7 @@ from sample_envs import Walk, assert_same, crash, play, setting, tick
 from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv, Spaces
 from dqn.envs.cartpole import CartPoleBackend
+from dqn.envs.spaces import Actions, fields_of
 
 OWN_MODULE = """
 import gymnasium
@@ -248,3 +249,33 @@ def test_a_watched_env_plays_as_in_training(name):
 def test_an_env_without_pictures_says_so(factory):
     with pytest.raises(UserError, match="cannot render"):
         GymEnv(factory).make_rendered()
+
+
+def test_text_in_an_observation_is_refused_with_the_wrapper_that_mends_it():
+    def talking(env):
+        space = spaces.Dict(walk=env.observation_space, mission=spaces.Text(9))
+        return TransformObservation(env, lambda walk: {"walk": walk, "mission": "go"}, space)
+
+    mend = "{_target_: gymnasium.wrappers.FilterObservation, filter_keys: [walk]}"
+    with pytest.raises(UserError, match=f"observation.mission is text.*{re.escape(mend)}"):
+        GymEnv(Walk, wrappers=[talking]).make(1)
+    mended = [talking, partial(gymnasium.wrappers.FilterObservation, filter_keys=["walk"])]
+    assert [field.name for field in GymEnv(Walk, wrappers=mended).make(1).spaces.fields] == [
+        "observation.walk"
+    ]
+
+
+def test_minigrids_mission_is_refused_with_its_own_wrapper():
+    pytest.importorskip("minigrid")
+    with pytest.raises(
+        UserError, match=re.escape("env.wrappers=[minigrid.wrappers.ImgObsWrapper]")
+    ):
+        GymEnv("minigrid:MiniGrid-Empty-5x5-v0").make(1)
+
+
+def test_the_bounds_of_a_large_image_take_no_room():
+    [field] = fields = tuple(fields_of(spaces.Box(0, 255, (1080, 1920, 3), np.uint8)))
+    assert field.high.strides == field.low.strides == (0, 0, 0)
+    text = json.dumps(Spaces(fields, Actions.of(spaces.Discrete(2))).describe())
+    [stored] = Spaces.from_description(json.loads(text)).fields
+    assert len(text) < 1000 and (stored.shape, stored.high[5, 5, 1]) == ((1080, 1920, 3), 255)
