@@ -29,6 +29,8 @@ class MDPFileEnv:
         max_episode_steps: The time limit of an episode.
     """
 
+    repeats = True  # from a seed and the same actions
+
     @checked
     def __init__(
         self, file: str | Path | None = None, data: Any = None, max_episode_steps: Count = 1000

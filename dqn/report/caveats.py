@@ -17,11 +17,16 @@ def caveats(agents: list[Agent]) -> Iterator[str]:
         yield f"{counted(unfinished, 'unfinished run')}: dotted in the curves, and in no score."
     if unscored := sum(run.finished and run.final_score is None for run in every_run):
         yield f"{counted(unscored, 'finished run')} with no final score to count."
-    cut_off = [task.name for task, _, runs in played for run in runs if run.finished and run.capped]
+    cut_off = [task.name for task, _, runs in played for run in runs if run.cut_off]
     if cut_off:
         yield (
-            f"The final score of {counted(len(cut_off), 'run')} includes episodes that were cut "
-            f"off before their end, on {', '.join(dict.fromkeys(cut_off))}."
+            f"A score of {counted(len(cut_off), 'run')} includes episodes that were cut off before "
+            f"their end, on {'; '.join(dict.fromkeys(cut_off))}."
+        )
+    if any(task.cap for task, _, _ in played):
+        yield (
+            "Scores that were cut off at different lengths cannot be compared, so they are listed "
+            "as different tasks. To compare such runs, train them with the same eval.max_steps."
         )
     counts = {len(scores(agent, task)) for task, agent, _ in played}
     if 1 in counts:

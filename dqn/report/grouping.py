@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from dqn.report.entries import ALGORITHM, Entry, Group, partition, values_of, varies_within
+from dqn.report.entries import ALGORITHM, UNSET, Entry, Group, partition, values_of, varies_within
 from dqn.report.labels import BASELINE, labels_of
 from dqn.report.runs import Run
 from dqn.report.settings import agent_settings
-from dqn.report.tasks import Task, tasks_of
+from dqn.report.tasks import Task, divided_by_cap, tasks_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,31 +16,41 @@ class Agent:
 
     label: str
     runs: dict[Task, list[Run]]
-    # The settings that are not the same in the whole report, with the values this agent has.
-    settings: dict[str, list[str]]
+    # The settings that are not the same in the whole report, with this agent's value on each task.
+    settings: dict[str, dict[Task, str]]
 
 
 def group_runs(runs: list[Run]) -> list[Agent]:
+    tasks = tasks_of(runs)
     entries = [
-        Entry(run, task, agent_settings(run.config))
-        for run, task in zip(runs, tasks_of(runs), strict=True)
+        Entry(run, task, agent_settings(run.config)) for run, task in zip(runs, tasks, strict=True)
     ]
+    # Agents are told apart first, or a short and a long run would pass for one tuned to two tasks.
+    ranked_on = dict(zip(runs, divided_by_cap(runs, tasks), strict=True))
     all_keys = {key for entry in entries for key in entry.settings}
     differing = sorted(key for key in all_keys if len(values_of(entries, key)) > 1)
     keys = sorted(differing, key=lambda key: _precedence(entries, key))
     groups = _split(entries, keys, [])
+    shown = [key for key in differing if not _repeats_the_choice(entries, key)]
     agents = [
         Agent(
             label,
             {
                 task: [entry.run for entry in same_task]
-                for task, same_task in partition(members, lambda entry: entry.task).items()
+                for task, same_task in partition(members, lambda e: ranked_on[e.run]).items()
             },
-            {key: values_of(members, key) for key in differing},
+            {key: {ranked_on[e.run]: e.get(key) for e in members} for key in shown},
         )
         for label, (members, _) in zip(labels_of(entries, keys, groups), groups, strict=True)
     ]
     return sorted(agents, key=lambda agent: agent.label != BASELINE)
+
+
+def _repeats_the_choice(entries: list[Entry], key: str) -> bool:
+    """Whether `key` is such as `head._target_`, and says no more than `head` does."""
+    group = key.removesuffix("._target_")
+    chosen = [entry for entry in entries if entry.get(group) != UNSET]
+    return group != key and bool(chosen) and not varies_within(chosen, key, lambda e: e.get(group))
 
 
 def _precedence(entries: list[Entry], key: str) -> tuple[bool, bool, bool, bool, int]:

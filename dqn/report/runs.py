@@ -13,8 +13,10 @@ import numpy as np
 import yaml
 
 from dqn.common.errors import UserError
+from dqn.config.settings import Settings
 from dqn.runs import FORMAT_VERSION
 from dqn.runs.config_file import read_config
+from dqn.runs.migrations import migrated_config
 
 
 class Series(NamedTuple):
@@ -32,7 +34,8 @@ class Run:
     best_score: float | None
     env_steps: float | None
     wall_seconds: float | None
-    capped: bool  # episodes of the last evaluation were cut off
+    cap: int  # on the length of an episode in the final evaluation
+    cut_off: bool  # its final or its best score includes episodes that reached the cap
     training: Series
     evaluation_by_step: Series
     evaluation_by_time: Series
@@ -90,20 +93,54 @@ def _read_run(folder: Path, config: dict[str, Any]) -> Run:
     steps, seconds, means, capped = _read_columns(
         folder / "evaluations.csv", "step", "wall_seconds", "return_mean", "capped"
     )
+    best = _number(summary, "best_eval_return_mean")
+    if (cap := _number(summary, "eval_cap")) is None:
+        caps = _caps_of_format_1(config, steps)
+        cap = caps[-1] if len(caps) else 0
+        # An evaluation that was cut off at another length is no rival to the later ones.
+        if (
+            not (fair := (capped == 0) | (caps == cap)).all()
+            and not _matching(means[fair], best).any()
+        ):
+            best = float(means[fair].max())
     return Run(
         name=str(folder),
-        config=config,
+        config=_up_to_date(config),
         env_name=str(summary["env"]) if summary.get("env") else None,
         finished=finished,
         final_score=_number(summary, "eval_return_mean") if finished else None,
-        best_score=_number(summary, "best_eval_return_mean"),
+        best_score=best,
         env_steps=_number(summary, "env_steps"),
         wall_seconds=_number(summary, "wall_seconds"),
-        capped=bool(capped[-1:].any()),
+        cap=int(cap),
+        cut_off=finished and bool(capped[-1:].any() or capped[_matching(means, best)].any()),
         training=Series(episode_steps, returns),
         evaluation_by_step=Series(steps, means),
         evaluation_by_time=Series(seconds, means),
     )
+
+
+def _matching(means: np.ndarray, score: float | None) -> np.ndarray:
+    """Which evaluations gave `score`. The CSV may hold fewer digits than the summary."""
+    return np.isclose(means, math.nan if score is None else score, rtol=1e-5, atol=1e-6)
+
+
+def _caps_of_format_1(config: dict[str, Any], steps: np.ndarray) -> np.ndarray:
+    """Format 1 stored no cap. Each evaluation had its own, which grew as the run went on."""
+    longest = config["eval"].get("max_steps") if isinstance(config.get("eval"), dict) else None
+    caps = np.maximum(steps // 3, 1000)
+    return np.minimum(caps, longest) if isinstance(longest, int | float) else caps
+
+
+def _up_to_date(config: dict[str, Any]) -> dict[str, Any]:
+    """As a resume would see it, so that a run does not differ from another by its format alone."""
+    config = migrated_config({"format_version": FORMAT_VERSION} | config)
+    defaults = {
+        key: field.default
+        for key, field in Settings.model_fields.items()
+        if not field.is_required()
+    }
+    return defaults | config
 
 
 def _unreadable(file: Path, error: OSError) -> UserError:

@@ -9,6 +9,7 @@ from dqn.report.caveats import caveats
 from dqn.report.comparison import KINDS, Suite, all_tasks, improvements, pairings, scores, suites
 from dqn.report.curves import Curve
 from dqn.report.document import Cell, Document, Image, Section, Table, counted
+from dqn.report.entries import UNSET
 from dqn.report.grouping import Agent
 from dqn.report.statistics import iqm_estimate
 from dqn.report.tasks import Task
@@ -179,18 +180,24 @@ def _atari_section(agents: list[Agent]) -> Section | None:
 def _settings_section(agents: list[Agent]) -> Section | None:
     rows: list[list[Cell]] = []
     for key in agents[0].settings:
-        holders: dict[str, list[str]] = {}
+        holders: dict[tuple[str, str], list[str]] = {}
         for agent in agents:
-            holders.setdefault(" / ".join(agent.settings[key]), []).append(agent.label)
-        for value, labels in holders.items():
-            rows.append([key, value, "all" if len(holders) == 1 else "; ".join(labels)])
+            by_task = agent.settings[key]
+            for value in sorted(set(by_task.values()) - {UNSET}):
+                names = sorted(task.name for task in by_task if by_task[task] == value)
+                tasks = "all" if len(names) == len(by_task) else "; ".join(names)
+                holders.setdefault((value, tasks), []).append(agent.label)
+        for (value, tasks), labels in holders.items():
+            everyone = len(labels) == len(agents)
+            rows.append([key, value, "all" if everyone else "; ".join(labels), tasks])
     if not rows:
         return None
     text = (
-        "Every setting that is not the same in all runs. Values divided by a slash change with the "
-        "task. A label may leave out what most agents share."
+        "Every setting that is not the same in all runs, with the agents that have each value, and "
+        "on which of their tasks. A label may leave out what most agents share."
     )
-    return Section("Settings", text, table=_table("settings.csv", "setting value agents", rows))
+    table = _table("settings.csv", "setting value agents tasks", rows)
+    return Section("Settings", text, table=table)
 
 
 def _runs_section(agents: list[Agent]) -> Section:

@@ -1,19 +1,22 @@
 """A run's config as dotted keys with text values, and which of them describe the agent."""
 
+import json
 import zlib
 from typing import Any
 
 from dqn.runs.incidental import INCIDENTAL
 
 _NO_EFFECT_ON_LEARNING = {*INCIDENTAL, "format_version", "seed", "seeds", "deterministic"}
+_NO_EFFECT_ON_LEARNING |= {"log_info", "env.instances", "env.seed_globals", "env.as_is"}
 _NAMES_THE_ENV = {"env", "env._target_", "env.id", "env.game", "env.file"}
 
 
 def flatten(node: dict[Any, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in node.items():
-        if f"{prefix}{key}" == "env.data":  # a whole MDP
-            flat["env.data"] = f"{zlib.crc32(str(value).encode()):08x}"
+        if f"{prefix}{key}" == "env.data":  # a whole MDP, as data or as JSON text
+            text = value if isinstance(value, str) else _as_json(value)
+            flat["env.data"] = f"{zlib.crc32(text.encode()):08x}"
         elif isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")
         elif value is None or isinstance(value, bool):
@@ -24,8 +27,13 @@ def flatten(node: dict[Any, Any], prefix: str = "") -> dict[str, str]:
     return flat
 
 
+def _as_json(data: Any) -> str:
+    return json.dumps(data, separators=(",", ":"), default=str, skipkeys=True)
+
+
 def changes_the_task(key: str) -> bool:
-    return key in ("env.protocol", "env.data") or key.startswith("env.kwargs")
+    rules = ("env.protocol", "env.data", "env.max_episode_steps")
+    return key in rules or key.startswith(("env.kwargs", "eval.env."))
 
 
 def agent_settings(config: dict[str, Any]) -> dict[str, str]:

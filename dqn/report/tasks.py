@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from dqn.report.caps import cap_groups
 from dqn.report.runs import Run
 from dqn.report.settings import changes_the_task, flatten
 
@@ -13,6 +14,7 @@ class Task(NamedTuple):
     name: str
     atari_game: str | None = None
     protocol: str | None = None
+    cap: int | None = None  # only where the task's runs had to be divided by it
 
 
 def tasks_of(runs: list[Run]) -> list[Task]:
@@ -28,7 +30,10 @@ def tasks_of(runs: list[Run]) -> list[Task]:
         for run, env in zip(runs, envs, strict=True)
     ]
     variants: dict[str, set[frozenset[tuple[str, str]]]] = defaultdict(set)
-    rules = [frozenset(item for item in env.items() if changes_the_task(item[0])) for env in envs]
+    rules = [
+        frozenset(item for item in flatten(run.config).items() if changes_the_task(item[0]))
+        for run in runs
+    ]
     for name, rule in zip(names, rules, strict=True):
         variants[name].add(rule)
     tasks = []
@@ -41,6 +46,21 @@ def tasks_of(runs: list[Run]) -> list[Task]:
         game = name.removeprefix("ALE/") if _env_class(env) == "AtariEnv" else None
         tasks.append(Task(f"{name} ({detail})" if detail else name, game, env.get("env.protocol")))
     return tasks
+
+
+def divided_by_cap(runs: list[Run], tasks: list[Task]) -> list[Task]:
+    """The task of each run, made several where its runs' scores cannot be compared."""
+    by_task = defaultdict(list)
+    for run, task in zip(runs, tasks, strict=True):
+        by_task[task].append(run)
+    divided = {}
+    for task, members in by_task.items():
+        caps = cap_groups(members)
+        several = len(set(caps.values())) > 1
+        for run, cap in caps.items():
+            name = f"{task.name}, cut at {cap:,} steps" if cap else f"{task.name}, uncut"
+            divided[run] = task._replace(name=name, cap=cap) if several else task
+    return [divided[run] for run in runs]
 
 
 def _env_class(env: dict[str, str]) -> str:

@@ -19,6 +19,7 @@ def atari(game, protocol="sticky"):
 def write_run(
     folder, final=100.0, best=None, *, finished=True, env=CARTPOLE, head="scalar", **settings
 ):
+    cap, capped = settings.pop("cap", None), settings.pop("capped", 0)
     name = env.get("id") or f"ALE/{env['game']}"
     config = {
         "format_version": 1,
@@ -42,12 +43,15 @@ def write_run(
         "eval_return_mean": final if finished else None,
         "best_eval_return_mean": final if best is None else best,
     }
+    if cap:
+        config["format_version"] = summary["format_version"] = 2
+        summary |= {"eval_cap": cap, "capped": capped}
     folder.mkdir(parents=True)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     (folder / "summary.json").write_text(json.dumps(summary))
     (folder / "episodes.csv").write_text(f"step,env,return,length\n50,0,1,50\n200,0,{final},150\n")
     (folder / "evaluations.csv").write_text(
         "step,wall_seconds,return_mean,return_std,episodes,capped\n"
-        f"100,2.0,{final / 2},0,10,0\n200,4.0,{final},0,10,0\n"
+        f"100,2.0,{final / 2},0,10,0\n200,4.0,{final},0,10,{capped}\n"
     )
     return folder

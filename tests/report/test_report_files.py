@@ -31,7 +31,7 @@ def test_a_killed_run_is_read_up_to_its_last_whole_row(tmp_path):
 @pytest.mark.parametrize(
     ("file", "content", "cause"),
     [
-        ("config.yaml", b"format_version: 2", "upgrade dqn"),
+        ("config.yaml", b"format_version: 99", "upgrade dqn"),
         ("config.yaml", b"a: !!python/name:os.getcwd", "config.yaml is damaged"),
         ("config.yaml", b"", "does not hold a mapping"),
         ("config.yaml", b"lr: 1", "no env section"),
