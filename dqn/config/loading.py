@@ -7,6 +7,7 @@ from typing import Any
 
 from hydra import initialize_config_module
 from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
@@ -20,6 +21,7 @@ from dqn.config.mistakes import explained, refuse_added_groups, refuse_unused_hy
 from dqn.config.syntax import quoted
 
 VERSION_BASE = "1.3"
+_HYDRAS_OWN = ("hydra", "_dummy_empty_config_.yaml")  # in its ConfigStore
 
 
 @contextlib.contextmanager
@@ -35,15 +37,18 @@ def own_hydra(folders: Iterable[str | Path] = ()) -> Iterator[None]:
     for plugin in (UserFolder, UserFolders):
         Plugins.instance().register(plugin)
     app, job, version = GlobalHydra.instance(), HydraConfig.instance(), VersionBase.instance()
-    theirs = app.hydra, job.cfg, version.version_base
+    store = ConfigStore.instance()
+    theirs = app.hydra, job.cfg, version.version_base, store.repo
     app.clear()
+    # Hydra would take a schema that they stored as `config` for the schema of our config.yaml.
+    store.repo = {name: entry for name, entry in store.repo.items() if name in _HYDRAS_OWN}
     token = IN_USE.set(paths)
     try:
         with explained():
             yield
     finally:
         IN_USE.reset(token)
-        app.hydra, job.cfg, version.version_base = theirs
+        app.hydra, job.cfg, version.version_base, store.repo = theirs
         GlobalHydra.set_instance(app)
 
 

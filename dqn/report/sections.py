@@ -130,8 +130,8 @@ def _improvement_section(agents: list[Agent]) -> Section | None:
         return None
     text = (
         "The chance that a run of one agent ends with a higher score than a run of another, "
-        "averaged over the tasks both finished. It says how often, not by how much. Bold figures "
-        "have intervals that exclude 0.5, with no correction for the number of pairs."
+        "averaged over the tasks both finished. It says how often, not by how much. Bold numbers in "
+        "the chart have intervals that exclude 0.5, uncorrected for the number of pairs."
     )
     png = figures.improvement_figure(agents, pairs)
     rows: list[list[Cell]] = [
@@ -179,13 +179,14 @@ def _atari_section(agents: list[Agent]) -> Section | None:
 
 def _settings_section(agents: list[Agent]) -> Section | None:
     rows: list[list[Cell]] = []
+    task_count = len(all_tasks(agents))
     for key in agents[0].settings:
         holders: dict[tuple[str, str], list[str]] = {}
         for agent in agents:
             by_task = agent.settings[key]
             for value in sorted(set(by_task.values()) - {UNSET}):
                 names = sorted(task.name for task in by_task if by_task[task] == value)
-                tasks = "all" if len(names) == len(by_task) else "; ".join(names)
+                tasks = "all" if len(names) == task_count else "; ".join(names)
                 holders.setdefault((value, tasks), []).append(agent.label)
         for (value, tasks), labels in holders.items():
             everyone = len(labels) == len(agents)
@@ -194,7 +195,7 @@ def _settings_section(agents: list[Agent]) -> Section | None:
         return None
     text = (
         "Every setting that is not the same in all runs, with the agents that have each value, and "
-        "on which of their tasks. A label may leave out what most agents share."
+        "on which tasks. A label may leave out what most agents share."
     )
     table = _table("settings.csv", "setting value agents tasks", rows)
     return Section("Settings", text, table=table)

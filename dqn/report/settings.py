@@ -8,7 +8,7 @@ from dqn.runs.incidental import INCIDENTAL
 
 _NO_EFFECT_ON_LEARNING = {*INCIDENTAL, "format_version", "seed", "seeds", "deterministic"}
 _NO_EFFECT_ON_LEARNING |= {"log_info", "env.instances", "env.seed_globals", "env.as_is"}
-_NAMES_THE_ENV = {"env", "env._target_", "env.id", "env.game", "env.file"}
+_NAMES_THE_ENV = {"env", "env._target_", "env.id", "env.game", "env.file", "tuning"}
 
 
 def flatten(node: dict[Any, Any], prefix: str = "") -> dict[str, str]:
