@@ -58,11 +58,11 @@ callbacks: {}
 
 eval:
   every: 10%
-  episodes: 10
-  final_episodes: 20
+  episodes: auto
+  final_episodes: auto
   num_envs: 20
   epsilon: 0.0
-  max_steps: 10_000
+  max_steps: auto
   clip_steps: 0
   env: {}
 

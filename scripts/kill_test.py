@@ -1,18 +1,24 @@
-"""Kills runs with SIGKILL at random moments, and compares them with runs that never stopped.
+"""Breaks runs at random moments, and compares them with runs that never stopped.
 
-Every process is a fork of this one, so that torch is imported only once. POSIX only.
+Three runs are killed with SIGKILL. In four more the env raises, hangs until SIGTERM comes, or has
+its worker die. Each run is in a fork of this process, so that torch is imported once. POSIX only.
 """
 
 import argparse
 import contextlib
 import io
 import multiprocessing
+import os
 import random
+import signal
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from unittest import mock
+
+import gymnasium
 
 from dqn.api.launch import resume, start
 from dqn.api.stored import open_settings
@@ -31,15 +37,38 @@ CASES = {
 }
 COMMON = "device=cpu threads=1 eval.every=50% eval.episodes=1 eval.final_episodes=1"
 CHECKPOINTS = 60
+# What the env does when it is told to fail, and the number of worker processes.
+FAULTS = {"raises": 0, "hangs": 0, "hangs_in_a_worker": 2, "worker_dies": 2}
+FRAGILE = "env=gym env.id=__main__:Fragile total_steps=10_000 num_envs=8 checkpoint_every=0"
 
 _FORK = multiprocessing.get_context("fork")
 _steps = _FORK.Value("q", 0, lock=False)  # how far the child has come
 _tick = Loop.tick
 
 
-def work(settings: Settings, run: RunFolder) -> None:
+class Fragile(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """CartPole, which fails as the file `cue` says once that exists."""
+
+    def __init__(self, cue: str) -> None:
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self._cue = Path(cue)
+
+    def step(self, action: Any) -> Any:
+        result = super().step(action)
+        if not self._cue.exists():
+            return result
+        if (fault := self._cue.read_text()) == "worker_dies":
+            os.kill(os.getpid(), signal.SIGKILL)
+        while fault.startswith("hangs"):
+            self._cue.with_suffix(".hung").touch()
+            time.sleep(1000)
+        raise ConnectionError("the simulator hung up")
+
+
+def work(settings: Settings, run: RunFolder, each_tick: Callable[[], None] = lambda: None) -> None:
     def tick(loop: Loop) -> list[Episode]:
         _steps.value = loop.clock.steps
+        each_tick()
         return _tick(loop)
 
     with mock.patch.object(Loop, "tick", tick), contextlib.redirect_stdout(io.StringIO()):
@@ -108,16 +137,66 @@ def check(name: str, kills: int, rng: random.Random, scratch: Path) -> bool:
     return same and killed == kills and mid_write > 0
 
 
+def fail_at(step: int, fault: str, settings: Settings, run: RunFolder) -> tuple[int, float]:
+    """Train until the env fails at `step`. Gives the step saved, and the seconds after SIGTERM."""
+    cue = Path(settings.env["kwargs"]["cue"])
+
+    def give_the_cue() -> None:
+        if _steps.value >= step:
+            cue.write_text(fault)
+
+    def failing() -> None:
+        with contextlib.redirect_stderr(io.StringIO()), contextlib.suppress(Exception):
+            work(settings, run, give_the_cue)
+
+    process = _FORK.Process(target=failing)
+    process.start()
+    while process.is_alive() and not cue.with_suffix(".hung").exists():
+        time.sleep(0.01)
+    process.terminate()
+    signalled = time.monotonic()
+    process.join()
+    for file in (cue, cue.with_suffix(".hung")):
+        file.unlink(missing_ok=True)
+    return run.load_policy()["step"], time.monotonic() - signalled
+
+
+def check_fault(fault: str, failures: int, rng: random.Random, scratch: Path) -> bool:
+    own = f"env.workers={FAULTS[fault]}", f"+env.kwargs.cue={scratch / 'cue'}"
+    settings = compose(*FRAGILE.split(), *COMMON.split(), *own)
+    whole, broken = RunFolder(scratch / fault), RunFolder(scratch / f"{fault}_broken")
+    attempt(settings, whole)
+    steps = sorted(rng.sample(range(100, int(0.9 * settings.total_steps), 100), failures))
+    saved, seconds = zip(*(fail_at(step, fault, settings, broken) for step in steps), strict=True)
+    kept = sum(0 <= at - step < settings.num_envs for step, at in zip(steps, saved, strict=True))
+    attempt(settings, broken)
+    same = outcome(broken) == outcome(whole)
+    waited = f", at most {max(seconds):.1f} s after SIGTERM" if fault.startswith("hangs") else ""
+    print(
+        f"{fault}: {kept} of {failures} failures saved at their very step{waited}; weights and "
+        f"episodes are {'the same' if same else 'DIFFERENT'}",
+        flush=True,
+    )
+    return same and kept == failures
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=list(CASES))
+    parser.add_argument("--only", choices=[*CASES, *FAULTS])
     parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--failures", type=int, default=3, help="of each kind")
     parser.add_argument("--seed", type=int, default=0, help="picks the moments")
     arguments = parser.parse_args()
     rng = random.Random(arguments.seed)
     with tempfile.TemporaryDirectory() as scratch:
-        names = [arguments.only] if arguments.only else CASES
-        passed = [check(name, arguments.kills, rng, Path(scratch)) for name in names]
+        names = [arguments.only] if arguments.only else [*CASES, *FAULTS]
+        os.environ["XDG_DATA_HOME"] = scratch  # for the notes that these runs are trusted
+        passed = [
+            check(name, arguments.kills, rng, Path(scratch))
+            if name in CASES
+            else check_fault(name, arguments.failures, rng, Path(scratch))
+            for name in names
+        ]
     raise SystemExit(0 if all(passed) else 1)
 
 

@@ -16,5 +16,5 @@ clip_rewards: true
 scale_inputs: false
 scale_values: false
 log_every: 10_000
-eval: {episodes: 10, final_episodes: 10, num_envs: 10, epsilon: 0.001, max_steps: 27_000}
+eval: {episodes: 10, final_episodes: 10, num_envs: 10, epsilon: 0.001}
 preset: {low: -10, high: 10, rescale: true, loss: huber}

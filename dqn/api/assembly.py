@@ -1,6 +1,7 @@
 """Builds all that a run is made of, so that a mistake shows before any file is written."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 
+from dqn.api.banner import command
 from dqn.common.errors import UserError
 from dqn.config.build import build_loop
 from dqn.config.parts import build_callbacks, build_env, build_eval_env
@@ -56,6 +58,7 @@ class Parts:
             self.evaluator,
             None if settings.checkpoint_every == "auto" else settings.checkpoint_every,
             settings.model_dump(mode="json", exclude=_NOT_THE_AGENT),
+            functools.partial(command, settings, "resume"),
             # Once the weights are in a checkpoint, it no longer matters what becomes of the source.
             save_first=bool(settings.init_from) and not resuming,
         )

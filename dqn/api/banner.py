@@ -46,13 +46,28 @@ def banner(settings: Settings, loop: Loop, evaluator: Evaluator, folder: RunFold
         "run": folder.quoted,
         "watch": f"tensorboard --logdir {folder.quoted}",
     }
+    if settings.warmup_steps >= settings.total_steps:
+        rows["warning"] = (
+            f"this run will learn nothing: warmup_steps={settings.warmup_steps} is not below "
+            "total_steps"
+        )
     if rolls_out and (replay := settings.replay.get("_target_")) not in _REPLAYS_BY_DEFAULT:
         # Not an error either, so that one experiment can serve several learners.
         rows["ignored"] = f"the replay {replay}, since PQN learns from its latest rollout only"
     return "\n".join(f"{label:<8}{text}" for label, text in rows.items() if text)
 
 
-def closing_lines(summaries: list[dict[str, Any]], first: RunFolder) -> str:
+def command(settings: Settings, name: str, folder: RunFolder) -> str:
+    """How to `resume` or `eval` a run. One that was given objects in Python needs them again."""
+    keys = {key[1:].partition(":")[0].partition(".")[0] for key in settings.sources.objects}
+    if name == "eval" and keys - {"callbacks", "losses"}:
+        return "dqn.evaluate(run.policy, env)"
+    if name == "resume" and keys:
+        return f"dqn.resume({str(folder.path)!r}, {', '.join(f'{k}=...' for k in sorted(keys))})"
+    return folder.command(name)
+
+
+def closing_lines(settings: Settings, summaries: list[dict[str, Any]], first: RunFolder) -> str:
     """The scores, and a verdict if something went wrong. `first` is the first seed's folder."""
 
     def each(key: str) -> str:
@@ -68,7 +83,7 @@ def closing_lines(summaries: list[dict[str, Any]], first: RunFolder) -> str:
         )
     lines.append(
         f"Final return: {each('eval_return_mean')}. Best: {each('best_eval_return_mean')}. "
-        f"Random play: {each('random_return_mean')}. To play: {first.command('eval')}"
+        f"Random play: {each('random_return_mean')}. To play: {command(settings, 'eval', first)}"
     )
     if unwell := [index for index, summary in enumerate(summaries) if summary["verdict"]]:
         which = f"{len(unwell)} of {len(summaries)} seeds need a look. In seed_{unwell[0]}: "

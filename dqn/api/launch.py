@@ -56,7 +56,7 @@ def _resume(folder: RunFolder, settings: Settings) -> Summaries:
         if settings.total_steps < min(reached, planned):
             raise UserError(f"total_steps={settings.total_steps} is behind the run's {reached:,}.")
         if len(summaries) == len(members) and all(_is_finished(s, settings) for s in summaries):
-            if all(map(_has_its_policies, members)):
+            if not any(_needs_its_policies(member, folder) for member in members):
                 say(f"This run is finished. {_how_to_extend(folder, summaries[0])}")
                 return summaries
             say("A policy file is missing or damaged, so it is written again.")
@@ -83,11 +83,14 @@ def _is_finished(summary: dict[str, Any], settings: Settings) -> bool:
     return same_plan and summary.get("stopped_by") in list(own_callbacks(settings))
 
 
-def _has_its_policies(member: RunFolder) -> bool:
+def _needs_its_policies(member: RunFolder, folder: RunFolder) -> bool:
+    """Whether one is missing or damaged, and a checkpoint can give it again."""
     try:
-        return all(member.load_policy(best) for best in (False, True))
+        for best in (False, True):
+            member.load_policy(best)
     except UserError:
-        return False
+        return folder.checkpoint.exists() or member.checkpoint.exists()
+    return False
 
 
 def _how_to_extend(folder: RunFolder, summary: dict[str, Any]) -> str:
@@ -109,7 +112,7 @@ def _train(parts: Parts, folder: RunFolder) -> Summaries:
         say(banner(settings, parts.loop, parts.evaluator, folder))
         train(run)
         members[0].follow()
-    say(closing_lines(checkpoints.summaries, members[0]))
+    say(closing_lines(settings, checkpoints.summaries, members[0]))
     return checkpoints.summaries
 
 

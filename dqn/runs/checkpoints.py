@@ -3,6 +3,7 @@
 import contextlib
 import time
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from dqn.common.errors import UserError
@@ -26,6 +27,7 @@ class Checkpoints(Callback):
         evaluator: It has the scores and the best weights.
         every: Steps between saves. With None, time decides. With 0, it saves only at the end.
         agent: The settings that must be the same when a checkpoint is restored.
+        resume_command: Gives what the user types to go on with a folder.
         save_first: Save before the first step too.
 
     Attributes:
@@ -39,10 +41,12 @@ class Checkpoints(Callback):
         evaluator: Evaluator,
         every: int | None,
         agent: dict[str, Any],
+        resume_command: Callable[[RunFolder], str],
         save_first: bool = False,
     ) -> None:
         self._folder, self._members, self._evaluator = folder, members, evaluator
         self._every, self._agent, self._save_first = every, agent, save_first
+        self._command = resume_command
         self._ending: str | None = None  # the id of a checkpoint that holds the end of training
         self.summaries: list[dict[str, Any]] = []
 
@@ -124,7 +128,7 @@ class Checkpoints(Callback):
     @property
     def _resume_command(self) -> str:
         self._folder.follow()
-        return (self._folder.group or self._folder).command("resume")
+        return self._command(self._folder.group or self._folder)
 
     def _save(self, run: LiveRun) -> None:
         run.loop.check_weights()

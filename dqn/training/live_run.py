@@ -1,5 +1,6 @@
 """The run as callbacks see it, and the way that events reach them."""
 
+import contextlib
 import copy
 import time
 from collections.abc import Callable, Mapping
@@ -137,14 +138,12 @@ class LiveRun:
         """Call every listener. An error waits for `check`, so that a checkpoint can be exact."""
         for name, method in self._listeners[event]:
             try:
-                answer = method(self, *arguments)
+                if method(self, *arguments) and not self.finished:
+                    self.stopped_by = name
             except BaseException as error:
                 if self.signals.given_up and event != "on_end":
                     raise
                 self.fail(error)
-            else:
-                if answer is not None and answer and not self.finished:
-                    self.stopped_by = name
 
     def fail(self, error: BaseException) -> None:
         """Keep the first error. A real one counts for more than an interrupt."""
@@ -199,6 +198,9 @@ def check_callback(name: str, callback: Any) -> None:
         raise UserError(f"the callback {name!r} has none of the methods {', '.join(EVENTS)}.")
     if hasattr(callback, "state_dict") != hasattr(callback, "load_state_dict"):
         raise UserError(f"the callback {name!r} needs both state_dict and load_state_dict.")
+    if hasattr(callback, "state_dict"):
+        with contextlib.suppress(AttributeError):  # It may get its state in `on_start`.
+            stored_state(name, callback)
 
 
 def _listeners(callbacks: Mapping[str, Any], event: str) -> list[tuple[str, Callable[..., Any]]]:

@@ -77,6 +77,7 @@ def test_the_first_lines_say_when_there_is_no_target_network_to_sync(tmp_path, c
 def test_the_default_run_solves_cartpole_and_shows_its_work(tmp_path, capsys):
     summary = train(tmp_path)
     assert summary["eval_return_mean"] >= 475
+    assert summary["verdict"] is None and 15 < summary["random_return_mean"] < 35
     assert f"tensorboard --logdir {tmp_path}" in capsys.readouterr().out
 
     events = EventAccumulator(str(tmp_path)).Reload()

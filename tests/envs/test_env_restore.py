@@ -1,11 +1,16 @@
 import copy
+import itertools
+import types
 
+import gymnasium
 import numpy as np
 import pytest
 from sample_envs import Unrepeatable, Walk, assert_same, crash, play, tick
 
 from dqn.envs import AtariEnv, Envs, GymEnv, MDPFileEnv, MinAtarEnv, batch
 from dqn.envs.batch import Purpose
+from dqn.envs.checksums import checksums
+from dqn.envs.serial import SerialBackend
 
 COIN = {
     "transitions": {
@@ -136,3 +141,72 @@ def test_a_seed_plays_the_same_alone_and_in_a_group():
     np.testing.assert_array_equal(alone.reset().obs[0], group.reset().obs[0][2:])
     for _ in range(1100):
         np.testing.assert_array_equal(tick(alone, 1).obs[0], tick(group, [0, 0, 1, 1]).obs[0][2:])
+
+
+class Robot(gymnasium.Env):
+    """Never ends, counts its steps, and slips once, at the step `slips_at`."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+    steps, slips_at = 0, None
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.steps, self.place = self.steps + 1, self.place + 1
+        return np.float32([self.place + (self.place == self.slips_at)]), 0.0, False, False, {}
+
+
+def robots_to_resume(repeats=True):
+    """Two new robots that have the record of 200 ticks, and the step that it ends in."""
+    spec = types.SimpleNamespace(
+        repeats=repeats, make=lambda count: SerialBackend(Robot, count, 1, "ignored")
+    )
+    envs, other = Envs(spec, 2), Envs(spec, 2)
+    [*_, step] = play(envs, envs.reset(), 200)
+    other.load_state_dict(envs.state_dict())
+    return other, step
+
+
+def steps_of(envs):
+    return [robot.steps for robot in envs.backend.envs]
+
+
+def test_playback_stops_at_the_first_mismatch():
+    envs, step = robots_to_resume()
+    envs.backend.envs[1].slips_at = 30
+    assert envs.play_back(step)[0].tolist() == [False, True]
+    assert steps_of(envs) == [200, 30]
+
+
+@pytest.mark.parametrize(("repeats", "allowed"), [(False, True), (True, False)])
+def test_an_env_is_not_touched_unless_it_repeats_and_playback_is_on(repeats, allowed):
+    envs, step = robots_to_resume(repeats)
+    assert envs.play_back(step, allowed)[0].all() and steps_of(envs) == [0, 0]
+
+
+@pytest.mark.parametrize(("seconds_a_tick", "steps"), [(0.25, 200), (1, 3)])
+def test_a_playback_that_would_take_minutes_is_given_up_early(seconds_a_tick, steps, monkeypatch):
+    envs, step = robots_to_resume()
+    clock = itertools.count(0, seconds_a_tick)
+    monkeypatch.setattr(batch, "time", types.SimpleNamespace(monotonic=clock.__next__))
+    assert envs.play_back(step)[0].tolist() == [steps < 200] * 2
+    assert steps_of(envs) == [steps, steps]
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(bool, 101), (np.uint8, 7056), (np.float32, 5)])
+def test_a_checksum_notices_a_swap_of_two_numbers_in_its_own_env_only(dtype, size):
+    rng, missed = np.random.default_rng(0), 0
+    for _ in range(200):
+        frames = rng.integers(0, 2, (2, size)).astype(dtype)
+        places = rng.choice(size, 2, replace=False)
+        frames[1, places] = 0, 1
+        step = types.SimpleNamespace(obs=[frames], reward=np.ones(2))
+        before = checksums(step)
+        frames[1, places] = 1, 0
+        same = checksums(step) == before
+        assert same[0]
+        missed += same[1]
+    assert missed <= 2

@@ -123,3 +123,17 @@ def test_clips_of_an_env_without_pictures_are_refused_before_training(tmp_path):
     with pytest.raises(UserError, match="cannot render"):
         train(tmp_path / "run", *TINY, "env=gym", "env.id=export_envs:Mixed", "eval.clip_steps=5")
     assert not (tmp_path / "run").exists()
+
+
+def test_render_shows_each_step_in_a_window(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    import pygame
+
+    shown = []
+    monkeypatch.setattr(
+        pygame.display, "flip", lambda: shown.append(pygame.display.get_surface().get_at((0, 100)))
+    )
+    train(tmp_path, *COUNTING)
+    main([str(tmp_path), "--render", "--fps=100", "--max-steps=3"])
+    assert [colour.r for colour in shown[:4]] == [0, 60, 120, 180]
+    assert "over 1 episodes" in capsys.readouterr().out

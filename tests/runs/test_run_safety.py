@@ -1,4 +1,6 @@
 import contextlib
+import errno
+import fcntl
 import json
 import resource
 import shutil
@@ -7,7 +9,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
-import psutil
 import pytest
 import torch
 from run_tools import (
@@ -18,8 +19,6 @@ from run_tools import (
     forked,
     go_on,
     outcome,
-    own_env,
-    stopped_at,
     stopped_run,
     tiny,
 )
@@ -29,6 +28,7 @@ from dqn.api.launch import start
 from dqn.common.errors import UserError
 from dqn.runs import checkpoints
 from dqn.runs.folder import RunFolder
+from dqn.runs.storage import weights_sha256
 from dqn.training import signals
 from dqn.training.loop import Loop
 
@@ -114,41 +114,11 @@ def test_by_default_a_save_waits_a_minute_or_100_times_what_the_last_took(tmp_pa
     assert begun[:-1] == [60, 363]
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [
-        ("reward", "the reward is nan"),
-        ("nan", "observation holds NaN"),
-        ("shape", r"observation has shape \(3,\)"),
-    ],
-)
-def test_a_bad_step_is_named_and_the_checkpoint_stays_whole(fault, message, tmp_path):
-    env = {"id": "own_code:Drift", "kwargs": {"fault": fault}}
-    with pytest.raises(UserError, match=rf"own_code:Drift, step 3\d\d, env \d: {message}"):
-        start(own_env(tmp_path, env, checkpoint_every=200))
-    learner = RunFolder(tmp_path).load_checkpoint()["loop"]["learner"]
-    stored = [*learner["network"].values(), *learner["ring"]["rows"].values()]
-    assert all(tensor.isfinite().all() for tensor in stored)
-    with stopped_at(250):
-        go_on(tmp_path)
-
-
 def test_weights_that_diverged_are_never_saved(tmp_path):
     config = tiny(tmp_path, lr=1e30, warmup_steps=150, checkpoint_every=100)
     with pytest.raises(UserError, match="diverged"):
         start(config)
     assert RunFolder(tmp_path).load_policy()["step"] < 150
-
-
-def test_no_worker_outlives_a_stop_or_a_crash(tmp_path):
-    earlier = psutil.Process().children()
-    env = {"id": "own_code:Drift", "kwargs": {"fault": "crash"}, "workers": 1}
-    with stopped_at(100, signal.SIGINT):
-        start(own_env(tmp_path, env))
-    assert psutil.Process().children() == earlier
-    with pytest.raises(RuntimeError, match="the bridge is out"):
-        go_on(tmp_path)
-    assert psutil.Process().children() == earlier
 
 
 def test_only_a_later_second_ctrl_c_interrupts(monkeypatch):
@@ -285,11 +255,11 @@ def test_a_run_goes_on_without_a_table_that_was_taken_away(run, originals):
 
 
 def test_a_new_run_starts_from_the_weights_of_another(run, originals, tmp_path):
-    source = run.load_summary()["weights_sha256"]
-    summaries = start(tiny(tmp_path / "a", init_from=str(run.path), lr=0, seeds=2))
+    source, idle = run.load_summary()["weights_sha256"], {"warmup_steps": 50, "total_steps": 40}
+    summaries = start(tiny(tmp_path / "a", init_from=str(run.path), seeds=2, **idle))
     assert [summary["weights_sha256"] for summary in summaries] == [source, source]
     best = RunFolder(originals / "whole")
-    [summary] = start(tiny(tmp_path / "b", init_from=str(best.policy(best=True)), lr=0))
+    [summary] = start(tiny(tmp_path / "b", init_from=str(best.policy(best=True)), **idle))
     assert summary["weights_sha256"] == best.load_summary()["weights_sha256"] != source
     with pytest.raises(UserError, match="do not fit this network"):
         start(tiny(tmp_path / "c", init_from=str(run.path), dueling="none"))
@@ -306,3 +276,65 @@ def test_a_run_does_not_depend_on_the_one_it_started_from(run, tmp_path):
     shutil.rmtree(run.path)
     go_on(tmp_path / "broken")
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_a_run_that_is_moved_as_it_trains_leaves_its_successor_alone(seeds, tmp_path, capsys):
+    old, new, successor = tmp_path / "old", tmp_path / "new", {}
+
+    def move():
+        old.rename(new)
+        assert forked(lambda: start(tiny(old, seed=7, seeds=seeds, total_steps=40))) == 0
+        successor.update(files(old))
+
+    with at_step(100, move):
+        stopped_run(tiny(old, seeds=seeds, checkpoint_every=150), 300)
+    assert capsys.readouterr().out.endswith(f"To go on: dqn resume {new}\n")
+    assert files(old) == successor
+    go_on(new)
+    start(tiny(tmp_path / "whole", seeds=seeds))
+    assert outcome(new) == outcome(tmp_path / "whole")
+
+
+def test_a_run_whose_folder_is_deleted_is_saved_beside_it(tmp_path, originals, capsys):
+    with at_step(100, lambda: shutil.rmtree(tmp_path / "run")):
+        stopped_run(tiny(tmp_path / "run"))
+    assert capsys.readouterr().out.endswith(f"dqn resume {tmp_path / 'run_recovered'}\n")
+    [summary] = go_on(tmp_path / "run_recovered")
+    assert summary["weights_sha256"] == outcome(originals / "whole")[0][0]["weights_sha256"]
+
+
+@pytest.mark.parametrize("best", [False, True])
+def test_a_finished_runs_damaged_policy_is_written_again(best, originals, tmp_path):
+    run = RunFolder(shutil.copytree(originals / "whole", tmp_path / "run"))
+    whole, checkpoint = run.policy(best).read_bytes(), run.checkpoint.stat()
+    run.policy(best).write_bytes(whole[:100])
+    assert cli("resume", run.path) == 0
+    assert weights_sha256(run.load_policy(best)["weights"]) == run.load_summary()["weights_sha256"]
+    assert outcome(run.path) == outcome(originals / "whole")
+    assert run.checkpoint.stat().st_mtime_ns == checkpoint.st_mtime_ns
+
+
+def test_the_replay_is_saved_once_and_before_the_final_evaluation(tmp_path, originals):
+    saves, save = [], RunFolder.save_checkpoint
+
+    def counted(folder, state):
+        saves.append(len((tmp_path / "evaluations.csv").read_text().split()))
+        save(folder, state)
+
+    with mock.patch.object(RunFolder, "save_checkpoint", counted):
+        start(tiny(tmp_path))
+    run = RunFolder(tmp_path)
+    assert saves == [1] and "learner" not in torch.load(run.checkpoint_end)["loop"]
+    # Without the small file that the evaluation added, the evaluation is made again.
+    run.checkpoint_end.write_bytes(b"")
+    run.summary.unlink()
+    go_on(tmp_path)
+    assert outcome(tmp_path) == outcome(originals / "whole")
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_trains_with_a_line(number, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(fcntl, "flock", mock.Mock(side_effect=OSError(number, "no locks")))
+    [summary] = start(tiny(tmp_path, total_steps=8))
+    assert summary["finished"] and "has no locks" in capsys.readouterr().out

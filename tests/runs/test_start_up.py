@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from harness import TINY
@@ -41,3 +42,23 @@ def test_training_on_cartpole_imports_nothing_that_draws_or_solves(tmp_path):
     output, modules = output_and_imports("train", *TINY, "device=cpu", f"run_dir={tmp_path}")
     assert "Final return" in output
     assert not modules & {"scipy", "matplotlib", "pygame", "PIL"}
+
+
+def test_the_version_is_the_packages():
+    output, modules = output_and_imports("--version")
+    assert output == f"dqn {version('dqn')}\n" and "torch" not in modules
+
+
+def test_with_its_output_closed_a_run_trains_and_no_file_gets_the_text(tmp_path):
+    code = (
+        "import os; from dqn.cli.main import main; from dqn.training.loop import Loop;"
+        "tick = Loop.tick; Loop.tick = lambda loop: os.write(1, b'stray text') and tick(loop);"
+        "main()"
+    )
+    line = [sys.executable, "-c", code, "train", *TINY, "device=cpu", f"run_dir={tmp_path}"]
+    done = subprocess.run(
+        ["sh", "-c", '"$@" >&-', "sh", *line], stderr=subprocess.PIPE, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "policy.pt").exists()
+    assert not any(b"stray text" in file.read_bytes() for file in tmp_path.iterdir())

@@ -1,5 +1,6 @@
 """Gathers the figures of training, and hands them to `on_log`."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -26,7 +27,7 @@ class Metrics(Callback):
             for key in ("is_success", *info_keys)
         }
         self._missing, self._keys_seen, self._episodes = set(info_keys), set[str](), 0
-        self._warned = False
+        self._warned: set[str] = set()
 
     def on_start(self, run: LiveRun) -> None:
         self._logged_at, self._logged_time = run.step, time.monotonic()
@@ -74,9 +75,9 @@ class Metrics(Callback):
         for member in range(len(run.seeds)):
             learning = {f"learn/{name}": values[member] for name, values in averages.items()}
             run.report(member, run.take_logged(member) | learning | shared)
-        if averages and not self._warned:
-            for warning in getattr(learner, "warnings", lambda averages: ())(averages):
-                self._warned = True
+        for warning in learner.warnings(averages) if averages else ():
+            if (kind := re.sub(r"[\d.,]+", "", warning)) not in self._warned:  # Its figures vary.
+                self._warned.add(kind)
                 say(f"Warning at step {run.step:,}: {warning}")
 
     def _numbers(self, info: dict[str, Any]) -> Iterator[tuple[str, float]]:
