@@ -85,5 +85,11 @@ def play(envs, step, ticks, seed=0):
     return steps
 
 
+def played_back(envs, state, step):
+    """Whether all of `envs` come back to where `state` was taken, and showed `step`."""
+    envs.load_state_dict(state)
+    return not envs.play_back(step)[0].any()
+
+
 def assert_same(steps, others):
     np.testing.assert_equal([vars(step) for step in steps], [vars(step) for step in others])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from awkward_envs import Careless, Count
-from sample_envs import Walk, assert_same, play
+from sample_envs import Walk, assert_same, play, played_back
 
 from dqn.envs import Envs, GymEnv
 
@@ -55,7 +55,7 @@ def test_other_envs_do_not_disturb_it_and_it_can_be_played_back(kwargs):
     step, expected = play(envs, envs.reset(), 25)[-1], play(alone, alone.reset(), 25)[-1]
     history(spec, seed=5)
     stored = copy.deepcopy(step)
-    assert not other.restore(envs.state_dict(), stored).any()
+    assert played_back(other, envs.state_dict(), stored)
     later = play(alone, expected, 20)
     assert_same(play(envs, step, 20), later)
     assert_same(play(other, stored, 20), later)

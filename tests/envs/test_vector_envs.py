@@ -8,7 +8,7 @@ import pytest
 from awkward_envs import Count, Dials, Entangled, Jobs, Noisy
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
-from sample_envs import assert_same, play
+from sample_envs import assert_same, play, played_back
 
 from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv, as_spec
@@ -84,7 +84,7 @@ def test_it_can_be_played_back(mode):
     for _ in range(8):
         step = play(envs, step, 9)[-1]
         stored = copy.deepcopy(step)
-        assert not other.restore(envs.state_dict(), stored).any()
+        assert played_back(other, envs.state_dict(), stored)
         later = play(envs, step, 10)
         assert_same(play(other, stored, 10), later)
         step = later[-1]

@@ -33,6 +33,34 @@ class Mixed(gymnasium.Env):
         return obs, self.np_random.normal(), self.np_random.random() < 0.2, False, info
 
 
+class Levers(gymnasium.Env):
+    """Two levers, of 2 and 3 positions, with one position each left open. `place` has the mask."""
+
+    action_space = spaces.MultiDiscrete([2, 3])
+
+    def __init__(self, place):
+        self.place, parts = place, {"x": spaces.Box(0, 1, (2,))}
+        if place == "joined":
+            parts["action_mask"] = spaces.MultiBinary(5)
+        if place == "tuple":
+            parts["action_mask"] = spaces.Tuple([spaces.MultiBinary(2), spaces.MultiBinary(3)])
+        self.observation_space = spaces.Dict(parts)
+
+    def action_masks(self):
+        return np.concatenate([np.arange(2) == self.open[0], np.arange(3) == self.open[1]])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.open = self.np_random.integers([2, 3])
+        obs, mask = {"x": self.np_random.random(2, np.float32)}, np.int8(self.action_masks())
+        if self.place != "method":
+            obs["action_mask"] = mask if self.place == "joined" else (mask[:2], mask[2:])
+        return obs, {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, False, False, {}
+
+
 class Counting(gymnasium.Env):
     """Three steps, each of which shows in the observation and as a shade of grey."""
 

@@ -9,6 +9,8 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from export_envs import Levers
+from gymnasium.vector.utils import concatenate, create_empty_array
 from harness import settings
 
 import dqn
@@ -88,6 +90,31 @@ def test_onnx_acts_as_the_loaded_policy_does(tmp_path, env, head):
         "implicit": ["exploration=noisy", "dueling=max"],
     }
     through_onnx(tmp_path, *ENVS[env], f"head={head}", *extras.get(head, ()))
+
+
+@pytest.mark.parametrize(("place", "stack"), [("method", 1), ("joined", 2), ("tuple", 1)])
+def test_masks_are_taken_as_the_env_gives_them(tmp_path, place, stack):
+    keys = "env.id=export_envs:Levers", f"+env.kwargs.place={place}", f"env.frame_stack={stack}"
+    saved_agent(tmp_path / "run", "env=gym", "env.workers=0", *keys)
+    policy, env = dqn.load(tmp_path / "run"), Levers(place)
+    shown = [(env.reset(seed=seed)[0], env.action_masks(), env.open) for seed in range(16)]
+    observations, masks, only_legal = (list(column) for column in zip(*shown, strict=True))
+    masks = np.array(masks) if place == "method" else None
+    acted = [policy.act(obs, None if masks is None else mask) for obs, mask, _ in shown]
+    np.testing.assert_array_equal(acted, only_legal)
+
+    space = env.observation_space
+    batch = concatenate(space, observations, create_empty_array(space, 16))
+    if stack > 1:
+        batch = {key: np.stack([rows[::-1], rows], 1) for key, rows in batch.items()}
+    for form in (batch, observations)[: 3 - stack]:
+        np.testing.assert_array_equal(policy.act_batch(form, masks), only_legal)
+
+    export(policy, tmp_path / "agent.onnx")
+    inputs = {field.name: field.pick(batch).astype(field.dtype) for field in policy.spaces.fields}
+    inputs |= {} if masks is None else {"action_mask": masks}
+    [actions] = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(["action"], inputs)
+    np.testing.assert_array_equal(actions, only_legal)
 
 
 def test_a_table_exports(tmp_path):

@@ -53,7 +53,9 @@ def test_it_keeps_to_a_mask(policy):
     ("observation", "mask", "message"),
     [
         (FRAMES, None, r"has shape \(4, 2\); this agent takes \(2,\), or a stack of \(3, 2\)"),
-        ((FRAMES[0], {}), None, "no array"),
+        ((FRAMES[0], {}), None, r"only the observation: observation, info = env.reset\(\)"),
+        ((FRAMES[0], 1.0, False, False, {}), None, r"only the observation.*env.step"),
+        ([[0], [1, 2]], None, "no array"),
         ([0, np.nan], None, "NaN"),
         (["left", "up"], None, "must hold numbers"),
         ([None, 1], None, "must hold numbers"),
@@ -64,6 +66,34 @@ def test_it_keeps_to_a_mask(policy):
 def test_bad_input_is_named(policy, observation, mask, message):
     with pytest.raises(UserError, match=message):
         policy.act(observation, mask)
+
+
+def test_a_batch_of_stacks_acts_as_each_would_and_leaves_the_memory_alone(policy):
+    stacks = np.random.default_rng(1).normal(0, 9, (64, 3, 2))
+    policy.act(FRAMES[0])
+    before = policy.q_values(FRAMES[1])
+    masks = np.array([[1, 1], [0, 1], [1, 0], [1, 1]] * 16)
+    expected = [policy.act(stack, mask) for stack, mask in zip(stacks, masks, strict=True)]
+    assert expected[1:3] == [6, 5] and policy.act_batch(stacks, masks).tolist() == expected
+    assert policy.act_batch(list(stacks)).tolist() == [policy.act(stack) for stack in stacks]
+    assert policy.act_batch(stacks[:2], [None, [0, 1]]).tolist() == expected[:2]
+    assert policy.act_batch([]).shape == policy.act_batch(stacks[:0]).shape == (0,)
+    np.testing.assert_array_equal(policy.q_values(FRAMES[1]), before)
+
+
+@pytest.mark.parametrize(
+    ("observations", "masks", "message"),
+    [
+        (FRAMES[:3], None, r"takes \(batch, 3, 2\), which is whole stacks"),
+        (FRAMES[None, :3], [[1, 1], [1, 1]], "1 observations, but 2 action masks"),
+        ([FRAMES[:3]] * 2, [[1, 1], [0, 0]], "row 1: the action mask allows nothing"),
+        ([FRAMES[:3], FRAMES[:3] * np.nan], None, "NaN"),
+        ((FRAMES[None, :3], {}), None, "only the observation"),
+    ],
+)
+def test_a_bad_batch_is_named(policy, observations, masks, message):
+    with pytest.raises(UserError, match=message):
+        policy.act_batch(observations, masks)
 
 
 def test_a_run_from_a_gpu_loads_on_the_cpu_and_disturbs_no_random_stream(tmp_path):
