@@ -1,8 +1,8 @@
 """The parts that time whole processes on their way to a score."""
 
 import argparse
-import contextlib
 import csv
+import math
 import statistics
 import subprocess
 import sys
@@ -13,23 +13,39 @@ from pathlib import Path
 from benchmarks.race import ENVIRONMENT
 
 _SECONDS_FOR_A_PART = 570  # so that each ends within ten minutes, on any hardware
+_SECONDS_PER_LOOK = 0.05
 
 Table = list[dict[str, str]]
 
 
-def train(overrides: list[str], limit: float | None = None) -> tuple[float, Table, Table]:
-    """Seconds, evaluations and training episodes of `dqn train`, killed after `limit` seconds."""
+def train(overrides: list[str], limit: float = math.inf) -> tuple[float, Table, Table]:
+    """Seconds, evaluations and training episodes of `dqn train`, killed after `limit` seconds.
+
+    Each evaluation also gets `seconds`, which count from the launch and so include the start-up.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
+        started, seen_at = time.perf_counter(), list[float]()
         command = [sys.executable, "-m", "dqn", "train", f"run_dir={folder}", *overrides]
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=limit)
-        seconds = time.perf_counter() - started
-        evaluations, episodes = (
-            list(csv.DictReader(Path(folder, name).read_text().splitlines()))
-            for name in ("evaluations.csv", "episodes.csv")
-        )
-    return seconds, evaluations, episodes
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            while True:
+                ended, seconds = process.poll() is not None, time.perf_counter() - started
+                evaluations = _table(Path(folder, "evaluations.csv"))
+                seen_at += [seconds] * (len(evaluations) - len(seen_at))
+                if ended or seconds >= limit:
+                    break
+                time.sleep(_SECONDS_PER_LOOK)
+            if process.returncode:
+                raise subprocess.CalledProcessError(process.returncode, command)
+            process.kill()
+        for row, moment in zip(evaluations, seen_at, strict=True):
+            row["seconds"] = f"{moment:.0f}"
+        return seconds, evaluations, _table(Path(folder, "episodes.csv"))
+
+
+def _table(file: Path) -> Table:
+    """Its whole rows. The last may still be on its way."""
+    text = file.read_text() if file.exists() else ""
+    return list(csv.DictReader(text.split("\n")[:-1]))
 
 
 def score(options: argparse.Namespace) -> None:
@@ -53,12 +69,12 @@ def score(options: argparse.Namespace) -> None:
 
 
 def pong(options: argparse.Namespace) -> None:
-    fast = ["experiment=atari_fast", "total_steps=2e6", "eval.every=5e5"]
+    fast = ["experiment=atari_fast", "total_steps=2e6", "eval.every=2e5", "stop_at_return=18"]
     _curves([[*fast, f"seed={seed}"] for seed in range(options.seeds)], options)
 
 
 def breakout(options: argparse.Namespace) -> None:
-    _curves([["experiment=atari_fast", "env.game=breakout"]], options)
+    _curves([["experiment=atari_fast", "env.game=breakout", "eval.every=2e6"]], options)
 
 
 def der(options: argparse.Namespace) -> None:
@@ -75,9 +91,8 @@ def _curves(runs: list[list[str]], options: argparse.Namespace) -> None:
         )
         print(f"{' '.join(overrides)}: {'cut off at ' if seconds >= limit else ''}{seconds:.0f} s")
         for row in evaluations:
-            print(f"  step {row['step']:>9}  {row['wall_seconds']:>7} s  {row['return_mean']}")
-        # A kill may have left the last row unfinished.
-        if games := [row for row in episodes if row["length"]][-20:]:
+            print(f"  step {row['step']:>9}  {row['seconds']:>4} s  {row['return_mean']}")
+        if games := episodes[-100:]:
             mean = statistics.mean(float(row["return"]) for row in games)
             print(
                 f"  the last {len(games)} training games, to step {games[-1]['step']}: {mean:.1f}"
