@@ -141,7 +141,8 @@ class AtariBackend:
         return step
 
     def close(self) -> None:
-        self.emulator.close()
+        # Its threads and memory go only with the object, and one left at exit is called a leak.
+        vars(self).pop("emulator", None)
 
 
 class RenderedAtariBackend(AtariBackend):

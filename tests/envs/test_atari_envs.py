@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -128,3 +130,11 @@ def test_unknown_and_unplayable_games_are_refused():
     for game in ("combat", "joust", "maze_craze", "warlords"):
         with pytest.raises(UserError, match=f"cannot play '{game}'"):
             AtariEnv(game).make(1)
+
+
+def test_closing_frees_the_emulator_even_while_the_backend_is_held():
+    backend = AtariEnv().make(1)
+    emulator = weakref.ref(backend.emulator)
+    backend.close()
+    backend.close()
+    assert emulator() is None

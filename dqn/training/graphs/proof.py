@@ -36,8 +36,8 @@ class Journal(Trace):
         self._whole: set[int] = set()
         self._keep(_Region(torch.get_rng_state, torch.set_rng_state))
         if device.type == "cuda":
-            accessors = torch.cuda.get_rng_state, torch.cuda.set_rng_state
-            self._keep(_Region(*(functools.partial(each, device=device) for each in accessors)))
+            write = functools.partial(torch.cuda.set_rng_state, device=device)
+            self._keep(_Region(functools.partial(torch.cuda.get_rng_state, device), write))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         names = (argument.name for argument in func._schema.arguments)
@@ -103,15 +103,13 @@ def agrees(actual: Tensor, expected: Tensor, before: Tensor, tolerance: float) -
 
 def _written_region(operation: Any, tensor: Tensor, args: Any) -> _Region:
     """The part of `tensor` that `operation(*args)` is about to change."""
-    if operation in _ROW_WRITES or operation in _SCATTERS:
-        dim, index = args[1], args[2].clone()
-        if operation in _SCATTERS:
-            read, write = tensor.gather, tensor.scatter_
-        else:
-            read, write, index = tensor.index_select, tensor.index_copy_, index.long()
-        return _Region(functools.partial(read, dim, index), functools.partial(write, dim, index))
+    if operation in _ROW_WRITES:
+        rows = args[1], args[2].to(torch.int64, copy=True)
+        return _Region(lambda: tensor.index_select(*rows), lambda x: tensor.index_copy_(*rows, x))
+    if operation in _SCATTERS:
+        cells = args[1], args[2].clone()
+        return _Region(lambda: tensor.gather(*cells), lambda x: tensor.scatter_(*cells, x))
     if operation is aten.index_put_:
-        indices = [index if index is None else index.clone() for index in args[1]]
-        read, write = aten.index.Tensor, aten.index_put_.default
-        return _Region(*(functools.partial(each, tensor, indices) for each in (read, write)))
+        at = [index if index is None else index.clone() for index in args[1]]
+        return _Region(lambda: aten.index(tensor, at), lambda x: aten.index_put_(tensor, at, x))
     return _Region(tensor.clone, tensor.copy_)
