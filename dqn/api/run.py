@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Columns = dict[str, np.ndarray]
+_Opening = Settings | Callable[[RunFolder], Settings]  # a stored run is checked only when needed
 
 _COUNTS = ("step", "env", "length", "episodes", "capped")
 
@@ -43,22 +44,22 @@ class Run:
     seeds: list["Run"]
 
     def __init__(self, path: str | Path, *, trust: bool = False, **parts: Any) -> None:
-        self._read(RunFolder(path), lambda folder: open_with(folder, trust, parts))
+        self._read(RunFolder(path), functools.partial(open_with, trust=trust, parts=parts))
 
     @classmethod
     def _trained(cls, folder: RunFolder, settings: Settings) -> "Run":
         run = cls.__new__(cls)
-        run._read(folder, lambda _: settings)
+        run._read(folder, settings)
         return run
 
-    def _read(self, folder: RunFolder, settings_of: Callable[[RunFolder], Settings]) -> None:
-        config = folder.load_config()
-        self.path, self._seed, self._settings_of = folder.path, config.get("seed"), settings_of
+    def _read(self, folder: RunFolder, settings: _Opening, is_seed: bool = False) -> None:
+        self.path, self._settings = folder.path, settings
+        self._seed = folder.load_config().get("seed")
         self._folder = RunFolder(folder.path.absolute())  # the working folder may change
         self.seeds = []
-        while (member := folder.member(len(self.seeds))).config.exists():
+        while not is_seed and (member := folder.member(len(self.seeds))).config.exists():
             self.seeds.append(Run.__new__(Run))
-            self.seeds[-1]._read(member, settings_of)
+            self.seeds[-1]._read(member, settings, is_seed=True)
         if self.seeds:
             return
         self.seeds, self._summary = [self], folder.load_summary()
@@ -74,7 +75,8 @@ class Run:
         """The latest policy, on the CPU. With several seeds, use `run.seeds[k].policy`."""
         self._require_one_seed("policy")
         with keeping_import_path():
-            settings = self._settings_of(self._folder)
+            known = self._settings
+            settings = known if isinstance(known, Settings) else known(self._folder)
             stored = self._stored or self._folder.load_policy()
             return policy_of(settings, stored, self._folder.policy())
 

@@ -70,8 +70,9 @@ def _is_open(parameters: list[inspect.Parameter]) -> bool:
 
 def _refuse_unknown(names: Iterable[Any], target: Callable[..., Any], title: str, key: str) -> None:
     known = parameters_of(target)
-    takes_any = _is_open(list(inspect.signature(target).parameters.values()))
-    unset = [name for name in known if name not in names]
+    own = inspect.signature(target).parameters
+    takes_any = _is_open(list(own.values()))
+    unset = [name for name in known if not (name in own and name in names)]
     for name in names:
         if name in known:
             continue
