@@ -34,7 +34,7 @@ class Step:
     @classmethod
     def joined(cls, steps: Sequence["Step"]) -> "Step":
         """The steps of several batches as that of one."""
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.concatenate([getattr(step, name) for step in steps])
             for name, value in vars(steps[0]).items()
             if isinstance(value, np.ndarray)

@@ -13,6 +13,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.random import mtrand
 
 from dqn.envs.objects import layers
 
@@ -65,15 +66,15 @@ class _NumPy(_Python):
     @staticmethod
     def get() -> Any:
         # A swap forgets the second of a pair of normal draws, which the state holds.
-        return np.random.get_bit_generator(), np.random.get_state(legacy=False)
+        return mtrand.get_bit_generator(), np.random.get_state(legacy=False)
 
     @staticmethod
     def put(state: Any) -> None:
-        np.random.set_bit_generator(state[0])
+        mtrand.set_bit_generator(state[0])
         np.random.set_state(state[1])
 
     def enter(self) -> None:
-        np.random.set_bit_generator(self._state)
+        mtrand.set_bit_generator(self._state)
 
     def leave(self) -> None:
         pass

@@ -15,7 +15,7 @@ from dqn.common.errors import UserError
 from dqn.envs.backend import Backend, RenderedBackend
 from dqn.envs.cartpole import CartPoleBackend
 from dqn.envs.generators import fixed_draws, loaded_generators, named_generators
-from dqn.envs.indices import free_indices, hold
+from dqn.envs.in_use import free_indices, hold, require_free
 from dqn.envs.makers import Maker, find
 from dqn.envs.masks import PLACES, Masks, MaskSource
 from dqn.envs.objects import Borrowed, Copies, refuse_normalizers
@@ -60,7 +60,7 @@ class GymEnv:
     @checked
     def __init__(
         self,
-        id: str | gymnasium.Env | Callable[..., Any],  # type: ignore[type-arg]
+        id: str | gymnasium.Env | Callable[..., Any],
         kwargs: dict[str, Any] | None = None,
         wrappers: Sequence[Callable[..., Any]] = (),
         max_episode_steps: Count | None = None,
@@ -189,9 +189,11 @@ class GymEnv:
         return [backend for backend in self._made if not backend.closed]
 
     def _noted(self, backend: Made, indices: list[int]) -> Made:
+        maker, borrowed = self._found.maker, None
+        if maker.borrowed and isinstance(backend, SerialBackend):
+            require_free(self.name, borrowed := backend.envs[0])
+        hold(backend, indices if maker.takes_index else (), borrowed)
         self._made.add(backend)
-        if self._maker.takes_index:
-            hold(backend, indices)
         return backend
 
     @cached_property
@@ -218,6 +220,7 @@ class GymEnv:
         is_object = maker.original is not None
         with fixed_draws(watched) as streams:
             env = dataclasses.replace(maker, borrowed=is_object)(free_indices(1)[0])
+        require_free(self.name, env)
         maker = dataclasses.replace(maker, generators=streams.used())
         sharing = Sharing("many" if self.instances == "auto" else self.instances)
         try:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import gymnasium
 
 from dqn.envs.backend import Backend
-from dqn.envs.indices import free_indices
+from dqn.envs.in_use import free_indices
 from dqn.envs.makers import Maker
 from dqn.envs.trial import REPEATED_STEPS, Trial, random_play
 from dqn.envs.workers import WorkerBackend

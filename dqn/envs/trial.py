@@ -91,7 +91,7 @@ def try_out(
     played = backend.envs[0]
     used = played.streams.used() if isinstance(played, OwnStreams) else ()
     used = tuple(name for name in watched if name in used or name in known)
-    source = next((source for source in PLACES if source in observed.found), "info")
+    source: MaskSource = next((source for source in PLACES if source in observed.found), "info")
     handling = Handling(source, observed.layout, used)
     seconds = statistics.median(observed.durations)
     trial = Trial(handling, bool(observed.found), seconds, trace, repeats=False)

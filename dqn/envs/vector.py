@@ -58,6 +58,7 @@ class VectorBackend:
         self, env: VectorEnv, spaces: Spaces, reading: Reading, resets_some: bool, repeats: bool
     ) -> None:
         self.env, self.spaces, self.count = env, spaces, env.num_envs
+        self.closed = False
         self.reseed_after = SerialBackend.reseed_after if repeats else NEVER
         self._reading, self._resets_some, self._mode = reading, resets_some, autoreset_mode(env)
         self._method = mask_method(env) if "method" in reading.sources else None
@@ -105,7 +106,7 @@ class VectorBackend:
         return step
 
     def close(self) -> None:
-        """The vector env is the caller's to close."""
+        self.closed = True  # the vector env itself is the caller's to close
 
     def _step(self, actions: np.ndarray, playing: np.ndarray, step: Step) -> None:
         if self._mode == AutoresetMode.DISABLED and self._over.any():
@@ -204,5 +205,5 @@ def _entry(values: Any, env: int) -> Any:
         return {key: _entry(part, env) for key, part in values.items()}
     if isinstance(values, tuple):
         return tuple(_entry(part, env) for part in values)
-    has_rows = isinstance(values, list) or getattr(values, "ndim", 0)
+    has_rows = isinstance(values, list) or getattr(values, "ndim", 0) > 0
     return values[env] if has_rows and env < len(values) else values

@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from dqn.common.checks import checked
 from dqn.common.errors import UserError
 from dqn.envs.backend import Backend, RenderedBackend
+from dqn.envs.in_use import hold, require_free
 from dqn.envs.masks import PLACES, Masks, MaskSource, has_mask_key
 from dqn.envs.objects import normalizer_error, refuse_normalizers
 from dqn.envs.serial import require_distinct
@@ -42,7 +43,7 @@ class GymVectorEnv:
     @checked
     def __init__(
         self,
-        env: VectorEnv,  # type: ignore[type-arg]
+        env: VectorEnv,
         frame_stack: FrameStack = 1,
         action_mask: bool | Literal["auto"] = "auto",
         mask_source: Literal[MaskSource, "auto"] = "auto",
@@ -87,7 +88,10 @@ class GymVectorEnv:
             return spaces.actions.legal(*given.values()) if given else None
 
         reading = Reading(masks, [source or "info"], read)
-        return VectorBackend(self.env, spaces, reading, resets_some, self.repeats)
+        require_free(self.name, self.env)
+        backend = VectorBackend(self.env, spaces, reading, resets_some, self.repeats)
+        hold(backend, borrowed=self.env)
+        return backend
 
     def make_rendered(self) -> RenderedBackend:
         raise UserError(f"{self.name} is a vector env, and clips need one env of their own.")
@@ -99,6 +103,7 @@ class GymVectorEnv:
 
     @cached_property
     def _found(self) -> _Findings:
+        require_free(self.name, self.env)
         self._refuse_normalizers()
         try:
             return self._try_out()

@@ -202,6 +202,19 @@ def test_an_object_without_a_faithful_copy_is_the_only_instance(make, reason):
     assert not env.unwrapped.closed
 
 
+@pytest.mark.parametrize("make", [locked, lambda: gymnasium.vector.SyncVectorEnv([Count])])
+def test_an_object_in_use_is_not_played_for_anybody_else(make):
+    env = make()
+    earlier = as_spec(env)
+    assert earlier.repeats
+    backend = as_spec(env).make(1)
+    for spec in (earlier, as_spec(env)):
+        with pytest.raises(UserError, match="already being played"):
+            spec.make(1)
+    backend.close()
+    assert history(earlier, 1)
+
+
 @pytest.mark.parametrize("wrapper", [NormalizeObservation, NormalizeReward])
 def test_normalizing_wrappers_are_refused_wherever_they_sit(wrapper):
     for spec in (

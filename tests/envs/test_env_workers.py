@@ -152,7 +152,9 @@ def test_a_worker_knows_the_ids_that_an_entry_point_uses(monkeypatch):
         ("Outer-v0", lambda: gymnasium.make("Inner-v0"), {}),
     ):
         limit = 7 if kwargs else None
-        registration = EnvSpec(name, creator, max_episode_steps=limit, kwargs=kwargs, disable_env_checker=True)
+        registration = EnvSpec(
+            name, creator, max_episode_steps=limit, kwargs=kwargs, disable_env_checker=True
+        )
         monkeypatch.setitem(gymnasium.registry, name, registration)
     envs = Envs(GymEnv("Outer-v0", workers=1), 1)
     assert [step.truncated[0] for step in play(envs, envs.reset(), 7)] == [False] * 6 + [True]

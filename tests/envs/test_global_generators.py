@@ -65,7 +65,7 @@ def test_a_draw_that_the_trial_never_reaches_is_seeded_too():
     class Rare(Walk):
         def step(self, action):
             seen, _, *rest = super().step(action)
-            return seen, random.random() if seen[0] > 70 else 0.0, *rest
+            return seen, random.random() + np.random.rand() if seen[0] > 70 else 0.0, *rest
 
     first, second = (history(GymEnv(Rare, {"length": 99}), ticks=80) for _ in range(2))
     assert first[-1].reward.all()

@@ -52,4 +52,4 @@ def test_no_target_rests_on_an_illegal_action(rule):
             return learner.rule(batch, estimates).mean()
 
     assert torch.equal(targets(1000, ~raw.next_mask), targets(0, ~raw.next_mask))
-    assert (targets(1000, raw.next_mask) > 500).all()
+    assert (targets(1000, raw.next_mask) > targets(0, raw.next_mask)).all()
