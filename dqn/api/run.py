@@ -115,6 +115,10 @@ class Run:
         curves = {f"seed {run._seed}": (run.episodes, run.evaluations) for run in self.seeds}
         return returns_figure(str((self.seeds[0]._summary or {}).get("env", "")), curves)
 
+    def __fspath__(self) -> str:
+        """So that a run serves wherever its folder does: `dqn.load(run)`, `init_from=run`."""
+        return str(self._folder.path)
+
     def __repr__(self) -> str:
         summaries = [run._summary or {} for run in self.seeds]
         means = [summary.get("eval_return_mean") for summary in summaries]

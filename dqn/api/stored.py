@@ -1,5 +1,6 @@
 """Opens a stored run, after the check on whose code it names."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,11 @@ def open_with(folder: RunFolder, trust: bool, parts: Mapping[str, Any]) -> Setti
 
 
 def load(
-    run: str | Path, best: bool = False, device: str = "cpu", trust: bool = False, **parts: Any
+    run: str | os.PathLike[str],
+    best: bool = False,
+    device: str = "cpu",
+    trust: bool = False,
+    **parts: Any,
 ) -> Policy:
     """Load the policy of a stored run.
 
@@ -61,7 +66,7 @@ def load(
     Raises:
         UserError: The run is damaged or not trusted, or a part has to be passed again.
     """
-    folder = RunFolder(run)
+    folder = RunFolder(Path(run))
     with keeping_import_path():
         settings = open_with(folder, trust, parts)
         return policy_of(settings, folder.load_policy(best), folder.policy(best), device)

@@ -70,7 +70,7 @@ def resume(run: str | Path | Run, *, trust: bool = False, **settings: Any) -> Ru
     Raises:
         UserError: A part has to be passed again, or a change would make it another agent.
     """
-    folder = RunFolder(run.path if isinstance(run, Run) else run)
+    folder = RunFolder(Path(run))
     with keeping_import_path():
         checked = settings_to_resume(folder, trust, settings)
         launch.resume(folder, checked)

@@ -106,8 +106,8 @@ def export(
     """
     if isinstance(source, Policy) and (best or parts):
         raise UserError(f"{next(iter(parts), 'best')} goes with a run, not with a loaded policy.")
-    if isinstance(source, Run):
-        source = source.path if best or parts else source.policy
+    if isinstance(source, Run) and not (best or parts):
+        source = source.policy
     if not isinstance(source, Policy):
         source = load(source, best, trust=trust, **parts)
     if source.device.type != "cpu":

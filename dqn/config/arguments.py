@@ -179,8 +179,10 @@ def _import_name(value: Any) -> str | None:
     module = sys.modules.get(value.__module__)
     if value.__module__ == "__main__" or getattr(module, "__spec__", None) is None:
         return None
-    path = value.__qualname__.split(".")
-    if functools.reduce(lambda outer, name: getattr(outer, name, None), path, module) is not value:
+    found: Any = module
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    if id(found) != id(value):
         return None
     # The shortest of its names, which is the public one: torch.optim.Adam, dqn.networks.MLP.
     packages = value.__module__.split(".")

@@ -89,7 +89,7 @@ def with_objects(settings: Settings, keywords: Mapping[str, Any]) -> Settings:
 def missing_objects(settings: Settings) -> list[str]:
     """The labels in `settings` that no object stands behind."""
     config = settings.model_dump()
-    labels = [settings.env.get("id"), settings.eval.env.get("id")]
+    labels: list[Any] = [settings.env.get("id"), settings.eval.env.get("id")]
     labels += [node["_target_"] for _, node in nodes_of(config)]
     return [label for label in labels if is_object(label) and label not in settings.sources.objects]
 

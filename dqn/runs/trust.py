@@ -70,8 +70,8 @@ def _names(nodes: dict[Place, Node]) -> frozenset[str]:
 def _module_folders(names: Iterable[str]) -> list[Path]:
     """Where the modules of `names` were found unless they are installed, and the working folder."""
     folders = []
-    for name in sorted(names):
-        module = sys.modules.get(re.split(r"[.:]", name)[0])
+    for name in sorted({re.split(r"[.:]", name)[0] for name in names} - {"dqn"}):
+        module = sys.modules.get(name)
         places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None)]
         if places[0] and not {"site-packages", "dist-packages"} & set(Path(places[0]).parts):
             folders.append(Path(places[0]).absolute().parent)

@@ -113,7 +113,7 @@ def test_a_policy_trained_on_an_env_object_opens_for_anybody(tmp_path, monkeypat
     run = dqn.train(Guess(), **QUICK, callbacks=[Counter(stop_after=20)])
     assert run.summary["env_steps"] < QUICK["total_steps"]
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "another account"))
-    assert (dqn.load(run.path).q_values([0, 1]) == run.policy.q_values([0, 1])).all()
+    assert (dqn.load(run).q_values([0, 1]) == run.policy.q_values([0, 1])).all()
 
 
 def test_each_seed_trains_a_copy_of_its_own():

@@ -53,5 +53,5 @@ def noted_in_1(run: Path, config: dict[str, Any], foreign: Iterable[Place]) -> l
 def _was_foreign(node: Node) -> bool:
     if not _SHIPPED.fullmatch(str(node["_target_"])):
         return True
-    env = {key: node[key] for key in ("id", "wrappers") if key in node}
+    env: Node = {key: node[key] for key in ("id", "wrappers") if key in node}
     return bool(foreign_names({"_target_": "dqn.envs.GymEnv", **env}, ("env",)))
