@@ -39,7 +39,9 @@ def test_captured_updates_equal_eager_ones(choices):
 
 
 def test_a_graph_draws_afresh_and_follows_the_learning_rate():
-    loop = trained({}, graphs=True, lr_schedule={"start": 1, "end": 0, "over": 0, "after": 50})
+    stop = {"start": 1, "end": 0, "over": 0, "after": 50}
+    # A new scale of the values would change the last layer too.
+    loop = trained({}, graphs=True, lr_schedule=stop, scale_values=False)
     weights = [weight.clone() for weight in loop.learner.network.parameters()]
     losses = set()
     for _ in range(5):
