@@ -176,21 +176,21 @@ def _import_name(value: Any) -> str | None:
     """The name under which another process finds this class or function, if there is one."""
     if not (inspect.isclass(value) or inspect.isfunction(value)):
         return None
-    module = sys.modules.get(value.__module__)
-    if value.__module__ == "__main__" or getattr(module, "__spec__", None) is None:
+    home, name = value.__module__, value.__qualname__
+    found: Any = sys.modules.get(home)
+    if home == "__main__" or getattr(found, "__spec__", None) is None:
         return None
-    found: Any = module
-    for name in value.__qualname__.split("."):
-        found = getattr(found, name, None)
-    if id(found) != id(value):
+    for step in name.split("."):
+        found = getattr(found, step, None)
+    if found is not value:
         return None
     # The shortest of its names, which is the public one: torch.optim.Adam, dqn.networks.MLP.
-    packages = value.__module__.split(".")
+    packages = home.split(".")
     for depth in range(2, len(packages)):
         package = ".".join(packages[:depth])
-        if getattr(sys.modules.get(package), value.__qualname__, None) is value:
-            return f"{package}.{value.__qualname__}"
-    return f"{value.__module__}.{value.__qualname__}"
+        if getattr(sys.modules.get(package), name, None) is value:
+            return f"{package}.{name}"
+    return f"{home}.{name}"
 
 
 def _title(value: Any) -> str:
