@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import (
     ConfigAttributeError,
@@ -49,6 +49,11 @@ def _explanation(error: Exception) -> str:
     cause = error.__cause__
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} needs a value."
+    if isinstance(error, OverrideParseException):
+        return (
+            f"cannot read {error.override!r} as KEY=VALUE. A value with spaces, commas or brackets "
+            """needs two pairs of quotes: "key='a b'"."""
+        )
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         return _missing_file(error.missing_cfg_file, error.options or ())
     if isinstance(cause, ConfigAttributeError | ConfigKeyError) and cause.full_key:

@@ -4,6 +4,7 @@ Jobs go to submitit directly, since the plugin keeps them to itself: it gives up
 job, cannot cancel the others, and requeues a job before it has saved.
 """
 
+import shutil
 import signal
 import sys
 import time
@@ -15,8 +16,9 @@ import submitit
 from hydra.types import HydraContext
 from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
 from omegaconf import DictConfig, OmegaConf
-from submitit.core.utils import UncompletedJobError
+from submitit.core.utils import FailedJobError, UncompletedJobError
 
+from dqn.common.errors import UserError
 from dqn.common.hardware import usable_cores
 from dqn.sweeps.launchers import Due
 from dqn.sweeps.supervisor import STOPPED, STOPS, handling, supervise
@@ -27,11 +29,16 @@ _SECONDS_TO_AWAIT_THE_KILL = 300
 def submit(context: HydraContext, config: DictConfig, jobs: Sequence[Due]) -> list[str | None]:
     settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
     local = settings.pop("_target_").endswith(".LocalLauncher")
+    if not (local or shutil.which("srun")):
+        raise UserError("hydra/launcher=submitit_slurm needs Slurm, and there is no srun here.")
     cores = settings["cpus_per_task"]
     if local and not cores:  # It starts all jobs at once.
         cores = max(1, usable_cores() // len(jobs))
     executor = _executor("local" if local else "slurm", settings)
-    submitted = executor.map_array(Allocation(cores), [each.config for each in jobs])
+    try:
+        submitted = executor.map_array(Allocation(cores), [each.config for each in jobs])
+    except FailedJobError as error:
+        raise UserError(f"the scheduler refused the jobs: {str(error).strip()}") from None
     try:
         print(f"Submitted as {', '.join(each.job_id for each in submitted)}", flush=True)
         return [_trouble(each) for each in submitted]

@@ -65,7 +65,7 @@ def test_failures_are_listed_at_the_end_and_finished_jobs_are_skipped():
 
 def test_ctrl_c_saves_and_stops_and_the_same_command_goes_on():
     Path("signal").write_text(f"{os.getpid()} {signal.SIGINT:d}")
-    with pytest.raises(SystemExit, match="130"):
+    with pytest.raises(KeyboardInterrupt):
         sweep("+env.kwargs.kind=signals,plain")
     (stopped,) = summaries().values()
     assert 0 < stopped["env_steps"] < 400
@@ -93,7 +93,7 @@ def test_joblib_shares_the_cores_outlives_a_killed_job_and_saves_on_a_signal(mon
 
 
 def test_jobs_save_and_nothing_stays_behind_when_the_sweep_is_killed():
-    arguments = ["-m", "hydra/launcher=joblib", *TINY, *TROUBLED, "+env.kwargs.kind=signals"]
+    arguments = ["-m", "hydra/launcher=joblib", "+env.kwargs.kind=signals", *TINY, *TROUBLED]
     command = [sys.executable, "-m", "dqn", "train", *arguments]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)
     Path("signal").write_text(f"{process.pid} {signal.SIGKILL:d}")
@@ -134,7 +134,10 @@ def test_slurm_gets_the_launchers_settings_and_a_lost_job_fails_alone(monkeypatc
         asked.update(executor._executor.parameters, retries=executor._executor.max_num_timeout)
         return [Lost() for _ in configs]
 
-    monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda cls: 2))
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    with pytest.raises(UserError, match="needs Slurm"):
+        sweep("hydra/launcher=submitit_slurm")
+    monkeypatch.setattr(shutil, "which", lambda name: name)
     monkeypatch.setattr(submitit.AutoExecutor, "map_array", map_array)
     with pytest.raises(UserError, match=r"2 of 2 jobs failed:\n.*ended early. Its log is 7.err"):
         sweep("hydra/launcher=submitit_slurm", "hydra.launcher.partition=gpu", "seed=0,1")
@@ -194,6 +197,7 @@ def test_optuna_maximises_survives_failed_trials_and_repeats_without_training():
         (["seed=0,1"], "add --multirun"),
         (["-m", "hydra/launcher=joblib", "hydra.launcher.timeout=5"], "timeout has no effect"),
         (["-m", "hydra.job.chdir=true"], "chdir has no effect"),
+        (["-m", "seed"], "cannot read 'seed' as KEY=VALUE"),
         (["hydra.run.dir=out"], "Set run_dir"),
     ],
 )
