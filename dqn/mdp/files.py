@@ -94,7 +94,7 @@ def _read_yaml(content: bytes) -> Any:
     for each value. An 11 MB model of 20,000 states took it 7.9 s and 920 MB, and this function
     2.6 s and 210 MB (one core of an AMD EPYC, PyYAML 6.0).
     """
-    parser = yaml.CBaseLoader(content)
+    parser: Any = yaml.CBaseLoader(content)
     documents: list[Any] = []
     items = documents  # Of the innermost open collection; a mapping's keys and values alternate.
     enclosing: list[tuple[list[Any], Any, int]] = []

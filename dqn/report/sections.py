@@ -130,8 +130,8 @@ def _improvement_section(agents: list[Agent]) -> Section | None:
         return None
     text = (
         "The chance that a run of one agent ends with a higher score than a run of another, "
-        "averaged over the tasks both finished. It says how often, not by how much. Bold numbers in "
-        "the chart have intervals that exclude 0.5, uncorrected for the number of pairs."
+        "averaged over the tasks both finished. It says how often, not by how much. In the chart, "
+        "bold numbers have intervals that exclude 0.5, uncorrected for the number of pairs."
     )
     png = figures.improvement_figure(agents, pairs)
     rows: list[list[Cell]] = [

@@ -58,7 +58,8 @@ def read_config(file: BinaryIO) -> Any:
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > _MAX_DEPTH or isinstance(event, yaml.AliasEvent):
             problem = "nested too deeply" if depth > _MAX_DEPTH else "write out the alias's value"
-            raise ConstructorError(problem=problem, problem_mark=event.start_mark)
+            mark: Any = event.start_mark
+            raise ConstructorError(problem=problem, problem_mark=mark)
     file.seek(start)
     try:
         return yaml.load(file, _Loader)
