@@ -131,7 +131,11 @@ class Checkpoints(Callback):
         return self._command(self._folder.group or self._folder)
 
     def _save(self, run: LiveRun) -> None:
-        run.loop.check_weights()
+        try:
+            run.loop.check_weights()
+        except UserError:
+            self._publish_best(run)  # These weights are from before it diverged.
+            raise
         try:
             self._write(run)
         except FileNotFoundError:
@@ -155,15 +159,19 @@ class Checkpoints(Callback):
             self._save_time = now + pause
         self._publish(run)
 
+    def _publish_best(self, run: LiveRun) -> None:
+        for folder, best in zip(self._members, self._evaluator.best, strict=True):
+            if best:
+                folder.save_policy(best["weights"], run.loop.envs.spaces, best["step"], best=True)
+
     def _publish(self, run: LiveRun) -> None:
         """Write each member's policies and summary, all of which the checkpoint can give again."""
         evaluator, envs, seconds = self._evaluator, run.loop.envs, run.wall_seconds
         finished, summaries = run.finished and evaluator.done, []
-        for member, (folder, best) in enumerate(zip(self._members, evaluator.best, strict=True)):
+        self._publish_best(run)
+        for member, folder in enumerate(self._members):
             weights = run.learner.network.weights(member)
             folder.save_policy(weights, envs.spaces, run.step)
-            if best:
-                folder.save_policy(best["weights"], envs.spaces, best["step"], best=True)
             summary = {
                 "finished": finished,
                 "stopped_by": run.stopped_by,

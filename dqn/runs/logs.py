@@ -46,7 +46,8 @@ class Log:
 class EventLog(Log):
     """A new TensorBoard file, which supersedes whatever earlier ones hold from `first_step` on.
 
-    torch's writer works in a thread that dies, with a traceback, at the first failed write.
+    TensorBoard's own `RecordWriter` does the encoding. Its `SummaryWriter` works in a thread that
+    dies at the first failed write: after a moment of full disk, every later call raises (2.22).
     """
 
     def __init__(self, folder: Path, first_step: int) -> None:

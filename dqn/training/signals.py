@@ -73,9 +73,9 @@ class StopRequests:
                 yield
             finally:
                 self._over.set()
+                bell.send(b"\0")
+                watcher.join()  # first, or a late nudge could reach the earlier handlers
                 self._put_back(earlier_bell)
-                bell.shutdown(socket.SHUT_WR)
-                watcher.join()
 
     def _put_back(self, bell: int) -> None:
         _handling.remove(self)
@@ -114,11 +114,10 @@ class StopRequests:
         numbers: list[signal.Signals],
         when_stuck: Callable[[BaseException], None],
     ) -> None:
-        while (heard := listener.recv(1)) and heard[0] not in numbers:
-            pass
-        if not heard:
-            return
-        self._received = self._received or heard[0]
+        while (number := listener.recv(1)[0]) not in numbers:
+            if self._over.is_set():
+                return
+        self._received = self._received or number
         self._acknowledge()
         while True:
             call = _present_env_call()

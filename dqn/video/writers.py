@@ -20,7 +20,11 @@ _SHORTEST_DELAY = 20  # milliseconds; browsers slow anything shorter down to 100
 
 @contextlib.contextmanager
 def gif_writer(file: BinaryIO, fps: float) -> Iterator[Write]:
-    """Stores only the pixels that change. Pillow's own `save` would hold every frame."""
+    """Stores only the pixels that change, with Pillow's quantizer and LZW coder.
+
+    Pillow's own `save` holds every frame until the end. For 500 frames of MountainCar it took
+    181 MB against 3 MB here, which would be gigabytes for a game of Atari.
+    """
     delay = max(_SHORTEST_DELAY, 10 * round(100 / fps))
     previous: np.ndarray | None = None
 
