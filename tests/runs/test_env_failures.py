@@ -164,3 +164,14 @@ def test_an_env_that_can_exist_only_once_trains_evaluates_and_resumes_exactly(tm
     stopped_run(rig("broken"), 60)
     go_on(tmp_path / "broken")
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+
+
+def test_evaluations_on_a_borrowed_env_let_a_long_episode_end(tmp_path):
+    env = {"id": "fragile_envs:Rig", "kwargs": {"length": 50}}
+    config = own_env(tmp_path, env, total_steps=200, warmup_steps=190)
+    start(config.changed(eval=config.eval.model_dump() | {"every": "10%"}))
+    evaluations, episodes = (
+        [int(row.split(",")[0]) for row in (tmp_path / name).read_text().split()[1:]]
+        for name in ("evaluations.csv", "episodes.csv")
+    )
+    assert (evaluations, episodes) == ([20, 60, 120, 180, 200], [110, 170])

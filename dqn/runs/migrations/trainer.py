@@ -19,6 +19,7 @@ def checkpoint_from_1(state: dict[str, Any]) -> dict[str, Any]:
     envs = loop["envs"] | {"checksums": loop["envs"]["actions"][:0]}
     evaluator = {
         "considered_at": evaluations["evaluated_at"],
+        "episode_at": 0,
         "latest": {"step": -1, "members": []},
         "judged": {"step": -1, "members": []},
         # The cap grew with the run. With none noted, these weights play again before a comparison.

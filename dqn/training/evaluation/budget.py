@@ -48,8 +48,9 @@ class Budget:
 
     def __init__(self, protocol: Protocol, total_steps: int, spec: object) -> None:
         self._protocol, self._total = protocol, total_steps
-        self._every = Duration(protocol.every)
-        self.period = self._every.steps(total_steps)
+        every = Duration(protocol.every)
+        self.period = every.steps(total_steps)
+        self.may_skip = every.is_share  # A number of steps is honoured.
         self.cap = episode_cap(protocol.max_steps, total_steps, spec)
         self._spent, self._cap_was_met = 0, False
         self._greedy_length = 0.0  # the mean in the last evaluation
@@ -69,7 +70,7 @@ class Budget:
         if isinstance(self._protocol.episodes, int):
             return self._protocol.episodes
         length, earned = self._length, _DURING * step - self._spent
-        if self._every.is_share and (earned < 0 or self._spent + length > _DURING * self._total):
+        if self.may_skip and (earned < 0 or self._spent + length > _DURING * self._total):
             return 0
         # Until it has been seen to end its episodes, a greedy policy may well go round in circles.
         most = EPISODES if self._greedy_length else min(EPISODES, self._total // self.cap)

@@ -21,6 +21,8 @@ class EvaluationEnvs:
         self.spec = spec or training.spec
         self._per_seed = getattr(self.spec, "fixed_count", None) or budget.envs(training.per_seed)
         self.count = self._per_seed * len(training.seeds)
+        # With eval.env too, which may be a wrapper around the very same thing.
+        self.cuts_episodes = bool(getattr(training.spec, "fixed_count", None))
         self._own: Envs | None = None
         if spec is not None:
             self._own = Envs(spec, self._per_seed, training.seeds)
@@ -54,8 +56,7 @@ class EvaluationEnvs:
 
     def _envs(self) -> Envs:
         training = self._loop.envs
-        if getattr(training.spec, "fixed_count", None):
-            # With eval.env too, which may be a wrapper around the very same thing.
+        if self.cuts_episodes:
             self._loop.end_episodes(np.ones(training.count, bool))
             return self._own or Envs(self.spec, self._per_seed, training.seeds, training.backend)
         if self._own is None:

@@ -58,22 +58,30 @@ class Evaluator(Callback):
         )
         self.best: list[dict[str, Any] | None] = [None] * members
         self._considered_at = 0  # the last evaluation that was made or left out
+        self._episode_at = 0  # the last end of a training episode
         self._latest: dict[str, Any] = {"step": -1, "members": []}
         self._judged: dict[str, Any] = {"step": -1, "members": []}
         self._returns = [deque[float](maxlen=_RETURNS_KEPT) for _ in range(members)]
 
     def on_episode(self, run: LiveRun, episode: Episode) -> None:
+        self._episode_at = run.step
         self.budget.note_training_episode(episode.length)
         self._returns[episode.member].append(episode.total_reward)
 
     def on_tick(self, run: LiveRun) -> None:
         period = self.budget.period
         if period and run.step // period > self._considered_at // period and not run.finished:
-            if episodes := self.budget.episodes(run.step):
+            if (episodes := self.budget.episodes(run.step)) and not self._too_soon(run.step):
                 self._evaluate(run, episodes)
             self._considered_at = run.step
 
     on_start = on_tick  # An evaluation that was interrupted is still due.
+
+    def _too_soon(self, step: int) -> bool:
+        """Borrowing cuts episodes short. Until one ends by itself, the gaps double to let it."""
+        last = max(0, self._latest["step"])
+        waits = self.envs.cuts_episodes and self.budget.may_skip and self._episode_at <= last
+        return waits and step < 2 * last + self.budget.period
 
     def on_training_end(self, run: LiveRun) -> None:
         if self.done:
@@ -219,6 +227,7 @@ class Evaluator(Callback):
     def state_dict(self) -> dict[str, Any]:
         return {
             "considered_at": self._considered_at,
+            "episode_at": self._episode_at,
             "latest": self._latest,
             "judged": self._judged,
             "best": self.best,
@@ -228,6 +237,7 @@ class Evaluator(Callback):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._considered_at, self.best = state["considered_at"], state["best"]
+        self._episode_at = state["episode_at"]
         self._latest, self._judged = state["latest"], state["judged"]
         for kept, returns in zip(self._returns, state["returns"], strict=True):
             kept.extend(returns)
