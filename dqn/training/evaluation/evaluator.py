@@ -100,14 +100,14 @@ class Evaluator(Callback):
 
     def summary(self, member: int, finished: bool) -> dict[str, Any]:
         """The scores that go into `summary.json`."""
-        latest = self._latest["members"][member] if self._latest["members"] else {"capped": 0}
+        latest = self._latest["members"][member] if self._latest["members"] else {}
         judged, best = self._judged["members"][member] if finished else {}, self.best[member]
         return {
             "eval_return_mean": Sample.of(latest["returns"]).mean if finished else None,
             "best_eval_return_mean": best and best["return_mean"],
             "random_return_mean": judged.get("random_return_mean"),
             "eval_cap": self.budget.cap,
-            "capped": latest["capped"],
+            "capped": latest.get("capped", 0),
             "verdict": judged.get("verdict"),
         }
 
