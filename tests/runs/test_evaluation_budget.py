@@ -167,6 +167,7 @@ LOTTERY = {"random": (6.5, 22, 1000), "training": (9, 29, 200), "length": 1}
             None,
         ),
         ({"final": (300, 250, 2), "best": (500, 0, 1)}, None),
+        ({"final": (38, 20, 5), "best": (38, 20, 5), "random": (18, 0, 1)}, None),
         ({"final": (24, 12, 20), "best": (26, 12, 10)}, "too few steps"),
         ({"final": FLAT, "best": FLAT, "random": FLAT, "training": FLAT}, "not found the goal"),
         ({"final": (120, 30, 20)}, "below its best"),

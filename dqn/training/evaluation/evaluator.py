@@ -171,6 +171,8 @@ class Evaluator(Callback):
 
     def _judge(self, run: LiveRun) -> None:
         latest, judged = self._latest["members"], []
+        # A good policy comes long before right values, and a stop says that it is good enough.
+        judges_values = self._values_are_returns and not run.stopped_by
         finals, randoms = self._against_random([member["returns"] for member in latest])
         for member, best in enumerate(self.best):
             assert best is not None
@@ -186,7 +188,7 @@ class Evaluator(Callback):
                 training=Sample.of(self._returns[member]),
                 length=figures["eval/length"],
                 value_episodes=len(latest[member]["returns"]),
-                predicted=figures["value/predicted"] if self._values_are_returns else math.nan,
+                predicted=figures["value/predicted"] if judges_values else math.nan,
                 obtained=figures["value/obtained"],
             )
             judged.append({"random_return_mean": outcome.random.mean, "verdict": verdict(outcome)})

@@ -66,7 +66,8 @@ def verdict(outcome: Outcome) -> str | None:
             f"The agent ended well below its best, {best.mean:.4g} at step {outcome.best_step:,}, "
             "so learning is probably unstable. Use the best policy (--best), or try a lower lr."
         )
-    if not beats_random(final, random, _LIKELY):
+    # One episode of random play says nothing of its spread.
+    if not beats_random(final, random, _LIKELY if random.size > 1 else 0):
         found = (
             f"The agent is no better than random play ({final.mean:.4g} over {final.size} "
             f"episodes, against {random.mean:.4g} over {random.size})."
