@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from dqn.networks.encoder import Inputs, InputShape, Shape
 
@@ -51,6 +52,6 @@ class _Standardized(nn.Module):
         self.mean.add_(rate * (rows.mean(0) - self.mean))
         squares = (rows - self.mean).square().flatten(0, -2).mean(0)
         self.variance.add_(rate * (squares - self.variance))
-        size = self.mean.abs() if rows.ndim == 2 else self.mean.abs().amax((0, 1))
-        spread = self.variance.sqrt()
-        self.gain.copy_((spread > _ROUNDING * size) / spread.clamp(min=_TINY))
+        size = self.mean if rows.ndim == 2 else self.mean.abs().amax((0, 1))
+        real = torch.addcmul(self.variance, size, size, value=-(_ROUNDING**2))
+        self.gain.copy_(functional.threshold(real, _TINY, torch.inf).rsqrt())
