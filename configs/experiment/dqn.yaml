@@ -55,5 +55,6 @@ preset:
   samples: 64
   eval_samples: null
   kappa: 1.0
+  mean_weight: 0.0
   sigma: 0.1
   noisy_epsilon_start: 0.0

@@ -10,5 +10,6 @@ preset:
   rollout_steps: 4096
   lambda: 0.65
   loss: squared
+  adam_eps: 1e-8
   epsilon_end: 0.001
   epsilon_over: 10%

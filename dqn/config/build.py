@@ -1,8 +1,6 @@
 """Builds an agent from settings. Each part is offered what it may need, and takes it by name."""
 
-import copy
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,17 +8,17 @@ import torch
 from torch import nn
 
 from dqn.common.errors import UserError
-from dqn.config.instantiate import call
+from dqn.config.instantiate import call, parameters_of
 from dqn.config.parts import part, part_factory
 from dqn.config.settings import Settings
+from dqn.config.trials import try_out, weights_within_memory
 from dqn.envs import Envs, Spaces
 from dqn.envs.batch import Purpose, derive_seed
 from dqn.exploration import Exploration
 from dqn.learners import Descent, Learner
 from dqn.networks import Population, Readout
-from dqn.networks.population import CannotBatch
-from dqn.networks.q_network import blank_inputs
-from dqn.replay import Cadence, Ring
+from dqn.replay import Cadence, Recent, Ring
+from dqn.replay.ring import require_room
 from dqn.training.device import choose_threads
 from dqn.training.loop import Loop
 
@@ -57,20 +55,41 @@ def build_network(
         )
 
     make = part_factory(settings, "network")
-    if (
-        readout.keywords["linear"] is not nn.Linear
-        and "head" not in inspect.signature(make).parameters
-    ):
+    if readout.keywords["linear"] is not nn.Linear and "head" not in parameters_of(make):
         raise UserError(
             "this exploration works through the layers of a head, and this learner has none. "
             "Use exploration=epsilon_greedy."
         )
-    has_torso = "torso" in inspect.signature(make).parameters
+    has_torso = "torso" in parameters_of(make)
     torso = part(settings, "torso", **sizes) if has_torso else None
     bfloat16 = settings.precision == "bfloat16"
     parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
     parts["scale_inputs"] = settings.scale_inputs
     return call(make, "network", **parts, **sizes)
+
+
+def _build_members(
+    settings: Settings,
+    spaces: Spaces,
+    encoder: Any,
+    exploration: Exploration,
+    weights: Sequence[dict[str, torch.Tensor]],
+) -> tuple[Population, dict[str, Population]]:
+    """The network and the loss terms. Each seed gets the weights that it would have alone."""
+    members, terms = [], {name: list[nn.Module]() for name in settings.losses}
+    offered = {"input_shape": encoder.shape, "num_actions": spaces.actions.count}
+    offered |= {"spaces": spaces, "gamma": settings.gamma}
+    for index in range(settings.seeds):
+        torch.manual_seed(derive_seed(settings.seed + index, Purpose.WEIGHTS))
+        members.append(network := build_network(settings, spaces, encoder, exploration))
+        if weights:
+            load_weights(network, weights[index], f"init_from={settings.init_from}")
+        for name, copies in terms.items():
+            term = part(settings, f"losses.{name}", features=network.num_features, **offered)
+            if not isinstance(term, nn.Module):
+                raise UserError(f"losses.{name} must be a dqn.LossTerm, not {term!r}.")
+            copies.append(term)
+    return Population(members), {name: Population(copies) for name, copies in terms.items()}
 
 
 def build_learner(
@@ -81,19 +100,16 @@ def build_learner(
 ) -> Learner:
     """`weights`, one set per member, replace the random ones."""
     exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
-    members, terms = [], {name: list[nn.Module]() for name in settings.losses}
-    for index in range(settings.seeds):
-        torch.manual_seed(derive_seed(settings.seed + index, Purpose.WEIGHTS))
-        members.append(build_network(settings, spaces, encoder, exploration))
-        if weights:
-            load_weights(members[-1], weights[index], f"init_from={settings.init_from}")
-        sizes = {"input_shape": encoder.shape, "num_actions": spaces.actions.count}
-        sizes |= {"features": getattr(members[-1], "num_features", 0), "spaces": spaces}
-        for name, copies in terms.items():
-            copies.append(part(settings, f"losses.{name}", gamma=settings.gamma, **sizes))
-    network = Population(members)
-    if settings.seeds > 1:
-        _try_batching(network, encoder)
+    make, replay = part_factory(settings, "learner"), part(settings, "replay")
+    if settings.losses and "losses" not in parameters_of(make):
+        raise UserError("this learner takes no further loss terms, so losses must be empty.")
+    if "replay" in parameters_of(make) and not isinstance(replay, Recent):
+        # Huge frames also make a huge network, but this is the cause to name.
+        require_room(spaces, getattr(replay, "capacity", 0), settings.seeds)
+    # On a CPU each weight has a gradient, a target copy and Adam's two averages beside it.
+    with weights_within_memory(copies=5 if device.type == "cpu" else 1):
+        network, terms = _build_members(settings, spaces, encoder, exploration, weights)
+    try_out(network, terms, encoder, spaces)
     make_ring = functools.partial(
         Ring,
         spaces,
@@ -110,17 +126,17 @@ def build_learner(
     if "lr" in optimizer.keywords:
         raise UserError("the learning rate is the key lr, not optimizer.lr.")
     return call(
-        part_factory(settings, "learner"),
+        make,
         "learner",
         network=network,
         encoder=encoder,
         exploration=exploration,
         target=part(settings, "target", gamma=settings.gamma),
         target_sync=part(settings, "target_sync"),
-        replay=part(settings, "replay"),
+        replay=replay,
         augmentation=settings.augmentation
         and part(settings, "augmentation", input_shape=encoder.shape),
-        losses={name: Population(copies) for name, copies in terms.items()},
+        losses=terms,
         make_ring=make_ring,
         cadence=Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps),
         descent=Descent(optimizer, settings.lr, schedule, settings.max_grad_norm),
@@ -159,14 +175,9 @@ def load_weights(network: nn.Module, weights: dict[str, torch.Tensor], source: s
         network.load_state_dict(weights)
     except RuntimeError as error:
         reason = str(error).splitlines()[1].strip()
+        if "scale." in reason and "Missing" in reason:
+            reason = (
+                "they were trained without running statistics. Add scale_inputs=false "
+                "scale_values=false encoder.rescale=true, and any head.low and head.high they had."
+            )
         raise UserError(f"the weights of {source} do not fit this network: {reason}") from None
-
-
-def _try_batching(network: Population, encoder: Any) -> None:
-    """A forward pass in each mode that leaves no trace."""
-    trial = copy.deepcopy(network)
-    try:
-        for training in (True, False):
-            trial.train(training)(blank_inputs(encoder.shape, 2 * network.size))
-    except (RuntimeError, ValueError) as error:
-        raise CannotBatch(f"the network fails under vmap ({str(error).splitlines()[0]})") from None

@@ -34,7 +34,11 @@ def quantile_loss(quantiles: Tensor, taus: Tensor, target: Atoms, kappa: float) 
 
 
 class QuantileHead(Head):
-    """The outputs are evenly spaced quantiles. Errors below `kappa` count as squares."""
+    """The outputs are evenly spaced quantiles. Errors below `kappa` count as squares.
+
+    Quantiles alone miss an outcome that is rarer than their spacing, and creep towards a rare one.
+    `mean_weight` adds the squared error of their mean, so that Q is the expected return.
+    """
 
     @checked
     def __init__(
@@ -43,24 +47,30 @@ class QuantileHead(Head):
         readout: MakeReadout,
         quantiles: Quantiles = 32,
         kappa: NonNegative = 0.0,
+        mean_weight: NonNegative = 0.0,
         scale_values: bool = False,
     ) -> None:
         super().__init__(features, readout, quantiles, scale_values)
-        self.kappa = kappa
+        self.kappa, self.mean_weight = kappa, mean_weight
         self.taus = nn.Buffer(midpoints(quantiles), persistent=False)
 
     def atoms(self, outputs: Tensor) -> Atoms:
         return Atoms(outputs)
 
     def loss(self, outputs: Tensor, target: Atoms) -> Tensor:
-        return quantile_loss(outputs, self.taus, target, self.kappa)
+        loss = quantile_loss(outputs, self.taus, target, self.kappa)
+        if not self.mean_weight:
+            return loss
+        error = outputs.mean(-1) - target.mean()
+        return torch.addcmul(loss, error, error, value=self.mean_weight * len(self.taus) / 2)
 
 
 class ImplicitHead(Head):
     """A quantile function, asked at `samples` random τ per state.
 
     The outputs hold the quantiles, then their τ. Without `noisy` there are `eval_samples` evenly
-    spaced τ, so that a trained policy always gives the same answer.
+    spaced τ, so that a trained policy always gives the same answer. `kappa` and `mean_weight` are
+    as in `QuantileHead`.
     """
 
     @checked
@@ -72,10 +82,12 @@ class ImplicitHead(Head):
         cosines: Quantiles = 64,
         kappa: NonNegative = 0.0,
         eval_samples: Quantiles | None = None,
+        mean_weight: NonNegative = 0.0,
         scale_values: bool = False,
     ) -> None:
         super().__init__(features, readout, 1, scale_values)
         self.samples, self.kappa, self.noisy = samples, kappa, True
+        self.mean_weight = mean_weight if samples > 1 else 0.0
         self.embedding = nn.Linear(cosines, features)
         self.frequencies = nn.Buffer(torch.pi * torch.arange(cosines), persistent=False)
         self.even_taus = nn.Buffer(midpoints(eval_samples or samples)[None], persistent=False)
@@ -93,4 +105,9 @@ class ImplicitHead(Head):
 
     def loss(self, outputs: Tensor, target: Atoms) -> Tensor:
         quantiles, taus = outputs.chunk(2, -1)
-        return quantile_loss(quantiles, taus.detach(), target, self.kappa)
+        loss = quantile_loss(quantiles, taus.detach(), target, self.kappa)
+        if not self.mean_weight:
+            return loss
+        # The square of one sample's error would also punish the spread of the quantiles.
+        first, second = (half.mean(-1) - target.mean() for half in quantiles.chunk(2, -1))
+        return torch.addcmul(loss, first, second, value=self.mean_weight * self.samples / 2)

@@ -198,14 +198,24 @@ class Ring:
             tensor[: len(rows)].copy_(rows)
 
 
-def _place(nbytes: int, device: torch.device, capacity: int, key: str) -> torch.device:
-    """The training device if the ring fits there, or else the host."""
+def require_room(spaces: Spaces, capacity: int, members: int) -> None:
+    """Refuse a replay whose frames alone cannot fit."""
+    frame = sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in spaces.fields)
+    _require(frame * capacity * members, capacity, "replay.capacity")
+
+
+def _require(nbytes: int, capacity: int, key: str) -> None:
     # A ring on a GPU needs this room too: each checkpoint copies it through host memory.
     if nbytes > (free := free_host_memory()):
         raise UserError(
             f"a replay of {capacity:,} transitions cannot fit: it needs {in_units(nbytes)} "
             f"({nbytes:,} bytes), and {in_units(free)} of memory is free. Lower {key}."
         )
+
+
+def _place(nbytes: int, device: torch.device, capacity: int, key: str) -> torch.device:
+    """The training device if the ring fits there, or else the host."""
+    _require(nbytes, capacity, key)
     if device.type == "cuda" and nbytes <= _GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
         return device
     return torch.device("cpu")

@@ -1,14 +1,13 @@
-"""Every later release must open this run.
+"""Every later release must open these runs. The release of format 1 stored them in mid-run."""
 
-Until format 1 is released, make it again by running this file with PYTHONPATH=tests.
-"""
-
-import contextlib
 import json
+import re
 import shutil
 from pathlib import Path
 
-from run_tools import cli, stopped_run, tiny
+import pytest
+from harness import TINY
+from run_tools import cli
 
 import dqn
 from dqn.runs.folder import RunFolder
@@ -17,13 +16,9 @@ from dqn.runs.storage import weights_sha256
 FIXTURE = Path(__file__).resolve().parents[1] / "fixtures" / "format_1"
 
 
-def make_fixture():
-    shutil.rmtree(FIXTURE, ignore_errors=True)
-    small = ("replay=prioritized", "replay.capacity=100", "torso.hidden=[8]", "eval.every=100")
-    with contextlib.chdir(FIXTURE.parent):
-        stopped_run(tiny(FIXTURE.name, *small))
-    for file in (FIXTURE / ".lock", *FIXTURE.glob("events.*")):
-        file.unlink()
+AGENTS = FIXTURE.with_name("format_1_agents")
+# That release's own Q-values: as stored, and once it had finished each run.
+VALUES = json.loads((AGENTS / "values.json").read_text())
 
 
 def test_a_run_of_format_1_opens_evaluates_and_resumes(tmp_path, capsys):
@@ -47,5 +42,24 @@ def test_a_run_of_format_1_opens_evaluates_and_resumes(tmp_path, capsys):
     assert (run.path / "episodes.csv").read_text().startswith(earlier)
 
 
-if __name__ == "__main__":
-    make_fixture()
+@pytest.mark.parametrize("name", VALUES)
+def test_an_agent_of_format_1_has_its_values_and_goes_on_as_it_would_have(name, tmp_path):
+    run, known = shutil.copytree(AGENTS / name, tmp_path / "run"), VALUES[name]
+
+    def values():
+        return dqn.load(run / known["member"]).q_values(known["observation"]).tolist()
+
+    assert values() == pytest.approx(known["stored"], rel=1e-5, abs=1e-6)
+    assert cli("resume", run) == 0
+    # Another kind of CPU rounds otherwise.
+    assert values() == pytest.approx(known["finished"], rel=1e-3, abs=1e-4)
+    assert known["finished"] != pytest.approx(known["stored"], rel=1e-3, abs=1e-4)
+
+
+def test_weights_of_format_1_start_a_new_run_with_the_overrides_that_the_refusal_names(
+    tmp_path, capsys
+):
+    line = ("train", *TINY, "torso.hidden=[8]", f"init_from={FIXTURE}", f"run_dir={tmp_path}/run")
+    assert cli(*line) == 2
+    overrides = re.findall(r"[\w.]+=(?:true|false)", capsys.readouterr().err)
+    assert cli(*line, *overrides) == 0

@@ -1,0 +1,80 @@
+"""Finds out before training what would otherwise fail in it, or exhaust the memory."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from dqn.common.errors import UserError
+from dqn.common.hardware import free_host_memory, in_units
+from dqn.envs import Spaces
+from dqn.networks import Population
+from dqn.networks.population import CannotBatch
+from dqn.networks.q_network import blank_inputs
+from dqn.objectives import Objective
+from dqn.replay import Batch
+from dqn.values import Atoms
+
+_ROWS = 3  # for each seed
+
+
+@contextlib.contextmanager
+def weights_within_memory(copies: int) -> Iterator[None]:
+    """Refuses networks of which `copies` do not fit, before any time goes into drawing weights."""
+    free, needed = free_host_memory(), 0
+
+    def refusal() -> UserError:
+        return UserError(
+            f"the network cannot fit: it needs more than the {in_units(free)} of memory that is "
+            "free. Use smaller layers (torso.hidden), smaller observations, or fewer seeds."
+        )
+
+    def count(module: nn.Module, name: str, weight: nn.Parameter) -> None:
+        nonlocal needed
+        needed += copies * weight.nbytes
+        if needed > free:
+            raise refusal()
+
+    try:
+        with register_module_parameter_registration_hook(count):
+            yield
+    except RuntimeError as error:
+        if "allocate memory" not in str(error):  # On a CPU, torch has no class for this error.
+            raise
+        raise refusal() from None
+
+
+def try_out(
+    network: Population, terms: Mapping[str, Population], encoder: Any, spaces: Spaces
+) -> None:
+    """A pass through copies of the network and the loss terms, which leaves no trace."""
+    if network.size == 1 and not terms:
+        return
+    network, terms = copy.deepcopy((network, terms))
+    rows = _ROWS * network.size
+    inputs = blank_inputs(encoder.shape, rows)
+    with _under_vmap(network.size, "the network"):
+        for training in (False, True):
+            network.train(training)(inputs)
+    if not terms:
+        return
+    action, number = torch.zeros(rows, dtype=torch.int64), torch.zeros(rows)
+    mask = torch.ones(rows, spaces.actions.count, dtype=torch.bool) if spaces.masked else None
+    batch = Batch(inputs, action, number, number, inputs, action, mask, mask)
+    with _under_vmap(network.size, "a loss term"), torch.no_grad():
+        objective = Objective(network, terms)
+        objective(batch, Atoms(objective.reward(batch).unsqueeze(1)))
+
+
+@contextlib.contextmanager
+def _under_vmap(members: int, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if members == 1 or isinstance(error, UserError):
+            raise
+        raise CannotBatch(f"{what} fails under vmap ({str(error).splitlines()[0]})") from None
