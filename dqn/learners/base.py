@@ -99,7 +99,7 @@ class Learner(ABC):
             for name in self._untrained
         ]
         worst = {name: max(values) for name, values in averages.items()}
-        from_head = self.network.network.head.complaint(worst) if worst else None
+        from_head = self.network.network.head.warning(worst) if worst else None
         return [*found, from_head] if from_head else found
 
     @abstractmethod

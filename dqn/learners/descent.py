@@ -50,7 +50,7 @@ def _takes_a_tensor_lr(optimizer: Any) -> bool:
     """On a CPU, where torch's unfused optimizers would read it back or refuse it."""
     kind = type(optimizer)
     fused = kind.__module__.startswith("torch.") and optimizer.defaults.get("fused")
-    return bool(fused) or kind is CentredRMSprop
+    return bool(fused or getattr(optimizer, "capturable", False)) or kind is CentredRMSprop
 
 
 class Descent:

@@ -63,7 +63,7 @@ class CategoricalHead(BoundedHead):
         piled = (target.probabilities() - 1 / len(self.support)).clamp_(min=0)
         return super().diagnostics(target) | {"cut_off": (piled * outside).sum(-1)}
 
-    def complaint(self, metrics: dict[str, float]) -> str | None:
+    def warning(self, metrics: dict[str, float]) -> str | None:
         if metrics["cut_off"] <= _TOLERATED_CUT:
-            return super().complaint(metrics)
+            return super().warning(metrics)
         return self._cut_off(f"{metrics['cut_off']:.0%} of the targets' probability is")

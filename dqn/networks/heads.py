@@ -71,7 +71,7 @@ class Head(nn.Module):
         """Further figures to log, one per row."""
         return {}
 
-    def complaint(self, metrics: dict[str, float]) -> str | None:
+    def warning(self, metrics: dict[str, float]) -> str | None:
         """A message for the user, if one is due, given the averages of `diagnostics`."""
         return None
 
@@ -127,7 +127,7 @@ class BoundedHead(Head):
         mean = target.mean()
         return {"out_of_range": ((mean < self.low - margin) | (mean > self.high + margin)).float()}
 
-    def complaint(self, metrics: dict[str, float]) -> str | None:
+    def warning(self, metrics: dict[str, float]) -> str | None:
         if metrics["out_of_range"] <= 0.01:
             return None
         return self._cut_off(f"{metrics['out_of_range']:.0%} of targets are")

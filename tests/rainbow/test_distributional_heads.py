@@ -68,21 +68,21 @@ def test_cross_entropy_by_hand_and_finite_for_extreme_logits():
     assert_close(head.priority(loss, torch.zeros(2)), T([loss[0].item(), 100]))
 
 
-def complaint_about(weights, reward, low, high):
+def warning_about(weights, reward, low, high):
     head = CategoricalHead(4, readout(), low=low, high=high)
     target = Atoms(head.support[None], weights[None]).backed_up(T([reward]), T([0.99]))
-    return head.complaint({name: row.item() for name, row in head.diagnostics(target).items()})
+    return head.warning({name: row.item() for name, row in head.diagnostics(target).items()})
 
 
 def test_a_support_that_returns_outgrow_is_noticed_though_the_mean_stays_inside():
     top, even = torch.eye(51)[-1], torch.full((51,), 1 / 51)
     # A reward of 1 for ever is worth 100.
-    assert "Widen head.low and head.high" in complaint_about(top, 1.0, 0, 95)
-    assert "Widen" in complaint_about(top.flip(0), -1.0, -95, 0)
-    assert "20%" in complaint_about(0.2 * top + 0.8 * even, 1.0, 0, 30)
-    assert "Widen" in complaint_about(even, 50.0, -10, 10)
-    assert complaint_about(top, 1.0, 0, 100) is None
-    assert complaint_about(even, 3.0, -10, 10) is None  # an untrained head
+    assert "Widen head.low and head.high" in warning_about(top, 1.0, 0, 95)
+    assert "Widen" in warning_about(top.flip(0), -1.0, -95, 0)
+    assert "20%" in warning_about(0.2 * top + 0.8 * even, 1.0, 0, 30)
+    assert "Widen" in warning_about(even, 50.0, -10, 10)
+    assert warning_about(top, 1.0, 0, 100) is None
+    assert warning_about(even, 3.0, -10, 10) is None  # an untrained head
 
 
 @pytest.mark.parametrize(

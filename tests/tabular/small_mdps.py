@@ -30,11 +30,11 @@ def as_data(moves):
     }
 
 
-def swept_q(epsilon=0.0):
+def swept_q(epsilon=0.0, value=lambda q: q.max(1)):
     """The fixed point of ε-greedy control on `MOVES`, without the solvers under test."""
     q = np.zeros((3, 2))
     for _ in range(100):
-        v = dict(enumerate((1 - epsilon) * q.max(1) + epsilon * q.mean(1))) | {None: 0}
+        v = dict(enumerate((1 - epsilon) * value(q) + epsilon * q.mean(1))) | {None: 0}
         for state, action in np.ndindex(3, 2):
             q[state, action] = sum(p * (r + GAMMA * v[to]) for p, to, r in MOVES[state][action])
     return q

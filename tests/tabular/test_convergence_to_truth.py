@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 from harness import loop_of, settings
+from scipy.special import logsumexp
 from small_mdps import learnt_q, on_mdp, part, swept_q
 
 from dqn.envs import GymEnv
@@ -73,6 +74,35 @@ def test_a_network_under_sarsa_finds_sarsas_fixed_point():
     assert share_of_range(deep("targets.Sarsa", "none"), swept_q(epsilon=0.5)) < 0.05
 
 
+def munchausen_q(tau, alpha):
+    """Its fixed point: soft values at the temperature (1 − α)τ, with the action gaps widened."""
+    cooler = (1 - alpha) * tau
+    soft = swept_q(value=lambda q: cooler * logsumexp(q / cooler, 1))
+    value = cooler * logsumexp(soft / cooler, 1, keepdims=True)
+    return value + (soft - value) / (1 - alpha)
+
+
+@pytest.mark.parametrize(
+    "rule", ["online", "network", "double", "sarsa", "expected_sarsa", "munchausen"]
+)
+@pytest.mark.parametrize("head", ["scalar", "logistic", "categorical", "quantile", "implicit"])
+def test_every_head_under_every_rule_finds_the_known_values(head, rule):
+    on_policy = "sarsa" in rule
+    config = deep("targets.Online", "none" if on_policy else "uniform").changed(
+        head=settings(f"head={head}").head, target=settings(f"target={rule}").target
+    )
+    reference = swept_q(epsilon=0.5 * on_policy)
+    if rule == "munchausen":
+        # Its temperature is in the head's units, so the fixed point is known only if they are fixed.
+        edges = {"low": -14, "high": 10} if "low" in config.head else {}
+        target = config.target | {"tau": 2.0, "alpha": 0.5, "floor": -100}
+        config = config.changed(
+            scale_values=False, head=config.head | edges, target=target, lr=0.04
+        )
+        reference = munchausen_q(2.0, 0.5)
+    assert share_of_range(config, reference) < 0.06
+
+
 COEFFICIENTS = np.array([[1.5, -1.0, 0.5], [-0.5, 2.0, -1.0]])  # per action: two slopes, intercept
 
 
@@ -95,7 +125,9 @@ class LogisticBandit(gymnasium.Env):
 
 
 def test_the_logistic_head_on_a_linear_torso_is_logistic_regression():
-    config = settings("torso=linear", "head=logistic", "head.low=0", "head.high=1").changed(
+    config = settings(
+        "torso=linear", "head=logistic", "head.low=0", "head.high=1", "scale_inputs=false"
+    ).changed(
         **QUICK | {"total_steps": 20_000, "batch_size": 2048},
         exploration=part("exploration.EpsilonGreedy", epsilon=1),
         gamma=0,
