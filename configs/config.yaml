@@ -25,6 +25,7 @@ batch_size: 64
 steps_per_update: auto
 warmup_steps: auto
 n_step: 3
+cut_returns: true
 gamma: 0.99
 clip_rewards: false
 scale_inputs: true

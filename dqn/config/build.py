@@ -117,6 +117,7 @@ def build_learner(
         n_step=settings.n_step,
         gamma=settings.gamma,
         members=settings.seeds,
+        cut_returns=settings.cut_returns,
         device=device,
     )
     schedule = settings.lr_schedule

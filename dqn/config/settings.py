@@ -103,6 +103,7 @@ class Settings(_Strict):
     ]
     warmup_steps: CountOrZero
     n_step: Annotated[int, _between(1, 1000)]
+    cut_returns: bool = False
     gamma: Fraction
     clip_rewards: bool
     scale_inputs: bool = False

@@ -16,7 +16,7 @@ from dqn.replay.ring import MakeRing
 from dqn.schedules import Clock
 from dqn.target_sync import Follower, TargetSync
 from dqn.targets import Estimates, TargetRule
-from dqn.values import ActionValues
+from dqn.values import ActionValues, only_legal
 
 
 class ReplayLearner(Learner):
@@ -39,7 +39,9 @@ class ReplayLearner(Learner):
         super().__init__(network, encoder, exploration, device)
         self.rule, self.sync, self.sampler = target, target_sync, replay
         self.register("rule", target)
-        self.ring: Ring = make_ring(replay.plan(cadence, num_envs))
+        # An on-policy rule is to learn what exploring earns.
+        whole = {"cut_returns": False} if getattr(target, "on_policy", False) else {}
+        self.ring: Ring = make_ring(replay.plan(cadence, num_envs), **whole)
         replay.attach(self.ring)
         replay.to(self.ring.device)
         self.target_network = self.acting
@@ -55,7 +57,11 @@ class ReplayLearner(Learner):
         raise NotImplementedError
 
     def store(self, step: Timestep, action: Tensor, values: ActionValues | None = None) -> None:
-        self.sampler.admit(*self.ring.add(step, action))
+        explored = None
+        if self.ring.cut_returns and values is not None:
+            q = only_legal(values.head.expected(values.outputs), step.mask)
+            explored = q.gather(1, action.unsqueeze(1)).squeeze(1) < q.amax(1)
+        self.sampler.admit(*self.ring.add(step, action, explored))
 
     def prepare(self, clock: Clock) -> int:
         self.sampler.advance(clock)

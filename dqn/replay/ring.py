@@ -32,7 +32,7 @@ class Batch(NamedTuple):
 
     obs: Any
     action: Tensor
-    reward: Tensor  # Σ_{i<m} γ^i r_i over the m ≤ n steps before the episode's end
+    reward: Tensor  # Σ_{i<m} γ^i r_i over the m ≤ n steps that the window holds
     discount: Tensor  # γ^m, or 0 after a termination
     next_obs: Any
     next_action: Tensor
@@ -52,6 +52,7 @@ class Ring:
 
     Row `slot · width + column` is one env at one tick; member m has the columns from m · envs.
     Stacks and n-step windows are put together in `gather`. No method waits for the device.
+    With `cut_returns`, a window ends before an action that was not greedy (Watkins, 1989).
     """
 
     def __init__(
@@ -64,7 +65,9 @@ class Ring:
         members: int = 1,
         device: torch.device | str = "cpu",
         capacity_key: str = "replay.capacity",
+        cut_returns: bool = False,
     ) -> None:
+        self.cut_returns = cut_returns and n_step > 1
         self.envs, self.members, self.n_step = envs, members, n_step
         self.width, self.stack = envs * members, spaces.frame_stack
         # Two ticks at least, since one may hold nothing but last observations.
@@ -78,6 +81,8 @@ class Ring:
         layout |= {"terminal": ((), "bool"), "last": ((), "bool")}
         if self.stack > 1:
             layout["age"] = ((), "uint8")  # frames since the episode's first, up to the stack
+        if self.cut_returns:
+            layout["explored"] = ((), "bool")
         if spaces.masked:
             layout["mask"] = ((spaces.actions.count,), "bool")
         row_bytes = sum(
@@ -106,13 +111,18 @@ class Ring:
         powers = (gamma ** steps(0, n_step + 1).double()).float()
         self._reward_weights, self._discounts = powers[:-1], powers[1:]
 
-    def add(self, step: Timestep, action: Tensor) -> tuple[Rows, Rows]:
-        """Store a tick. Returns the rows whose window is now whole, and those that expire."""
+    def add(self, step: Timestep, action: Tensor, explored: Tensor | None = None) -> tuple[Rows, Rows]:
+        """Store a tick. Returns the rows whose window is now whole, and those that expire.
+
+        `explored` [width] says which actions were not greedy. It counts only with `cut_returns`.
+        """
         lagged = torch.add(self._lagged_columns, self.ticks, alpha=self.width) % self.size
         now = lagged[0]
         values = dict(zip(self._frames, step.frames, strict=True))
         values |= {"action": action, "reward": step.reward}
         values |= {"terminal": step.terminal, "last": step.last}
+        if self.cut_returns and explored is not None:
+            values["explored"] = explored
         if step.mask is not None:
             values["mask"] = step.mask
         if self.stack > 1:
@@ -139,6 +149,8 @@ class Ring:
             window = (rows.unsqueeze(1) + self._window).remainder_(self._size)
             terminal = data["terminal"].take(window)
             stops = terminal | data["last"].take(window)
+            if self.cut_returns:
+                stops |= data["explored"].take(window)
             end = torch.where(stops, self._window_steps, self.n_step - 1).amin(1, keepdim=True)
             next_rows = window.gather(1, end).squeeze(1)
             rewards = data["reward"].take(window) * (self._window_steps <= end)

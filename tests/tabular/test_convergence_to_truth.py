@@ -89,12 +89,14 @@ def munchausen_q(tau, alpha):
 def test_every_head_under_every_rule_finds_the_known_values(head, rule):
     on_policy = "sarsa" in rule
     config = deep("targets.Online", "none" if on_policy else "uniform").changed(
-        head=settings(f"head={head}").head, target=settings(f"target={rule}").target
+        head=settings(f"head={head}").head,
+        target=settings(f"target={rule}").target,
+        total_steps=19_200,
     )
     reference = swept_q(epsilon=0.5 * on_policy)
     if rule == "munchausen":
-        # Its temperature is in the head's units, so the fixed point is known only if they are fixed.
-        edges = {"low": -14, "high": 10} if "low" in config.head else {}
+        # Its temperature is in the head's units, so only fixed units give a known point.
+        edges = {"low": -18, "high": 14} if "low" in config.head else {}
         target = config.target | {"tau": 2.0, "alpha": 0.5, "floor": -100}
         config = config.changed(
             scale_values=False, head=config.head | edges, target=target, lr=0.04
