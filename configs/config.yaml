@@ -21,16 +21,16 @@ defaults:
 
 total_steps: 200_000
 num_envs: auto
-batch_size: 64
+batch_size: 128
 steps_per_update: auto
 warmup_steps: auto
-n_step: 3
+n_step: 2
 cut_returns: true
 gamma: 0.99
 clip_rewards: false
 scale_inputs: true
 scale_values: true
-lr: 1e-3
+lr: 2e-3
 lr_schedule: {start: 1.0, end: 0.0, over: 100%, after: 0}
 max_grad_norm: 10.0
 dueling: mean

@@ -19,6 +19,7 @@ batch_size: 32
 steps_per_update: 4
 warmup_steps: 50_000
 n_step: 1
+cut_returns: false
 gamma: 0.99
 clip_rewards: true
 scale_inputs: false

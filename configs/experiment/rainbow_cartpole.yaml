@@ -16,6 +16,7 @@ batch_size: 128
 steps_per_update: 32
 warmup_steps: 1000
 n_step: 10
+cut_returns: false
 gamma: 0.99
 lr: 2e-3
 lr_schedule: {start: 1.0, end: 0.0, over: 100%, after: 0}

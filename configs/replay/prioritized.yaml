@@ -1,5 +1,5 @@
 _target_: dqn.replay.Prioritized
-capacity: ${oc.select:preset.capacity,100_000}
+capacity: ${oc.select:preset.capacity,auto}
 alpha: ${oc.select:preset.alpha,0.6}
 beta:
   start: 0.4

@@ -1,2 +1,2 @@
 _target_: dqn.replay.Uniform
-capacity: ${oc.select:preset.capacity,100_000}
+capacity: ${oc.select:preset.capacity,auto}

@@ -3,11 +3,13 @@
 import math
 from typing import Any
 
-_FULL_RUN, _FULL_STRIDE = 200_000, 16
+_FULL_RUN, _FULL_STRIDE = 200_000, 24
 # A run of a hundredth of those steps then makes an update at every step.
-_GROWTH = 0.6
-_UPDATES_PER_TARGET = 16
+_GROWTH = 0.7
+_UPDATES_PER_TARGET = 8
 _LONGEST_WARMUP = 1000
+# The poor play of a run's start is worth forgetting: fitting it costs precision where it matters.
+_LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
 
 
 def with_budget(config: dict[str, Any]) -> dict[str, Any]:
@@ -20,6 +22,9 @@ def with_budget(config: dict[str, Any]) -> dict[str, Any]:
     if isinstance(sync := config.get("target_sync"), dict) and sync.get("period") == "auto":
         steps = _number(config.get("steps_per_update"), stride)
         config["target_sync"] = sync | {"period": math.ceil(_UPDATES_PER_TARGET * steps)}
+    if isinstance(replay := config.get("replay"), dict) and replay.get("capacity") == "auto":
+        capacity = min(max(int(total) // 4, _LEAST_CAPACITY), _MOST_CAPACITY)
+        config["replay"] = replay | {"capacity": capacity}
     return config
 
 

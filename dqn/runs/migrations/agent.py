@@ -16,7 +16,7 @@ _DEFAULTS = {
 
 def config_from_1(config: dict[str, Any]) -> dict[str, Any]:
     nodes = {key: _node_from_1(value) for key, value in config.items()}
-    return nodes | {"scale_inputs": False, "scale_values": False}
+    return nodes | dict.fromkeys(("scale_inputs", "scale_values", "cut_returns"), False)
 
 
 def _node_from_1(node: Any) -> Any:
