@@ -1,5 +1,5 @@
 # @package _global_
-total_steps: 192_000
+total_steps: 80_000
 num_envs: 64
 batch_size: 64
 steps_per_update: 64
@@ -10,7 +10,7 @@ lr: 1e-2
 eval: {every: 20%}
 preset:
   hidden: [64, 64]
-  capacity: 200_000
+  capacity: 100_000
   target_period: 500
   epsilon_end: 0.1
   epsilon_over: 10%

@@ -7,6 +7,5 @@ lr: 3e-3
 preset:
   rollout_steps: 4096
   lambda: 0.7
-  loss: squared
   epsilon_end: 0.01
   epsilon_over: 100_000
