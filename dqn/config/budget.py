@@ -7,6 +7,7 @@ _FULL_RUN, _FULL_STRIDE = 200_000, 24
 # A run of a hundredth of those steps then makes an update at every step.
 _GROWTH = 0.7
 _UPDATES_PER_TARGET = 8
+_SHORTEST_PERIOD = 50  # Targets that follow faster than new data arrives chase their own errors.
 _LONGEST_WARMUP = 1000
 # The poor play of a run's start is worth forgetting: fitting it costs precision where it matters.
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
@@ -21,7 +22,8 @@ def with_budget(config: dict[str, Any]) -> dict[str, Any]:
     config = config | {key: value for key, value in found.items() if config.get(key) == "auto"}
     if isinstance(sync := config.get("target_sync"), dict) and sync.get("period") == "auto":
         steps = _number(config.get("steps_per_update"), stride)
-        config["target_sync"] = sync | {"period": math.ceil(_UPDATES_PER_TARGET * steps)}
+        period = max(_SHORTEST_PERIOD, math.ceil(_UPDATES_PER_TARGET * steps))
+        config["target_sync"] = sync | {"period": period}
     if isinstance(replay := config.get("replay"), dict) and replay.get("capacity") == "auto":
         capacity = min(max(int(total) // 4, _LEAST_CAPACITY), _MOST_CAPACITY)
         config["replay"] = replay | {"capacity": capacity}

@@ -68,8 +68,17 @@ class MLP(nn.Sequential):
         super().__init__(Flatten(), *dense_layers(sum(map(math.prod, shapes)), hidden, layer_norm))
 
 
+def _padding(side: int, kernel: int, stride: int) -> int:
+    """The least, on both ends, with which the last window reaches the last pixel."""
+    return next(pad for pad in range(stride) if (side + 2 * pad - kernel) % stride <= pad)
+
+
 class ConvNet(nn.Sequential):
-    """Unpadded convolutions, then dense layers. The defaults are the Nature DQN's."""
+    """Convolutions, then dense layers. The defaults are the Nature DQN's.
+
+    Where a stride does not fit an image, its last rows and columns are never seen. `pad_to_fit`
+    adds as little padding as brings them in.
+    """
 
     @checked
     def __init__(
@@ -79,16 +88,20 @@ class ConvNet(nn.Sequential):
         hidden: Sequence[Width] = (512,),
         layer_norm: bool = False,
         standardize: bool = False,
+        pad_to_fit: bool = False,
     ) -> None:
         channels, height, width = image_shape(input_shape)
         layers: list[nn.Module] = [Standardize((channels, height, width))] if standardize else []
         for filters, kernel, stride in convolutions:
             if min(height, width) < kernel:
                 raise UserError(f"an image of shape {input_shape} is too small for this torso.")
-            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+            pads = [_padding(side, kernel, stride) * pad_to_fit for side in (height, width)]
+            height = (height + 2 * pads[0] - kernel) // stride + 1
+            width = (width + 2 * pads[1] - kernel) // stride + 1
+            convolution = nn.Conv2d(channels, filters, kernel, stride, (pads[0], pads[1]))
             # In place on the norm's permuted view, the ReLU would cost a copy in the backward pass.
             norm = [MapNorm([height, width, filters])] if layer_norm else []
-            layers += [nn.Conv2d(channels, filters, kernel, stride), *norm, nn.ReLU(not layer_norm)]
+            layers += [convolution, *norm, nn.ReLU(not layer_norm)]
             channels = filters
         dense = dense_layers(channels * height * width, hidden, layer_norm)
         super().__init__(*layers, Flatten(), *dense)
@@ -103,11 +116,13 @@ class Combined(nn.Module):
         hidden: Sequence[int],
         layer_norm: bool,
         standardize: bool,
+        pad_to_fit: bool,
     ) -> None:
         super().__init__()
         self.names = list(input_shape)
         self.branches = nn.ModuleList(
-            auto(shape, hidden[:1], layer_norm, standardize) for shape in input_shape.values()
+            auto(shape, hidden[:1], layer_norm, standardize, pad_to_fit)
+            for shape in input_shape.values()
         )
         self.shared = MLP((hidden[0] * len(input_shape),), hidden[-1:], layer_norm)
 
@@ -122,14 +137,14 @@ def auto(
     hidden: Sequence[Width] | None = None,
     layer_norm: bool = False,
     standardize: bool = False,
+    pad_to_fit: bool = False,
 ) -> nn.Module:
     """An MLP for a vector, the Nature CNN for an image, or one convolution for a small image."""
     if isinstance(input_shape, dict):
-        return Combined(input_shape, hidden or (128,), layer_norm, standardize)
+        return Combined(input_shape, hidden or (128,), layer_norm, standardize, pad_to_fit)
     if len(input_shape) == 1:
         return MLP(input_shape, (128, 128) if hidden is None else hidden, layer_norm)
     large = min(input_shape[1:]) >= _SMALLEST_FOR_NATURE
     convolutions, usual = (NATURE, (512,)) if large else (_SMALL, (128,))
-    return ConvNet(
-        input_shape, convolutions, usual if hidden is None else hidden, layer_norm, standardize
-    )
+    hidden = usual if hidden is None else hidden
+    return ConvNet(input_shape, convolutions, hidden, layer_norm, standardize, pad_to_fit)

@@ -111,7 +111,9 @@ class Ring:
         powers = (gamma ** steps(0, n_step + 1).double()).float()
         self._reward_weights, self._discounts = powers[:-1], powers[1:]
 
-    def add(self, step: Timestep, action: Tensor, explored: Tensor | None = None) -> tuple[Rows, Rows]:
+    def add(
+        self, step: Timestep, action: Tensor, explored: Tensor | None = None
+    ) -> tuple[Rows, Rows]:
         """Store a tick. Returns the rows whose window is now whole, and those that expire.
 
         `explored` [width] says which actions were not greedy. It counts only with `cut_returns`.

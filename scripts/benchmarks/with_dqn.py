@@ -14,7 +14,8 @@ def setup(work: Work, *overrides: str) -> Advance:
     return advancing(
         *(["env=atari", "env.protocol=classic"] if work.atari else ["torso.hidden=[64,64]"]),
         *("torso.layer_norm=false", "torso.standardize=false", "dueling=none", "head.loss=huber"),
-        *("target=network", "n_step=1", "lr_schedule=1"),
+        *("target=network", "n_step=1", "lr_schedule=1", "exploration=epsilon_greedy"),
+        *("scale_inputs=false", "scale_values=false"),  # which the peers do not do
         *(f"num_envs={work.envs}", f"device={work.device}", f"lr={same.LR}"),
         *(f"batch_size={same.BATCH_SIZE}", f"steps_per_update={same.STEPS_PER_UPDATE}"),
         *(f"replay.capacity={same.CAPACITY}", f"warmup_steps={same.WARMUP_STEPS}"),

@@ -9,7 +9,8 @@ def line(start, end, over, after=0):
 
 # Every value that learning depends on. A group is its option, and all of its arguments.
 ADAM = {"betas": [0.9, 0.999], "weight_decay": 0.0}
-PLAIN = {"hidden": [], "layer_norm": False, "standardize": False}
+PLAIN = {"hidden": [], "layer_norm": False, "standardize": False, "pad_to_fit": True}
+QUANTILES = {"kappa": 1, "mean_weight": 0}
 DQN = {
     "protocol": "classic",
     "total_steps": 50_000_000,
@@ -23,6 +24,10 @@ DQN = {
     "lr": 2.5e-4,
     "lr_schedule": line(1, 1, "100%"),
     "max_grad_norm": None,
+    "scale_inputs": False,
+    "scale_values": False,
+    "cut_returns": False,
+    "encoder": {"_target_": "dqn.networks.Encoder", "rescale": True, "images": "auto"},
     "precision": "float32",
     "dueling": "none",
     "stream_hidden": 512,
@@ -60,7 +65,9 @@ def prioritized(alpha, capacity=1e6, beta_end=1):
 
 
 def implicit(samples):
-    return {"head": ("implicit", {"samples": samples, "cosines": 64, "kappa": 1})}
+    return {
+        "head": ("implicit", {"samples": samples, "cosines": 64, "eval_samples": None} | QUANTILES)
+    }
 
 
 DOUBLE = DQN | period(30_000) | epsilon(1e6, 50_000) | {"target": ("double", {})}
@@ -70,7 +77,7 @@ PRIORITIZED |= {"optimizer": ("nature_rmsprop", {"decay": 0.95, "eps": 0.01 / 32
 DUELING = DOUBLE | {"dueling": "mean", "lr": 6.25e-5, "max_grad_norm": 10}
 C51 = DQN | adam(0.01 / 32) | epsilon(1e6, 50_000) | {"max_grad_norm": 10, "eval_epsilon": 0.001}
 C51 |= {"head": ("categorical", {"low": -10, "high": 10, "atoms": 51})}
-QR = C51 | {"lr": 5e-5, "head": ("quantile", {"quantiles": 201, "kappa": 1})}
+QR = C51 | {"lr": 5e-5, "head": ("quantile", {"quantiles": 201} | QUANTILES)}
 IQN = QR | implicit(64) | epsilon(1e6, 20_000) | {"warmup_steps": 20_000, "max_grad_norm": None}
 RAINBOW = C51 | adam(0.005 / 32) | period(8000) | prioritized(0.5) | {"target": ("double", {})}
 RAINBOW |= noisy(0.1, line(0, 0, 1e6, 20_000)) | {"warmup_steps": 20_000, "n_step": 3}
@@ -83,7 +90,7 @@ BTR = MUNCHAUSEN | adam(0.005 / 256) | period(500 * 64) | implicit(8) | noisy(0.
 BTR |= prioritized(0.2, 2**20, beta_end=0.4) | {"torso": ("impala", IMPALA), "dueling": "mean"}
 BTR |= {"num_envs": 64, "batch_size": 256, "steps_per_update": 64, "warmup_steps": 200_000}
 BTR |= {"n_step": 3, "gamma": 0.997, "lr": 1e-4, "max_grad_norm": 10, "eval_epsilon": 0}
-SMALL = PLAIN | {"convolutions": [[32, 5, 5], [64, 5, 5]]}
+SMALL = PLAIN | {"convolutions": [[32, 5, 5], [64, 5, 5]], "pad_to_fit": False}
 DER = RAINBOW | adam(1.5e-4) | period(2000) | prioritized(0.5, 100_000)
 DER |= noisy(0.1, line(0, 0, 5000, 1600)) | {"torso": ("data_efficient", SMALL)}
 DER |= {"total_steps": 100_000, "num_envs": 1, "steps_per_update": 1, "warmup_steps": 1600}
@@ -113,6 +120,8 @@ def resolved(*overrides):
     values = config.model_dump()
     values |= {"protocol": config.env.get("protocol"), "eval_epsilon": config.eval.epsilon}
     for group, option in config.choices.items():
+        if group == "tuning":
+            continue
         arguments = (values[group] or {}).items()
         values[group] = (option, {key: value for key, value in arguments if key != "_target_"})
     return {key: values[key] for key in DQN}

@@ -58,6 +58,7 @@ def test_a_two_peaked_return_is_learnt_through_the_bootstrap(head):
         *("total_steps=2400", "num_envs=4", "batch_size=64", "steps_per_update=4"),
         *("warmup_steps=800", "n_step=1", "gamma=0.5", "lr=0.02", "torso.hidden=[32]"),
         *(("head.high=10", "head.atoms=21") if head == "categorical" else ()),
+        *(("head.mean_weight=0",) if head == "implicit" else ()),
     )
     loop = loop_of(config, GymEnv(TwoPeaks, workers=0))
     loop.run()

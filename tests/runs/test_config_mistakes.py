@@ -53,8 +53,8 @@ def test_a_stored_config_reads_the_same_however_it_is_saved(tmp_path):
     run, original = RunFolder(tmp_path), tiny("1e6")
     run.save_config(original.model_dump())
     text = run.config.read_text()
-    typed = text.replace("total_steps: 400", "total_steps: 4e2").replace("1.0e-08", "1e-8")
-    assert "4e2" in typed and "1e-8" in typed
+    typed = text.replace("total_steps: 400", "total_steps: 4e2").replace("1.0e-05", "1e-5")
+    assert "4e2" in typed and "1e-5" in typed
     for content in (f"\ufeff# é\n{text}".replace("\n", "\r\n"), text.encode("utf-16"), typed):
         save(run.config, content)
         assert open_settings(run) == original

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
+from harness import settings
 
 from dqn.config.budget import with_budget
 from dqn.envs import Spaces
 from dqn.envs.spaces import Actions, fields_of
 from dqn.exploration import Mixed
-from dqn.networks import Encoder, QuantileHead, Readout
+from dqn.networks import Encoder, QuantileHead, Readout, auto
 from dqn.networks.input_scale import InputScale
 from dqn.networks.return_scale import GrowingRange, RunningMoments
 from dqn.values import ActionValues, Atoms
@@ -112,9 +113,9 @@ def budget(total_steps, **given):
 
 
 def test_a_short_run_updates_at_every_step_and_what_is_given_stays():
-    assert budget(2000) == (1, 1, 100, 16)
-    assert budget(2e5) == budget(1e9) == (16, 16, 1000, 256)
-    assert budget(2e5, steps_per_update=4, warmup_steps=7) == (16, 4, 7, 64)
+    assert budget(2000) == (1, 1, 100, 50)
+    assert budget(2e5) == budget(1e9) == (24, 24, 1000, 192)
+    assert budget(2e5, steps_per_update=40, warmup_steps=7) == (24, 40, 7, 320)
 
 
 def test_mixed_exploration_is_random_for_the_share_epsilon_in_long_and_in_single_steps():
@@ -128,3 +129,11 @@ def test_mixed_exploration_is_random_for_the_share_epsilon_in_long_and_in_single
     held = (actions[1:] == actions[:-1]) & random[1:]
     # Half of the spells hold their actions, of which 9.5 in 10.5 repeat the one before.
     assert held.sum() / random[1:].sum() == pytest.approx(0.45, abs=0.08)
+
+
+@pytest.mark.parametrize(("height", "width"), [(36, 40), (41, 42), (43, 64), (84, 96), (9, 35)])
+def test_the_default_torso_sees_every_row_and_column(height, width):
+    arguments = {key: value for key, value in settings().torso.items() if key != "_target_"}
+    images = torch.rand(8, 1, height, width, requires_grad=True)
+    (auto((1, height, width), **arguments)(images) * torch.randn(8, 1)).square().sum().backward()
+    assert images.grad.abs().sum(0).min() > 0
