@@ -35,8 +35,13 @@ def main() -> None:
     for color, (label, overrides) in zip(COLORS, RUNS.items(), strict=True):
         curves = Curves()
         with tempfile.TemporaryDirectory() as folder:
-            options = {"total_steps": STEPS, "callbacks": [curves], "run_dir": folder}
-            dqn.train("MountainCar-v0", overrides=overrides, config_dir=None, **options)
+            dqn.train(
+                "MountainCar-v0",
+                overrides=overrides,
+                total_steps=STEPS,
+                callbacks=[curves],
+                run_dir=folder,
+            )
         for axes, tag in zip(row, TAGS, strict=True):
             axes.plot(*zip(*curves.points[tag], strict=True), color=color, label=label)
             axes.set(title=tag, xlabel="steps")

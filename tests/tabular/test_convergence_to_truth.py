@@ -61,7 +61,8 @@ def test_sarsa_converges_to_its_own_fixed_point(rule, n_step):
 
 
 def deep(rule, replay):
-    return on_mdp(learner="deep", target=part(rule), replay=REPLAYS[replay], lr=0.02, **QUICK)
+    budget = QUICK | {"total_steps": 19_200, "lr": 0.02}
+    return on_mdp(learner="deep", target=part(rule), replay=REPLAYS[replay], **budget)
 
 
 @pytest.mark.parametrize("replay", REPLAYS)
@@ -91,7 +92,6 @@ def test_every_head_under_every_rule_finds_the_known_values(head, rule):
     config = deep("targets.Online", "none" if on_policy else "uniform").changed(
         head=settings(f"head={head}").head,
         target=settings(f"target={rule}").target,
-        total_steps=19_200,
     )
     reference = swept_q(epsilon=0.5 * on_policy)
     if rule == "munchausen":
