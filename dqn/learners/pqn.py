@@ -155,7 +155,13 @@ class PQNLearner(GradientLearner):
         discount = self.gamma * ~terminal
         # The rule gets the values from acting in the place of observations.
         batch = Batch(values, action, reward, discount, next_values, next_action, mask, next_mask)
-        one_step = self.rule(batch, Estimates(_as_they_are, _as_they_are, self.exploration))
+        estimates = Estimates(_as_they_are, _as_they_are, self.exploration)
+        one_step = self.rule(batch._replace(reward=reward.clone()), estimates)
+        if type(self.rule).__call__ is not TargetRule.__call__:
+            # Such a rule may change the reward, which is all that a discount of 0 leaves.
+            reward = self.rule(
+                batch._replace(discount=torch.zeros_like(discount)), estimates
+            ).mean()
         trace = self.lambda_ * ~(terminal | self._read("last", after))
 
         def by_tick(flat: Tensor) -> Tensor:

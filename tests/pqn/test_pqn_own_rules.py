@@ -1,0 +1,36 @@
+"""What a rule adds to the reward counts at every step of a λ-return."""
+
+import pytest
+import torch
+from harness import TINY, loop_of, settings
+
+from dqn.targets import Online
+
+
+class Generous(Online):
+    def __call__(self, batch, estimates):
+        return super().__call__(batch._replace(reward=batch.reward + 2), estimates)
+
+
+class GenerousInPlace(Online):
+    def __call__(self, batch, estimates):
+        batch.reward.add_(2)
+        return super().__call__(batch, estimates)
+
+
+def first_targets(rule):
+    """Before the first update every value is 0, so these are sums of CartPole's rewards of 1."""
+    config = settings("learner=pqn", *TINY, "learner.rollout_steps=16")
+    loop, targets = loop_of(config.changed(target={"_target_": rule}, warmup_steps=0)), []
+    fit = loop.learner.fit
+    loop.learner.fit = lambda *arguments: (targets.append(arguments[1].mean()), fit(*arguments))
+    while not targets:
+        loop.tick()
+    return targets[0]
+
+
+@pytest.mark.parametrize("rule", ["Generous", "GenerousInPlace"])
+def test_a_rule_that_triples_the_rewards_triples_the_returns(rule):
+    plain = first_targets("dqn.targets.Online")
+    assert plain.max() > 2
+    torch.testing.assert_close(first_targets(f"{__name__}.{rule}"), 3 * plain)
