@@ -64,7 +64,7 @@ def build_network(
     torso = part(settings, "torso", **sizes) if has_torso else None
     bfloat16 = settings.precision == "bfloat16"
     parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
-    parts["scale_inputs"] = settings.scale_inputs
+    parts |= {"scale_inputs": settings.scale_inputs, "newest": getattr(encoder, "newest", None)}
     return call(make, "network", **parts, **sizes)
 
 

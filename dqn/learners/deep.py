@@ -71,6 +71,15 @@ class DeepLearner(GradientLearner, ReplayLearner):
 
     @torch.no_grad()
     def learn(self, batch: Batch, weights: Tensor | None) -> Tensor:
+        """One update. A subclass may make another target, and end in `self.fit` as this does.
+
+        Args:
+            batch: B transitions.
+            weights: The weight of each row's loss [B], or None if all are 1.
+
+        Returns:
+            Each row's new priority in replay, [B].
+        """
         batch = self.augmented(batch)
         target = self.rule(batch._replace(reward=self.objective.reward(batch)), self.estimates)
         return self.fit(batch, target, weights)

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from dqn.common.errors import UserError
 from dqn.learners.base import Learner
 from dqn.learners.descent import Descent
 from dqn.networks import Population
@@ -36,6 +37,7 @@ class GradientLearner(Learner):
         self._components.append(descent.optimizer)
 
     def augmented(self, batch: Batch) -> Batch:
+        """`batch`, with the augmentation applied to `obs` and to `next_obs`."""
         if (augment := self.augmentation) is None:
             return batch
         obs = augment(batch.obs)
@@ -43,13 +45,28 @@ class GradientLearner(Learner):
         return batch._replace(obs=obs, next_obs=next_obs)
 
     def fit(self, batch: Batch, target: Atoms, weights: Tensor | None) -> Tensor:
-        """One step towards `target` [B, M], with rows weighted by `weights`. Returns priorities."""
+        """One step of descent towards `target` [B, M], which is in the user's units.
+
+        Rows are weighted by `weights` [B] unless it is None. Returns their priorities [B].
+        """
         total, priority, figures = self.objective(batch, target)
         norms = self.descent.step(total, weights)
         if weights is not None:
             figures = self.averages.without_padding(weights, **figures)
         self.averages.add(grad_norm=norms, **figures)
         return priority
+
+    def finish_update(self) -> None:
+        super().finish_update()
+        scale = self.network.network.head.return_scale
+        if scale is None or scale.has_followed:
+            return
+        if any(weight.grad is not None for weight in self.network.parameters()):
+            raise UserError(
+                f"{type(self).__name__} made an update without `self.fit`, so its values have no "
+                "scale and would all stay 0. Call `self.fit(batch, target, weights)`, or set "
+                "scale_values=false and any head.low and head.high."
+            )
 
     def schedules(self) -> dict[str, float]:
         return super().schedules() | {"lr": self.descent.lr}

@@ -53,7 +53,10 @@ class ReplayLearner(Learner):
         self.estimates = Estimates(self.acting.values, self.target_network.values, exploration)
 
     def learn(self, batch: Batch, weights: Tensor | None) -> Tensor:
-        """Improve the network on a batch with encoded observations. Returns its priorities."""
+        """Improve the network on `batch`, with rows weighted by `weights` [B] unless it is None.
+
+        Returns each row's new priority in replay, [B].
+        """
         raise NotImplementedError
 
     def store(self, step: Timestep, action: Tensor, values: ActionValues | None = None) -> None:
@@ -83,7 +86,12 @@ class ReplayLearner(Learner):
             steps = self.sampler.cadence.steps_per_update
             rate = self.sync.rate((self.updates - 1) * steps, self.updates * steps)
             # The first update gives the scales their first values, which cannot be averaged in.
-            self._follower.move(1 if self.updates == 1 and self._is_scaled else rate)
+            rate = 1 if self.updates == 1 and self._is_scaled else rate
+            if 0 < rate < 1:
+                # An average of last layers that are in different units would be in neither.
+                with torch.no_grad():
+                    self.target_network.network.head.take_scale_of(self.network.network.head)
+            self._follower.move(rate)
 
     def describe(self) -> str:
         cadence = self.sampler.cadence

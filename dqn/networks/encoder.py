@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -32,6 +32,10 @@ class Encoder(nn.Module):
         rescale: Uses the bounds of a Box to bring vectors into [−1, 1] and images within ±1.
         images: Which arrays are images. "grids" takes every Box of 2 or 3 axes and 8×8 or more.
             "auto" leaves out floats that look like a table, and adds stacks of colour images.
+
+    Attributes:
+        shape: That of one input, without the batch's axis.
+        newest: If frames are stacked, where in the vector each entry's newest value is, [D].
     """
 
     @checked
@@ -47,6 +51,12 @@ class Encoder(nn.Module):
             assert isinstance(part.shape, tuple)
             shapes[name] = (shapes[name][0] + part.shape[0],) if name in shapes else part.shape
         self.shape: InputShape = shapes if len(shapes) > 1 else shapes[self._names[0]]
+        self.newest: Tensor | None = None
+        if spaces.frame_stack > 1 and "vector" in shapes:
+            parts: list[Any] = [part for part in self.parts if not isinstance(part, _Image)]
+            fields = torch.arange(shapes["vector"][0]).split([part.shape[0] for part in parts])
+            stack = spaces.frame_stack
+            self.newest = torch.cat([field.view(stack, -1)[-1].repeat(stack) for field in fields])
 
     def forward(self, stacks: tuple[Tensor, ...]) -> Inputs:
         """`stacks` holds each field as [B, stack, ...]."""

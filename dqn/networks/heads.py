@@ -8,48 +8,72 @@ from torch.nn import functional
 from dqn.common.checks import Positive, checked
 from dqn.common.errors import UserError
 from dqn.networks.readout import MakeReadout
-from dqn.networks.return_scale import GrowingRange, ReturnScale, RunningMoments
+from dqn.networks.return_scale import LEAST_UNIT, GrowingRange, ReturnScale, RunningMoments
 from dqn.values import Atoms
 
-_TINY = 1e-30
+# Only the first targets can be this many units from the values, which start at 0. Nearly equal
+# ones would otherwise leave the network a way of up to 1,000 units to go, in steps of about `lr`.
+_LONGEST_SHIFT = 10.0
 
 Edge = float | Literal["auto"]
 
 
 class Head(nn.Module):
-    """Subclasses give `atoms` and `loss`, which treat each row alone and use no learnt weights.
+    """Turns features into outputs, says what returns they stand for, and scores them.
 
-    A head that sets `scale` works in that scale's units throughout. Any other works in the user's.
+    Subclasses give `atoms` and `loss`, which treat each row alone and use no learnt weights. B is
+    the number of rows, A of actions, and M of atoms in a target.
 
     Args:
         features: How many numbers the torso gives for a state.
         readout: Makes the last layers, from `features` and `per_action`.
         per_action: How many outputs each action has: K below.
-        scale_values: Keeps the outputs near 0 ± 1 by PopArt. It suits a head whose readout gives
-            returns as they are.
+        pop_art: Makes the head work with returns of about 0 ± 1, rather than in the user's units.
+            It suits only a head whose outputs are returns as they are. So it is not called
+            `scale_values`, which a subclass with no constructor would be given unasked.
     """
 
     def __init__(
-        self, features: int, readout: MakeReadout, per_action: int = 1, scale_values: bool = False
+        self, features: int, readout: MakeReadout, per_action: int = 1, pop_art: bool = False
     ) -> None:
         super().__init__()
         self.readout = readout(features, per_action)
-        self.scale: ReturnScale | None = RunningMoments() if scale_values else None
+        if pop_art:
+            self.scale: ReturnScale = RunningMoments()
+
+    @property
+    def return_scale(self) -> ReturnScale | None:
+        """From the head's units to the user's, if they differ."""
+        # A subclass is free to keep a `scale` of its own, with another meaning.
+        return scale if isinstance(scale := getattr(self, "scale", None), ReturnScale) else None
 
     def update_scale(self, target: Atoms) -> Atoms:
         """Let the scale follow `target` [B, M], and return the target in the head's units."""
-        if (scale := self.scale) is None:
+        if (scale := self.return_scale) is None:
             return target
         offset, unit = scale.offset.clone(), scale.unit.clone()
         scale.update(target)
-        if isinstance(scale, RunningMoments):
-            # The last layer makes up for the change, so that no value moves.
-            new = scale.unit.clamp(min=_TINY)
-            self.readout.transform(unit / new, (offset - scale.offset) / new)
+        scale.has_followed = True
+        self._keep_values(offset, unit)
         return Atoms(scale.to_outputs(target.values), target.weights)
 
+    def take_scale_of(self, other: "Head") -> None:
+        """Work in the units of `other` from now on, if that can be done with no value moving."""
+        if isinstance(scale := self.return_scale, RunningMoments):
+            offset, unit = scale.offset.clone(), scale.unit.clone()
+            scale.offset.copy_(other.scale.offset)
+            scale.unit.copy_(other.scale.unit)
+            self._keep_values(offset, unit)
+
+    def _keep_values(self, old_offset: Tensor, old_unit: Tensor) -> None:
+        """Let the last layer make up for a change of scale."""
+        if isinstance(scale := self.return_scale, RunningMoments):
+            unit = scale.unit.clamp(min=LEAST_UNIT)
+            shift = ((old_offset - scale.offset) / unit).clamp_(-_LONGEST_SHIFT, _LONGEST_SHIFT)
+            self.readout.transform(old_unit / unit, shift)
+
     def forward(self, features: Tensor) -> Tensor:
-        """Raw outputs [B, A, K]."""
+        """The raw outputs [B, A, K] for `features` [B, F]."""
         return self.readout(features, self.expected)
 
     def atoms(self, outputs: Tensor) -> Atoms:
@@ -57,10 +81,11 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def expected(self, outputs: Tensor) -> Tensor:
+        """The mean return [...] that `outputs` [..., K] stand for."""
         return self.atoms(outputs).mean()
 
     def loss(self, outputs: Tensor, target: Atoms) -> Tensor:
-        """One loss per row of `outputs` [B, K]."""
+        """The loss [B] of the `outputs` [B, K] of the actions taken, against `target` [B, M]."""
         raise NotImplementedError
 
     def priority(self, loss: Tensor, error: Tensor) -> Tensor:
@@ -68,7 +93,7 @@ class Head(nn.Module):
         return error
 
     def diagnostics(self, target: Atoms) -> dict[str, Tensor]:
-        """Further figures to log, one per row."""
+        """Further figures to log, each [B], given `target` [B, M]."""
         return {}
 
     def warning(self, metrics: dict[str, float]) -> str | None:
@@ -133,9 +158,10 @@ class BoundedHead(Head):
         return self._cut_off(f"{metrics['out_of_range']:.0%} of targets are")
 
     def _cut_off(self, what: str) -> str | None:
-        if isinstance(self.scale, GrowingRange) and self.scale.grows_down and self.scale.grows_up:
+        scale = self.return_scale
+        if isinstance(scale, GrowingRange) and scale.grows_down and scale.grows_up:
             return None
-        edges = "" if self.scale else f" of [{self.low:g}, {self.high:g}]"
+        edges = "" if scale else f" of [{self.low:g}, {self.high:g}]"
         return (
             f"{what} outside the head's range{edges}, and cut off. Widen head.low and head.high, "
             "or set them to auto."

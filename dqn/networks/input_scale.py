@@ -18,12 +18,17 @@ class InputScale(nn.Module):
 
     A vector has both for each feature. An image has a mean for each pixel, which takes the
     background out, and a spread for each channel. What has never varied counts as 0.
+
+    Args:
+        input_shape: The encoder's shape.
+        newest: The encoder's `newest`. A stack's older frames then get the statistics of its
+            newest, since the zeros before an episode's start would swamp a feature far from 0.
     """
 
-    def __init__(self, input_shape: InputShape) -> None:
+    def __init__(self, input_shape: InputShape, newest: Tensor | None = None) -> None:
         super().__init__()
         shapes = input_shape.values() if isinstance(input_shape, dict) else [input_shape]
-        self.parts = nn.ModuleList(map(_Standardized, shapes))
+        self.parts = nn.ModuleList(_Standardized(shape, newest) for shape in shapes)
 
     def forward(self, inputs: Inputs) -> Inputs:
         if not isinstance(inputs, dict):
@@ -32,8 +37,10 @@ class InputScale(nn.Module):
 
 
 class _Standardized(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, newest: Tensor | None) -> None:
         super().__init__()
+        self.newest: Tensor | None
+        self.register_buffer("newest", newest if len(shape) == 1 else None, persistent=False)
         self.mean = nn.Buffer(torch.zeros(*shape[1:], shape[0]))  # channels innermost
         self.variance = nn.Buffer(torch.zeros(shape[0]))
         self.gain, self.count = nn.Buffer(torch.zeros(shape[0])), nn.Buffer(torch.zeros(()))
@@ -43,7 +50,8 @@ class _Standardized(nn.Module):
         rows = inputs.permute(0, 2, 3, 1) if is_image else inputs
         if self.training:
             stride = max(1, len(rows) // _SAMPLED_IMAGES) if is_image else 1
-            self._update(rows[::stride].detach())
+            sample = rows[::stride].detach()
+            self._update(sample if self.newest is None else sample.index_select(1, self.newest))
         scaled = ((rows - self.mean) * self.gain).clamp(-_LIMIT, _LIMIT)
         return scaled.permute(0, 3, 1, 2) if is_image else scaled
 

@@ -26,6 +26,7 @@ class QNetwork(nn.Module):
         head: Makes the head from F, which a trial pass of `torso` tells.
         bfloat16: Runs the torso in that precision.
         scale_inputs: Standardizes the inputs by running statistics, kept with the weights.
+        newest: The encoder's `newest`, which those statistics need if frames are stacked.
     """
 
     def __init__(
@@ -35,9 +36,10 @@ class QNetwork(nn.Module):
         head: Callable[[int], Head],
         bfloat16: bool = False,
         scale_inputs: bool = False,
+        newest: Tensor | None = None,
     ) -> None:
         super().__init__()
-        self.input_scale = InputScale(input_shape) if scale_inputs else None
+        self.input_scale = InputScale(input_shape, newest) if scale_inputs else None
         with torch.no_grad():
             features = torso.eval()(blank_inputs(input_shape))
         if features.ndim != 2:

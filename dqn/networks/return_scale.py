@@ -8,7 +8,8 @@ from dqn.values import Atoms
 _SLOWEST_RATE = 0.003
 _LEAST_SPREAD = 1e-3  # of the mean; float32 could not tell finer differences apart for long
 _HEADROOM = 1.25
-_TINY = 1e-30
+# A smaller spread has a square that float32 rounds to 0, so no unit is divided by less.
+LEAST_UNIT = 1e-19
 
 
 class ReturnScale(nn.Module):
@@ -20,6 +21,7 @@ class ReturnScale(nn.Module):
     def __init__(self, offset: float = 0.0) -> None:
         super().__init__()
         self.offset, self.unit = nn.Buffer(torch.tensor(offset)), nn.Buffer(torch.zeros(()))
+        self.has_followed = False  # any targets, in this process
 
     def update(self, target: Atoms) -> None:
         """Follow a batch of targets [B, K], which are in the user's units."""
@@ -31,7 +33,8 @@ class ReturnScale(nn.Module):
 
     def to_outputs(self, returns: Tensor) -> Tensor:
         """From the user's units to the head's, for any shape [B, ...]."""
-        return (returns - self._rows(self.offset, returns)) / self.unit_of(returns).clamp(min=_TINY)
+        unit = self.unit_of(returns).clamp(min=LEAST_UNIT)
+        return (returns - self._rows(self.offset, returns)) / unit
 
     def unit_of(self, like: Tensor) -> Tensor:
         """The unit, in a shape that broadcasts against `like` [B, ...]."""

@@ -71,8 +71,8 @@ class Objective:
             q = head.expected(outputs)
             error = (q - scaled_target.mean()).abs()
             priority = head.priority(td_loss, error)
-            if head.scale is not None:
-                q, error = head.scale.to_returns(q), error * head.scale.unit_of(error)
+            if (scale := head.return_scale) is not None:
+                q, error = scale.to_returns(q), error * scale.unit_of(error)
             figures = {"loss": td_loss, "q": q, "td_error": error} | extra
             return Losses(total, priority, figures | head.diagnostics(scaled_target))
 

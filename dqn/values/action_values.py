@@ -36,7 +36,7 @@ class ActionValues:
 
     def __init__(self, head: ReadsOutputs, outputs: Tensor) -> None:
         self.head, self.outputs = head, outputs
-        self._scale: Scale | None = getattr(head, "scale", None)
+        self._scale: Scale | None = getattr(head, "return_scale", None)
 
     @property
     def q(self) -> Tensor:

@@ -49,6 +49,19 @@ def test_a_rare_outcome_counts_by_its_chance(head, prize):
     assert q.tolist() == pytest.approx([0.1 * prize, 0.03 * prize], rel=0.15)
 
 
+class Salary(Wager):
+    """Both actions pay nearly the same, which is far from 0."""
+
+    def step(self, action):
+        return 0, self.prize + action, True, False, {}
+
+
+@pytest.mark.parametrize(("head", "pay"), [("scalar", 1000), ("quantile", -1000)])
+def test_rewards_that_hardly_vary_are_learnt_however_far_from_zero(head, pay):
+    q = trained(lambda: Salary(pay), f"head={head}", total_steps=6000)([0])[0]
+    assert q.tolist() == pytest.approx([pay, pay + 1], abs=0.3)
+
+
 class Vault(gymnasium.Env):
     """Each of 12 right digits pays 1, and the last one 1,000. A wrong one ends the attempt."""
 
