@@ -32,7 +32,7 @@ def train(
         env: An option of the `env` group such as `"cartpole"`, a Gymnasium id, a class or function
             that makes an env, an env object, a `gymnasium.vector.VectorEnv`, or the keys of the
             config's `env` node as a dict. By default, that of the experiment, or else CartPole.
-        overrides: As on the command line, such as `["replay.alpha=0.5"]`.
+        overrides: As on the command line, such as `["replay.capacity=10000"]`.
         config_dir: A folder of your own config files, as for `--config-dir`.
         **settings: Top-level keys of the config, such as `total_steps=50_000`, `seeds=3`,
             `run_dir="runs/a"` or `eval={"episodes": 5}`. A group, such as `torso` or `head`, takes

@@ -16,15 +16,23 @@ from dqn.envs import Envs, Spaces
 from dqn.envs.batch import Purpose, derive_seed
 from dqn.exploration import Exploration
 from dqn.learners import Descent, Learner
-from dqn.networks import Population, Readout
-from dqn.replay import Cadence, Recent, Ring
+from dqn.networks import Head, Population, Readout
+from dqn.replay import Cadence, Recent, Ring, Sampler
 from dqn.replay.ring import require_room
 from dqn.training.device import choose_threads
 from dqn.training.loop import Loop
 
 
+def _of_kind(made: Any, key: str, base: type) -> Any:
+    if not isinstance(made, base):
+        name = "torch.nn.Module" if base is nn.Module else f"dqn's {base.__name__}"
+        raise UserError(f"{key} must be a subclass of {name}, and {type(made).__name__} is not.")
+    return made
+
+
 def build_exploration(settings: Settings) -> Exploration:
-    return part(settings, "exploration", envs=settings.num_envs * settings.seeds)
+    exploration = part(settings, "exploration", envs=settings.num_envs * settings.seeds)
+    return _of_kind(exploration, "exploration", Exploration)
 
 
 def build_encoder(settings: Settings, spaces: Spaces) -> Any:
@@ -41,18 +49,12 @@ def build_network(
         num_actions=spaces.actions.count,
         dueling=settings.dueling,
         hidden=settings.stream_hidden,
-        linear=getattr(exploration, "linear", nn.Linear),
+        linear=exploration.linear,
     )
 
     def head(features: int) -> Any:
-        return part(
-            settings,
-            "head",
-            features=features,
-            readout=readout,
-            scale_values=settings.scale_values,
-            **sizes,
-        )
+        offered = {"features": features, "readout": readout, "scale_values": settings.scale_values}
+        return _of_kind(part(settings, "head", **offered, **sizes), "head", Head)
 
     make = part_factory(settings, "network")
     if readout.keywords["linear"] is not nn.Linear and "head" not in parameters_of(make):
@@ -61,7 +63,7 @@ def build_network(
             "Use exploration=epsilon_greedy."
         )
     has_torso = "torso" in parameters_of(make)
-    torso = part(settings, "torso", **sizes) if has_torso else None
+    torso = _of_kind(part(settings, "torso", **sizes), "torso", nn.Module) if has_torso else None
     bfloat16 = settings.precision == "bfloat16"
     parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
     parts |= {"scale_inputs": settings.scale_inputs, "newest": getattr(encoder, "newest", None)}
@@ -86,9 +88,7 @@ def _build_members(
             load_weights(network, weights[index], f"init_from={settings.init_from}")
         for name, copies in terms.items():
             term = part(settings, f"losses.{name}", features=network.num_features, **offered)
-            if not isinstance(term, nn.Module):
-                raise UserError(f"losses.{name} must be a dqn.LossTerm, not {term!r}.")
-            copies.append(term)
+            copies.append(_of_kind(term, f"losses.{name}", nn.Module))
     return Population(members), {name: Population(copies) for name, copies in terms.items()}
 
 
@@ -100,12 +100,13 @@ def build_learner(
 ) -> Learner:
     """`weights`, one set per member, replace the random ones."""
     exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
-    make, replay = part_factory(settings, "learner"), part(settings, "replay")
+    make = part_factory(settings, "learner")
+    replay = _of_kind(part(settings, "replay"), "replay", Sampler)
     if settings.losses and "losses" not in parameters_of(make):
         raise UserError("this learner takes no further loss terms, so losses must be empty.")
     if "replay" in parameters_of(make) and not isinstance(replay, Recent):
         # Huge frames also make a huge network, but this is the cause to name.
-        require_room(spaces, getattr(replay, "capacity", 0), settings.seeds)
+        require_room(spaces, replay.capacity, settings.seeds)
     # On a CPU each weight has a gradient, a target copy and Adam's two averages beside it.
     with weights_within_memory(copies=5 if device.type == "cpu" else 1):
         network, terms = _build_members(settings, spaces, encoder, exploration, weights)

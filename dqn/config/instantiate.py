@@ -40,7 +40,10 @@ def call(make: Callable[..., Any], key: str, **offered: Any) -> Any:
     try:
         inspect.signature(make).bind(**taken)
     except TypeError as error:
-        raise UserError(f"{key}: {error}. Set it as +{key}.NAME=VALUE.") from None
+        hint = f"Set it as +{key}.NAME=VALUE."
+        if inspect.isroutine(getattr(make, "func", make)):
+            hint += " A function is called to make the part, and cannot be the part itself."
+        raise UserError(f"{key}: {error}. {hint}") from None
     try:
         return make(**taken)
     except ValidationError as error:

@@ -22,7 +22,7 @@ def settings_from(
 ) -> Settings:
     """The settings of a new run. Each keyword is a top-level key of the config, or a group."""
     if isinstance(overrides, str) or not all(isinstance(each, str) for each in overrides):
-        raise UserError('overrides is a list of texts, such as ["replay.alpha=0.5"].')
+        raise UserError('overrides is a list of texts, such as ["replay.capacity=10000"].')
     folders = [] if config_dir is None else [Path(config_dir).expanduser()]
     groups = options_of(folders)
     options, others = {}, {}

@@ -86,10 +86,23 @@ def _unknown_key(key: str, node: Any) -> str:
         return "the learning rate is the key lr, not optimizer.lr."
     if key == "env.game":
         return "env.game needs env=atari or env=minatar."
-    prefix = key.rpartition(".")[0]
-    known = [f"{prefix}.{name}".lstrip(".") for name in node or ()]
+    prefix, _, name = key.rpartition(".")
+    known = [f"{prefix}.{each}".lstrip(".") for each in node or ()]
     hint = f" If the part has such an argument, write +{key}=..." if prefix else ""
+    if owners := _options_with(prefix, name):
+        return f"unknown key {key!r}: it goes with {prefix}={' or '.join(owners)}.{hint}"
     return f"unknown key {key!r}.{suggestion(key, {*known, *KEYS} - {key}) or hint}"
+
+
+def _options_with(group: str, name: str) -> list[str]:
+    """The shipped options of `group` whose own file has the key `name`."""
+    files = sorted((_SHIPPED / group).glob("*.yaml")) if group.isidentifier() else []
+    texts = {file.stem: file.read_text("utf-8") for file in files}
+    return [
+        option
+        for option, text in texts.items()
+        if "@package" not in text and f"\n{name}:" in f"\n{text}"
+    ]
 
 
 def refuse_added_groups(overrides: Iterable[str]) -> None:

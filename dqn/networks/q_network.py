@@ -17,6 +17,26 @@ def blank_inputs(shape: InputShape, rows: int = 2) -> Inputs:
     return torch.zeros(rows, *shape)
 
 
+def _count_features(torso: nn.Module, input_shape: InputShape) -> int:
+    name = type(torso).__name__
+    try:
+        with torch.no_grad():
+            features = torso.eval()(blank_inputs(input_shape))
+    except RuntimeError as error:
+        raise UserError(
+            f"the torso {name} cannot take this env's inputs, which are float32 of shape "
+            f"{input_shape} after the batch's axis: {error}"
+        ) from error
+    if not isinstance(features, Tensor):
+        raise UserError(f"a torso must return one tensor, but {name} returned {features!r:.80}.")
+    if features.ndim != 2:
+        raise UserError(
+            f"a torso must return [batch, features], but {name} returned shape "
+            f"{list(features.shape)}."
+        )
+    return features.shape[1]
+
+
 class QNetwork(nn.Module):
     """Encoded observations in, a head's outputs [B, A, K] out.
 
@@ -40,15 +60,8 @@ class QNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.input_scale = InputScale(input_shape, newest) if scale_inputs else None
-        with torch.no_grad():
-            features = torso.eval()(blank_inputs(input_shape))
-        if features.ndim != 2:
-            raise UserError(
-                f"a torso must return [batch, features], but {type(torso).__name__} returned "
-                f"shape {list(features.shape)}."
-            )
-        self.num_features = features.shape[1]
-        self.torso, self.head = torso.train(), head(features.shape[1])
+        self.num_features = _count_features(torso, input_shape)
+        self.torso, self.head = torso.train(), head(self.num_features)
         self.low_precision = bfloat16  # for the torso only: values need more digits than it has
         for module in torso.modules():
             if isinstance(module, nn.Conv2d):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from dqn.common.errors import UserError
 from dqn.replay import Batch
 
 
@@ -33,9 +34,17 @@ class LossTerm(nn.Module):
     """
 
     def forward(self, batch: Batch, prediction: Prediction) -> Tensor:
-        """The loss of each row, [B]. It is weighted and averaged as the TD loss is."""
-        raise NotImplementedError
+        """The loss of each row, [B]. It is weighted and averaged as the TD loss is.
+
+        Args:
+            batch: B transitions.
+            prediction: What the network made of them.
+        """
+        raise UserError(
+            f"{type(self).__name__} needs a method forward(batch, prediction). If it only gives a "
+            "bonus, return zeros there."
+        )
 
     def bonus(self, batch: Batch) -> Tensor:
-        """What to add to each row's reward [B] in the target, if the subclass defines this."""
+        """What to add to each row's reward, [B] in the user's units, if a subclass defines this."""
         raise NotImplementedError
