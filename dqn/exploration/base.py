@@ -12,9 +12,16 @@ _TINY = 1e-30
 
 
 class Exploration(nn.Module):
-    """Subclasses give `probabilities`. Their `Scheduled` attributes are advanced and logged."""
+    """Chooses the actions in training, from their values.
 
-    # The kind of layer that heads are built from, since noise can live in the weights.
+    A subclass gives `probabilities`. Any attribute that is a `dqn.schedules.Scheduled` follows its
+    schedule, and is logged. B is the number of rows, one for each env, and A of actions.
+
+    Attributes:
+        linear: Makes each of the head's last layers from its numbers of inputs and outputs, so
+            that noise can live in the weights.
+    """
+
     linear: Callable[[int, int], nn.Module] = nn.Linear
 
     def read(self, values: ActionValues) -> Tensor:
@@ -22,21 +29,31 @@ class Exploration(nn.Module):
         return values.q
 
     def probabilities(self, q: Tensor, mask: Tensor | None) -> Tensor:
-        """π(a|s) as [B, A], zero where `mask` is false."""
+        """How likely each action is to be taken.
+
+        Args:
+            q: The value of each action, [B, A].
+            mask: Which actions are legal, [B, A], or None if all are.
+
+        Returns:
+            Probabilities [B, A], which are 0 for illegal actions and sum to 1 in each row.
+        """
         raise NotImplementedError
 
     def choose(self, q: Tensor, mask: Tensor | None) -> Tensor:
-        """One independent draw per row."""
+        """The index of an action for each row [B], drawn from `probabilities(q, mask)`."""
         probabilities = self.probabilities(q, mask)
         # A race of exponentials: unlike torch.multinomial, it never waits for the host.
         times = torch.empty_like(probabilities).exponential_().clamp_(min=_TINY)
         return (probabilities / times).argmax(-1)
 
     def advance(self, clock: Clock) -> None:
+        """Follow the schedules. This is called before each step of the envs."""
         for child in self.children():
             if isinstance(child, Scheduled):
                 child.advance(clock)
 
     def metrics(self) -> dict[str, float]:
+        """Figures to log, by name: by default, the present value of each schedule."""
         children = self.named_children()
         return {name: child.number for name, child in children if isinstance(child, Scheduled)}

@@ -28,12 +28,25 @@ class Timestep(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """n-step transitions. The target is `reward + discount · B(next_obs)`."""
+    """B transitions of m steps each. m is `n_step`, or less where an episode or a return is cut.
+
+    A row's target is `reward + discount ·` the value of `next_obs`.
+
+    Attributes:
+        obs: The observations as floats: vectors [B, D], images [B, C, H, W], or a dict of these.
+        action: The index of the action taken, [B].
+        reward: The discounted sum of the m rewards, [B].
+        discount: `gamma` to the power m, or 0 if the episode terminated, [B].
+        next_obs: The observations m steps later, in the form of `obs`.
+        next_action: The index of the action taken on `next_obs`, [B].
+        mask: Which of the A actions are legal on `obs`, [B, A], or None if the env has no masks.
+        next_mask: The same for `next_obs`.
+    """
 
     obs: Any
     action: Tensor
-    reward: Tensor  # Σ_{i<m} γ^i r_i over the m ≤ n steps that the window holds
-    discount: Tensor  # γ^m, or 0 after a termination
+    reward: Tensor
+    discount: Tensor
     next_obs: Any
     next_action: Tensor
     mask: Tensor | None

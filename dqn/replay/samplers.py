@@ -21,7 +21,15 @@ class Cadence:
 
 
 class Sampler(nn.Module):
-    """The base of every `replay=` option. Keep state in buffers, which checkpoints include."""
+    """Chooses which stored transitions make up each batch. It is the base of `replay=` options.
+
+    A subclass gives `admit` and `sample`, and keeps its state in buffers, which checkpoints hold.
+    It knows a transition by its row number in `self.ring`. Every tensor has a first axis of S
+    seeds, and a seed may draw only its own rows. B is `self.cadence.batch_size`.
+
+    Args:
+        capacity: How many transitions to keep for each seed.
+    """
 
     @checked
     def __init__(self, capacity: Count = 100_000) -> None:
@@ -38,14 +46,23 @@ class Sampler(nn.Module):
         self.ring = ring
 
     def admit(self, new: Rows, expired: Rows) -> None:
-        """Called each tick. Only the `valid` ones of the `new` rows may ever be drawn."""
+        """Take note of what changed in the ring. This is called at each step of the envs.
+
+        Args:
+            new: The `rows` [S, envs] that may be drawn from now on, but only those that are
+                `valid` [S, envs]. The others hold an episode's last observation.
+            expired: The same for the rows that must not be drawn any more.
+        """
 
     def sample(self) -> tuple[Tensor, Tensor | None]:
-        """Rows [members, batch], and the weights of their losses unless all are 1."""
+        """The rows of one batch [S, B], and the weights of their losses [S, B] or None."""
         raise NotImplementedError
 
     def reprioritize(self, rows: Tensor, priorities: Tensor) -> None:
-        """Hear how surprising the drawn rows were."""
+        """Take note of the new `priorities` [S, B] of the `rows` [S, B] just learnt from.
+
+        A priority is the size of the row's error, in the head's units.
+        """
 
     def advance(self, clock: Clock) -> None:
         """Work on the host between updates, such as following a schedule."""
@@ -56,6 +73,7 @@ class Sampler(nn.Module):
         return max(0, int((clock.steps - start) // self.cadence.steps_per_update))
 
     def metrics(self) -> dict[str, float]:
+        """Figures to log, by name."""
         return {}
 
 

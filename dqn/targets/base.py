@@ -11,22 +11,51 @@ ValuesOf = Callable[[Any], ActionValues]
 
 
 class Estimates(NamedTuple):
-    """What a rule may consult."""
+    """What a rule may consult, as in `estimates.target(batch.next_obs).q`.
+
+    Attributes:
+        online: From `batch.obs` or `batch.next_obs` to the `ActionValues` of the network that is
+            being trained.
+        target: The same for the target network, or `online` again if the rule uses none.
+        behaviour: The exploration, whose `probabilities` say how the agent acts in training.
+    """
 
     online: ValuesOf
-    target: ValuesOf  # the online network again, if the rule asks for no target network
+    target: ValuesOf
     behaviour: Exploration
 
 
 class TargetRule:
+    """Says which return the value of each row's action is moved towards.
+
+    A subclass gives `bootstrap`. One that also changes the reward overrides `__call__`. A rule runs
+    without gradients, works in the user's units, and must treat each row on its own.
+
+    Attributes:
+        uses_target_network: Whether a target network is kept. PQN takes only rules without one.
+        on_policy: Whether it learns the exploring policy's values, so that old data misleads it.
+        shapes_values: Whether it converges to something other than an expected return.
+        two_estimators: Whether a table keeps two estimates, in place of a target network.
+    """
+
     uses_target_network = True
-    on_policy = False  # learns the behaviour policy's values, so old data misleads it
-    shapes_values = False  # converges to something other than an expected return
-    two_estimators = False  # a table keeps two of them, in place of a target network
+    on_policy = False
+    shapes_values = False
+    two_estimators = False
 
     def __call__(self, batch: Batch, estimates: Estimates) -> Atoms:
+        """The target [B, M]: `batch.reward + batch.discount · bootstrap(batch, estimates)`."""
         return self.bootstrap(batch, estimates).backed_up(batch.reward, batch.discount)
 
     def bootstrap(self, batch: Batch, estimates: Estimates) -> Atoms:
-        """B(s'), the return from `batch.next_obs` onward."""
+        """The return from `batch.next_obs` onward.
+
+        Args:
+            batch: B transitions. No action that `batch.next_mask` forbids may count.
+            estimates: The networks to ask.
+
+        Returns:
+            Any number M of atoms for each row, [B, M], as `ActionValues.atoms_of` and
+            `ActionValues.mixture` give them.
+        """
         raise NotImplementedError

@@ -7,18 +7,27 @@ from torch import Tensor
 
 
 class Atoms(NamedTuple):
-    """A distribution of returns along the last axis. A scalar is one atom."""
+    """A distribution of returns: K possible returns, each with a probability.
 
-    values: Tensor  # [..., K]
-    weights: Tensor | None = None  # [..., K], summing to 1; None where all weigh the same
+    A plain number is one atom, so values `y` [B] become `Atoms(y.unsqueeze(1))`.
+
+    Attributes:
+        values: The returns, [..., K].
+        weights: Their probabilities [..., K], which sum to 1, or None if all are the same.
+    """
+
+    values: Tensor
+    weights: Tensor | None = None
 
     def mean(self) -> Tensor:
+        """The expected return, [...]."""
         if self.weights is None:
             # On a small batch, a reduction costs several times as much as a view.
             return self.values.squeeze(-1) if self.values.shape[-1] == 1 else self.values.mean(-1)
         return (self.values * self.weights).sum(-1)
 
     def probabilities(self) -> Tensor:
+        """The weights [..., K], filled in where they are None."""
         if self.weights is None:
             return torch.full_like(self.values, 1 / self.values.shape[-1])
         return self.weights
