@@ -147,6 +147,11 @@ class PQNLearner(GradientLearner):
         # Everything that knows of seeds expects one block of rows for each.
         by_seed = rows.view(len(rows), self.ring.members, -1).transpose(0, 1)
         now, after = by_seed[:, :-1].flatten(), by_seed[:, 1:].flatten()
+        has_own_target = type(self.rule).__call__ is not TargetRule.__call__
+        if has_own_target:
+            # It may read the first tick's values, which are from before the last updates and scale.
+            outputs = self.acting(self.encoder(self._stacks(rows[0])))
+            self._outputs.flatten(0, 1)[rows[0].to(self.device)] = outputs
         values, action, mask = self._state(now)
         next_values, next_action, next_mask = self._state(after)
         reward, terminal = self._read("reward", after), self._read("terminal", after)
@@ -157,7 +162,7 @@ class PQNLearner(GradientLearner):
         batch = Batch(values, action, reward, discount, next_values, next_action, mask, next_mask)
         estimates = Estimates(_as_they_are, _as_they_are, self.exploration)
         one_step = self.rule(batch._replace(reward=reward.clone()), estimates)
-        if type(self.rule).__call__ is not TargetRule.__call__:
+        if has_own_target:
             # Such a rule may change the reward, which is all that a discount of 0 leaves.
             reward = self.rule(
                 batch._replace(discount=torch.zeros_like(discount)), estimates

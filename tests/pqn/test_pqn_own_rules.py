@@ -1,4 +1,4 @@
-"""What a rule adds to the reward counts at every step of a λ-return."""
+"""PQN under a rule that makes more of its target than a value of the next state."""
 
 import pytest
 import torch
@@ -34,3 +34,22 @@ def test_a_rule_that_triples_the_rewards_triples_the_returns(rule):
     plain = first_targets("dqn.targets.Online")
     assert plain.max() > 2
     torch.testing.assert_close(first_targets(f"{__name__}.{rule}"), 3 * plain)
+
+
+class Watchful(Online):
+    def __call__(self, batch, estimates):
+        self.seen = estimates.online(batch.obs).q
+        return super().__call__(batch, estimates)
+
+
+def test_a_rule_sees_the_present_values_of_every_row():
+    config = settings("learner=pqn", *TINY, "learner.rollout_steps=16")
+    loop = loop_of(config.changed(target={"_target_": f"{__name__}.Watchful"}, warmup_steps=0))
+    learner = loop.learner
+    while not learner.updates:
+        loop.tick()
+    learner.fit = lambda *arguments: None
+    while learner.updates == learner.rollout_updates:
+        loop.tick()
+    second_rollout = learner.encoder(learner.ring.stacks(learner._rows))
+    torch.testing.assert_close(learner.rule.seen, learner.acting.values(second_rollout).q)
