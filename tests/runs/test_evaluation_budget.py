@@ -169,7 +169,10 @@ LOTTERY = {"random": (6.5, 22, 1000), "training": (9, 29, 200), "length": 1}
         ({"final": (300, 250, 2), "best": (500, 0, 1)}, None),
         ({"final": (38, 20, 5), "best": (38, 20, 5), "random": (18, 0, 1)}, None),
         ({"final": (24, 12, 20), "best": (26, 12, 10)}, "too few steps"),
-        ({"final": FLAT, "best": FLAT, "random": FLAT, "training": FLAT}, "not found the goal"),
+        (
+            {"final": FLAT, "best": FLAT, "random": FLAT, "training": FLAT},
+            "If a higher score is possible",
+        ),
         ({"final": (120, 30, 20)}, "below its best"),
         ({"final": (9, 1, 20)}, "below its best"),
         ({"values": (2000, 100)}, "feeding on themselves"),

@@ -74,8 +74,9 @@ def verdict(outcome: Outcome) -> str | None:
         )
         if outcome.training.size > 1 and outcome.training.std == 0:
             return (
-                f"{found} Its training episodes all score the same, so it has probably not found "
-                f"the goal. Try {longer}, or give rewards on the way."
+                f"{found} Its training episodes all score the same, so it has had nothing to learn "
+                f"from. If a higher score is possible, it has not found the way: try {longer}, or "
+                "give rewards along the way."
             )
         return (
             f"{found} It has probably had too few steps, or its observation lacks something that "
