@@ -46,7 +46,8 @@ def banner(settings: Settings, loop: Loop, evaluator: Evaluator, folder: RunFold
         "run": folder.quoted,
         "watch": f"tensorboard --logdir {folder.quoted}",
     }
-    if settings.warmup_steps >= settings.total_steps:
+    cadence = getattr(getattr(learner, "sampler", learner), "cadence", settings)
+    if cadence.warmup_steps >= settings.total_steps:  # Without a replay there is no warm-up.
         rows["warning"] = (
             f"this run will learn nothing: warmup_steps={settings.warmup_steps} is not below "
             "total_steps"

@@ -134,6 +134,18 @@ def test_a_run_that_makes_no_update_says_so_at_both_ends(tmp_path, capsys):
     assert shown.endswith(f"{summary['verdict']}\n")
 
 
+def test_a_warm_up_that_the_learner_ignores_gets_no_warning(tmp_path, capsys):
+    [summary] = start(tiny(tmp_path, "env=frozen_lake", "learner=tabular", total_steps=40))
+    assert summary["updates"] and "will learn nothing" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("total", "overruns"), [(500, True), (10_000, False)])
+def test_the_stated_budget_owns_to_the_two_episodes_that_are_always_played(total, overruns):
+    plan = Budget(Protocol("10%", "auto", "auto", 20, 0, "auto"), total, None)
+    assert ((plan.final_episodes() + plan.random_episodes(10)) * plan.cap > 0.6 * total) == overruns
+    assert ("or two episodes" in plan.describe()) == overruns
+
+
 def judged(unit=1.0, final=(480, 40, 20), best=(500, 0, 10), random=(22, 11, 20), **changes):
     values = changes.pop("values", (70, 100))
     training = changes.pop("training", (300, 150, 200))

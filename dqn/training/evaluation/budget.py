@@ -12,6 +12,7 @@ from dqn.common.duration import Duration
 EPISODES, FINAL_EPISODES = 10, 20  # the most that `auto` plays
 # Shares of total_steps. The end may also use what the evaluations before it have left.
 _DURING, _FINAL, _RANDOM = 0.2, 0.3, 0.1
+_WHOLE = _DURING + _FINAL + _RANDOM
 _LEAST_CAP, _MOST_CAP = 1000, 10_000
 _LENGTHS_KEPT = 100
 
@@ -89,7 +90,7 @@ class Budget:
     @property
     def left(self) -> float:
         """The steps that the whole budget still has."""
-        return (_DURING + _FINAL + _RANDOM) * self._total - self._spent
+        return _WHOLE * self._total - self._spent
 
     @property
     def _length(self) -> float:
@@ -117,7 +118,9 @@ class Budget:
             text += f" and {count} every {self.period:,} steps"
         text += f"{where}, each stopped at {self.cap:,} steps"
         if final == "auto" and (episodes == "auto" or not self.period):
-            text += f"; a budget of {(_DURING + _FINAL + _RANDOM) * self._total:,.0f} steps in all"
+            text += f"; a budget of {_WHOLE * self._total:,.0f} steps in all"
+            if _WHOLE * self._total < 2 * self.cap:  # The end and random play always get one each.
+                text += ", or two episodes if those take longer"
         return text
 
     def state_dict(self) -> dict[str, Any]:
