@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import hashlib
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,7 +119,11 @@ def _parts(
     loop.play_back = settings.play_back
     protocol = Protocol(**settings.eval.model_dump(exclude={"env", "clip_steps"}))
     gauges = truth_gauges(loop, settings.gamma, settings.clip_rewards, say)
-    evaluator = Evaluator(loop, protocol, settings.gamma, settings.clip_rewards, gauges, eval_spec)
+    scored_on = json.dumps([settings.env, settings.eval.env, protocol.epsilon], default=str)
+    task = hashlib.sha256(scored_on.encode()).hexdigest()  # An env node may hold a whole MDP.
+    evaluator = Evaluator(
+        loop, protocol, settings.gamma, settings.clip_rewards, gauges, eval_spec, task
+    )
     stack.callback(evaluator.close)
     clips = None
     if steps := settings.eval.clip_steps:

@@ -99,6 +99,16 @@ def test_a_best_score_under_another_cap_is_measured_again(tmp_path):
     assert long["best_eval_return_mean"] > 50 and short["best_eval_return_mean"] <= 10
 
 
+@pytest.mark.parametrize("protocol", [{}, {"env": {"kwargs": {"prize": 100}}}])
+def test_a_best_score_on_an_env_that_was_edited_since_is_measured_again(protocol, tmp_path):
+    config = guessing(tmp_path, 7, 160, every=0, **protocol)
+    [rich] = start(config.changed(env=config.env | {"kwargs": {"prize": 1 if protocol else 100}}))
+    run = RunFolder(tmp_path)
+    run.config.write_text(run.config.read_text().replace("prize: 100", "prize: 1"))
+    [poor] = go_on(tmp_path, trust=True, total_steps=320)
+    assert rich["best_eval_return_mean"] > 50 and poor["best_eval_return_mean"] <= 7
+
+
 def test_the_best_score_of_format_1_is_not_compared_with_new_ones(tmp_path, monkeypatch):
     run, load = RunFolder(shutil.copytree(FORMAT_1, tmp_path / "run")), RunFolder.load_checkpoint
 

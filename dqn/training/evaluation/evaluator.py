@@ -44,10 +44,14 @@ class Evaluator(Callback):
         clip_rewards: bool = False,
         gauges: Sequence[Gauge] = (),
         spec: EnvSpec | None = None,
+        task: str = "",
     ) -> None:
-        """`spec` is the env to evaluate on, if that is not the one of training."""
+        """`spec` is the env to evaluate on, if that is not the one of training.
+
+        `task` stands for the settings that a score depends on. A resume may find them edited.
+        """
         self._loop, self._protocol, self._gauges = loop, protocol, gauges
-        self._gamma, self._clip_rewards = gamma, clip_rewards
+        self._gamma, self._clip_rewards, self._task = gamma, clip_rewards, task
         learner, members = loop.learner, loop.learner.network.size
         self.q_function = QFunction(learner.encoder, learner.network.view(noisy=False))
         self.budget = Budget(protocol, loop.clock.total_steps, spec or loop.envs.spec)
@@ -128,7 +132,7 @@ class Evaluator(Callback):
     def _evaluate(self, run: LiveRun, episodes: int) -> None:
         self._loop.check_weights()
         started, step, final = time.monotonic(), run.step, run.finished
-        self._bring_best_under_the_cap()
+        self._make_best_comparable()
         scores, figures = self.measure(episodes)
         self._spend(scores, greedy=True)
         own = [{tag: row[member] for tag, row in figures.items()} for member in range(len(scores))]
@@ -149,16 +153,20 @@ class Evaluator(Callback):
             run.report(member, scalars, Evaluation(step, member, *episodes_played, final, seconds))
 
     def _scored(self, score: Scores) -> dict[str, Any]:
-        return {"return_mean": score.mean, "returns": list(score.returns), "cap": self.budget.cap}
+        return {"return_mean": score.mean, "returns": list(score.returns)} | self._conditions
+
+    @property
+    def _conditions(self) -> dict[str, Any]:
+        return {"cap": self.budget.cap, "task": self._task}
 
     def _spend(self, scores: list[Scores], greedy: bool = False) -> None:
         capped = greedy and any(score.capped for score in scores)
         self.budget.spend([score.lengths for score in scores], capped, greedy)
 
-    def _bring_best_under_the_cap(self) -> None:
-        """Scores under different caps cannot be compared, so the best weights play again."""
+    def _make_best_comparable(self) -> None:
+        """The best weights play again if they were scored under another cap, or on another task."""
         bests = [best for best in self.best if best]
-        if all(best["cap"] == self.budget.cap for best in bests):
+        if all(self._conditions.items() <= best.items() for best in bests):
             return
         q_function = copy.deepcopy(self.q_function)
         for name, tensor in q_function.network.network.state_dict().items():
