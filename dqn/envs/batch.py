@@ -66,6 +66,7 @@ class Envs:
         self._overdue = np.zeros(self.count, bool)  # to be seeded at the next tick, come what may
         self._sent: tuple[np.ndarray, np.ndarray] | None = None  # the tick that has no answer yet
         self._failure: BaseException | None = None
+        self.in_doubt = False  # a tick has had no answer, so `close` may get none either
 
     def reset(self, *stream: int) -> Step:
         """Start every env afresh, on the random streams that `stream` names."""
@@ -80,7 +81,7 @@ class Envs:
         """Start a tick. If that fails, `recv` raises, so that a tick can fail in one place only."""
         old = self._seeded_at <= self._ticks - self.backend.reseed_after
         due = (self._overdue | (self._ended & old)).nonzero()[0]
-        self._sent = actions, due
+        self._sent, self.in_doubt = (actions, due), True
         seeds = {env: self._seed(env, self._ticks) for env in due.tolist()}
         try:
             env_call(self.backend.send, actions, seeds)
@@ -101,6 +102,7 @@ class Envs:
                 env = next(env for env in range(self.count) if field.check(values[env]))
                 raise UserError(f"env {env}: {field.check(values[env])}")
         self._note(step)
+        self.in_doubt = False
         return step
 
     def _note(self, step: Step) -> None:
@@ -120,7 +122,7 @@ class Envs:
         self._overdue |= which
 
     def close(self) -> None:
-        if self._sent is None:
+        if not self.in_doubt:
             self.backend.close()
             return
 
@@ -218,10 +220,10 @@ class Envs:
 
     def _tick(self, actions: np.ndarray, starting: np.ndarray) -> Step:
         seeds = {env: self._seed(env, self._seeded_at.item(env)) for env in starting.tolist()}
-        self._sent = actions, starting
+        self.in_doubt = True
         env_call(self.backend.send, actions, seeds)
         step = env_call(self.backend.recv)
-        self._sent = None
+        self.in_doubt = False
         return step
 
     def _seed(self, env: int, tick: int) -> int:

@@ -93,3 +93,11 @@ class Wide(Guess):
 
     def look(self):
         return np.append(super().look(), np.float32(0))
+
+
+class Remote(Fragile):
+    """Once its simulator has gone, it cannot be closed either."""
+
+    def close(self):
+        if self.cue.exists():
+            raise BrokenPipeError("nobody is there to hear of it")

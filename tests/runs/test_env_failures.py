@@ -77,6 +77,24 @@ def test_envs_for_evaluation_that_cannot_be_made_cost_nothing(tmp_path, unbroken
     assert_goes_on_exactly(tmp_path, unbroken, 130)
 
 
+@pytest.mark.parametrize(
+    ("instances", "evaluating"), [("many", False), ("many", True), ("one", True)]
+)
+def test_other_envs_of_a_simulator_that_has_gone_do_not_hide_the_error(
+    instances, evaluating, tmp_path, monkeypatch
+):
+    def measure(evaluator, episodes, original=Evaluator.measure):
+        if evaluating:
+            (tmp_path / "cue").write_text("raise")
+        return original(evaluator, episodes)
+
+    monkeypatch.setattr(Evaluator, "measure", measure)
+    config = fragile(tmp_path)
+    env = config.env | {"id": "fragile_envs:Remote", "instances": instances}
+    with cued(tmp_path, "raise"), pytest.raises(ConnectionError, match="hung up"):
+        start(config.changed(env=env))
+
+
 def terminated_when_hung(folder, work, monkeypatch):
     """The exit status of `work`, which gets SIGTERM once an env hangs."""
     monkeypatch.setattr(signals, "_SECONDS_FOR_A_STEP", 0.05)

@@ -51,8 +51,11 @@ class EvaluationEnvs:
 
         loop.check()
         envs, device = self._envs(), loop.learner.device
-        with loop.paused():
-            return evaluate(q_function, envs, stream, episodes, cap, epsilon, device, checking)
+        try:
+            with loop.paused():
+                return evaluate(q_function, envs, stream, episodes, cap, epsilon, device, checking)
+        finally:
+            loop.envs.in_doubt |= envs.in_doubt  # One simulator may be behind both.
 
     def _envs(self) -> Envs:
         training = self._loop.envs
@@ -72,6 +75,7 @@ class EvaluationEnvs:
 
     def close(self) -> None:
         if self._own is not None:
+            self._own.in_doubt |= self._loop.envs.in_doubt
             self._own.close()
 
 
