@@ -153,7 +153,7 @@ class GymEnv:
         if self.fixed_count and self._open():
             raise UserError(
                 f"clips need an instance of their own, and {self.name} can have only one. "
-                "Set eval.clip_steps=0."
+                "Set eval.clip_steps=0, and film afterwards with dqn eval --video."
             )
         (maker, trial, _), indices = self._found, free_indices(1)
         [make_env] = maker.rendering().at(indices)

@@ -94,7 +94,10 @@ class GymVectorEnv:
         return backend
 
     def make_rendered(self) -> RenderedBackend:
-        raise UserError(f"{self.name} is a vector env, and clips need one env of their own.")
+        raise UserError(
+            f"clips need one env of their own, and {self.name} is a vector env. "
+            "Set eval.clip_steps=0."
+        )
 
     def _spaces(self, layout: MaskLayout, masked: bool, in_observation: bool = False) -> Spaces:
         fields = tuple(fields_of(self.env.single_observation_space))

@@ -9,7 +9,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from dqn.common.errors import UserError
 from dqn.envs import EnvSpec
 from dqn.envs.batch import Purpose
 from dqn.networks import QFunction
@@ -43,11 +42,6 @@ class Clips(Callback):
     def __init__(self, spec: EnvSpec, q_function: QFunction, steps: int, epsilon: float) -> None:
         from dqn.video.camera import Camera
 
-        if getattr(spec, "fixed_count", None):
-            raise UserError(
-                f"clips need an instance of {spec.name} of their own, and no other can be made. "
-                "Set eval.clip_steps=0, and film afterwards with dqn eval --video."
-            )
         self._camera = Camera(spec)  # now, so that an env with no pictures is refused now
         self._q, self._steps, self._epsilon = q_function, steps, epsilon
         self._broken = False

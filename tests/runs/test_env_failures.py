@@ -184,6 +184,13 @@ def test_an_env_that_can_exist_only_once_trains_evaluates_and_resumes_exactly(tm
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
 
 
+def test_clips_of_an_env_that_can_exist_only_once_are_refused_before_training(tmp_path):
+    config = own_env(tmp_path / "run", {"id": "fragile_envs:Rig"})
+    with pytest.raises(UserError, match=r"eval\.clip_steps=0"):
+        start(config.changed(eval=config.eval.model_dump() | {"clip_steps": 5}))
+    assert not (tmp_path / "run").exists()
+
+
 def test_evaluations_on_a_borrowed_env_let_a_long_episode_end(tmp_path):
     env = {"id": "fragile_envs:Rig", "kwargs": {"length": 50}}
     config = own_env(tmp_path, env, total_steps=200, warmup_steps=190)
