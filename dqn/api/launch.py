@@ -24,13 +24,14 @@ def start(
     settings: Settings, on_folder: Callable[[RunFolder], None] = lambda folder: None
 ) -> Summaries:
     """Train a new run. `on_folder` gets its folder, whose `path` follows any move."""
+    place = RunFolder(settings.run_dir or RUNS)
     if settings.run_dir:
-        RunFolder(settings.run_dir).require_unused()
+        place.require_unused()
     with assembled(settings, fresh=True) as parts:
         name = settings.experiment or build_env(settings).name
         if parts:
-            _check_disk(parts.loop, RunFolder(settings.run_dir or RUNS))
-        folder = RunFolder(settings.run_dir) if settings.run_dir else RunFolder.timestamped(name)
+            _check_disk(parts.loop, place)
+        folder = place if settings.run_dir else RunFolder.timestamped(name, place.path)
         with folder.held():
             folder.require_unused()  # again, now that nobody else can start here
             on_folder(folder)
@@ -66,6 +67,7 @@ def _resume(folder: RunFolder, settings: Settings) -> Summaries:
         if fresh:
             _require_no_progress(folder)
         with assembled(settings, fresh) as parts:
+            folder.follow()  # A simulator may take minutes to start.
             if parts is None:
                 return _train_in_turn(settings, folder)
             for member in members if fresh else ():

@@ -38,6 +38,18 @@ class RunFolder:
         self._written_once: dict[str, bytes] = {}
 
     @property
+    def path(self) -> Path:
+        """As it was given, while that leads here: many a simulator changes the working folder."""
+        with contextlib.suppress(FileNotFoundError):
+            if self._given.absolute() == self._absolute:
+                return self._given
+        return self._absolute
+
+    @path.setter
+    def path(self, path: Path) -> None:
+        self._given, self._absolute = path, path.absolute()
+
+    @property
     def config(self) -> Path:
         return self.path / "config.yaml"
 
@@ -55,9 +67,9 @@ class RunFolder:
         return self.path / "checkpoint_end.pt"
 
     @classmethod
-    def timestamped(cls, name: str) -> "RunFolder":
-        """A new folder under `runs/`, even if other processes start in the same second."""
-        parent = RUNS / re.sub(r"[^\w-]+", "_", name).strip("_").lower()[:80]
+    def timestamped(cls, name: str, runs: Path = RUNS) -> "RunFolder":
+        """A new folder under `runs`, even if other processes start in the same second."""
+        parent = runs / re.sub(r"[^\w-]+", "_", name).strip("_").lower()[:80]
         return cls(_new_folder(parent, time.strftime("%Y-%m-%d_%H-%M-%S")))
 
     def member(self, index: int) -> "RunFolder":

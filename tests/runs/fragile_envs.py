@@ -101,3 +101,11 @@ class Remote(Fragile):
     def close(self):
         if self.cue.exists():
             raise BrokenPipeError("nobody is there to hear of it")
+
+
+class Homely(Guess):
+    """Works in a folder of its own."""
+
+    def __init__(self, home):
+        super().__init__()
+        os.chdir(home)

@@ -19,6 +19,8 @@ from run_tools import (
     forked,
     go_on,
     outcome,
+    own_env,
+    stopped_at,
     stopped_run,
     tiny,
 )
@@ -295,6 +297,32 @@ def test_a_run_that_is_moved_as_it_trains_leaves_its_successor_alone(seeds, tmp_
     go_on(new)
     start(tiny(tmp_path / "whole", seeds=seeds))
     assert outcome(new) == outcome(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("run_dir", ["run", None])
+def test_an_env_that_changes_the_working_folder_does_not_displace_its_run(
+    run_dir, tmp_path, monkeypatch, capsys
+):
+    (home := tmp_path / "home").mkdir()
+    config = own_env("run", {"id": "fragile_envs:Homely", "kwargs": {"home": str(home)}})
+    monkeypatch.chdir(tmp_path)
+    with stopped_at(200):
+        start(config.changed(run_dir=run_dir))
+    [file] = tmp_path.rglob("config.yaml")
+    assert capsys.readouterr().out.endswith(f"dqn resume {file.parent}\n")
+    monkeypatch.chdir(tmp_path)
+    go_on(file.parent.relative_to(tmp_path))
+    assert "400 steps, from step 20" in capsys.readouterr().out and not list(home.iterdir())
+
+
+def test_a_run_that_is_moved_while_its_envs_start_does_not_begin_again(run, tmp_path, capsys):
+    def moving(loop, *arguments, build=Loop.__init__, **keywords):
+        run.path.rename(tmp_path / "new")
+        build(loop, *arguments, **keywords)
+
+    with mock.patch.object(Loop, "__init__", moving):
+        go_on(run.path)
+    assert "400 steps, from step 20" in capsys.readouterr().out and not run.path.exists()
 
 
 def test_a_run_whose_folder_is_deleted_is_saved_beside_it(tmp_path, originals, capsys):
