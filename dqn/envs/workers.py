@@ -32,7 +32,8 @@ from dqn.envs.spaces import Spaces
 SLOW_STEP_SECONDS = 300e-6  # below this, a step costs little more than sending its result
 WORKER_SHARE_SECONDS = 1e-3  # the least work in a tick that repays waking a worker
 POLL_SECONDS = 0.5
-CLOSE_SECONDS = 2.0
+CLOSE_SECONDS = 2.0  # after a failure
+CALM_CLOSE_SECONDS = 30.0  # An env's `close` may have recordings to write.
 
 
 def workers_worth_having(step_seconds: float, count: int) -> int:
@@ -72,7 +73,7 @@ class WorkerBackend:
                 f"{name} cannot be sent to a worker process ({error}). Set env.workers=0."
             ) from None
         self._workers: list[_Worker] = []
-        self._stop = weakref.finalize(self, _stop, self._workers)
+        self._stop = weakref.finalize(self, _stop, self._workers, CLOSE_SECONDS)
         workers = min(workers, count)
         try:
             for start, stop in itertools.pairwise(count * k // workers for k in range(workers + 1)):
@@ -80,7 +81,7 @@ class WorkerBackend:
             for worker in self._workers:
                 _post(worker, (recipe, worker.envs, frame_stack, masks, handling))
         except BaseException:
-            self.close()
+            self._stop()
             raise
         self.spaces = Spaces.from_description(self._replies()[0])
 
@@ -98,7 +99,8 @@ class WorkerBackend:
         return Step.joined(self._replies())
 
     def close(self) -> None:
-        self._stop()
+        if self._stop.detach():
+            _stop(self._workers, CALM_CLOSE_SECONDS)
 
     def _replies(self) -> list[Any]:
         replies: dict[Any, Any] = {}
@@ -110,7 +112,7 @@ class WorkerBackend:
                     if worker.pipe in ready or (not ready and worker.process.poll() is not None):
                         replies[worker.pipe] = self._reply(worker)
         except BaseException:
-            self.close()
+            self._stop()
             raise
         return [replies[worker.pipe] for worker in self._workers]
 
@@ -125,7 +127,7 @@ class WorkerBackend:
             raise UserError(content)
         if kind == "traceback":
             raise RuntimeError(f"{self._name} failed in a worker process:\n\n{content}")
-        self.close()
+        self._stop()
         code = worker.process.returncode
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         raise UserError(
@@ -153,8 +155,8 @@ def _post(worker: _Worker, message: Any) -> None:
         worker.pipe.send(message)
 
 
-def _stop(workers: list[_Worker]) -> None:
-    deadline = time.monotonic() + CLOSE_SECONDS
+def _stop(workers: list[_Worker], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
     try:
         for worker in workers:
             worker.pipe.close()

@@ -131,9 +131,9 @@ def test_a_stuck_worker_and_its_programs_end_when_the_wait_is_interrupted(tmp_pa
             raise KeyboardInterrupt
         return wait(*arguments)
 
+    monkeypatch.setattr(workers, "CLOSE_SECONDS", 0.1)
     envs = Envs(GymEnv(Stuck, {"at": LATE, "note": note}, workers=1), 1)
     monkeypatch.setattr(workers, "wait", interrupted)
-    monkeypatch.setattr(workers, "CLOSE_SECONDS", 0.1)
     with pytest.raises(KeyboardInterrupt):
         play(envs, envs.reset(), LATE)
     envs.close()
@@ -144,6 +144,20 @@ def test_a_stuck_worker_and_its_programs_end_when_the_wait_is_interrupted(tmp_pa
                 return
             time.sleep(0.01)
         pytest.fail("the env's program outlived the run")
+
+
+def test_a_healthy_worker_gets_the_time_to_close_its_envs(tmp_path, monkeypatch):
+    recording = tmp_path / "recording"
+
+    class Recording(Walk):
+        def close(self):
+            time.sleep(0.2)
+            recording.touch()
+
+    monkeypatch.setattr(workers, "CLOSE_SECONDS", 0)
+    backend = WorkerBackend("Recording", Recording, 1, 1, "ignored", 1)
+    backend.close()
+    assert backend.closed and recording.exists()
 
 
 def test_a_worker_knows_the_ids_that_an_entry_point_uses(monkeypatch):
