@@ -18,7 +18,7 @@ from dqn.envs import AtariEnv, GymEnv
 from dqn.runs.folder import RunFolder
 from dqn.training.evaluation import budget
 from dqn.training.evaluation.budget import Budget, Protocol, episode_cap
-from dqn.training.evaluation.verdict import Outcome, Sample, verdict
+from dqn.training.evaluation.verdict import Outcome, Sample, is_close, verdict
 
 FORMAT_1 = Path(__file__).resolve().parents[1] / "fixtures" / "format_1"
 
@@ -205,3 +205,9 @@ LOTTERY = {"random": (6.5, 22, 1000), "training": (9, 29, 200), "length": 1}
 def test_the_verdict_is_the_same_in_any_units(case, words, unit):
     line = judged(unit, **case)
     assert line is None if words is None else words in line
+
+
+def test_episodes_that_all_missed_a_rare_prize_settle_nothing():
+    assert is_close(Sample(0, 0, 20), Sample(1.35, 1.5, 20), training=Sample(9, 29, 200))
+    assert not is_close(Sample(9, 1, 20), Sample(22, 11, 20), training=Sample(12, 4, 200))
+    assert not is_close(*[Sample(*FLAT)] * 3)

@@ -18,7 +18,7 @@ from dqn.training.evaluation.calibration import Calibration
 from dqn.training.evaluation.envs import EvaluationEnvs
 from dqn.training.evaluation.play import Scores
 from dqn.training.evaluation.results import Evaluation
-from dqn.training.evaluation.verdict import CLEAR, Outcome, Sample, beats_random, verdict
+from dqn.training.evaluation.verdict import Outcome, Sample, is_close, verdict
 from dqn.training.live_run import LiveRun
 from dqn.training.loop import Episode, Loop
 
@@ -216,12 +216,8 @@ class Evaluator(Callback):
         pair += max(sum(score.lengths) for score in random) / episodes
         left = budget.left - max(sum(score.lengths) for score in random)
         added = min(_MOST_ADDED_EPISODES, int(left // pair))
-        close = any(
-            not beats_random(final, other, CLEAR) and not beats_random(other, final, CLEAR)
-            for final, other in zip(finals, randoms, strict=True)
-            if final.std or other.std
-        )
-        if close and added > 0:
+        trainings = map(Sample.of, self._returns)
+        if added > 0 and any(map(is_close, finals, randoms, trainings)):
             epsilon = self._protocol.epsilon
             ours = self.envs.play(self.q_function, (Purpose.VERDICT, 1), added, epsilon)
             theirs = self.envs.play(indifferent, (Purpose.VERDICT, 2), added, 1.0)

@@ -34,6 +34,15 @@ def beats_random(agent: Sample, random: Sample, errors: float) -> bool:
     return agent.mean - random.mean > errors * std * math.sqrt(1 / agent.size + 1 / random.size)
 
 
+def is_close(agent: Sample, random: Sample, training: Sample) -> bool:
+    """Whether more episodes could change the comparison with random play."""
+    # A few episodes may all have missed a rare prize, which those of training have met.
+    spread = agent._replace(std=max(agent.std, training.std))
+    if beats_random(agent, random, CLEAR) or beats_random(random, spread, CLEAR):
+        return False
+    return bool(spread.std or random.std)
+
+
 @dataclass(frozen=True)
 class Outcome:
     """One seed's run, at its end."""
