@@ -18,4 +18,4 @@ scale_values: false
 cut_returns: false
 log_every: 10_000
 eval: {episodes: 10, final_episodes: 10, num_envs: 10, epsilon: 0.001}
-preset: {low: -10, high: 10, rescale: true, loss: huber, mean_weight: 0.0}
+preset: {low: -10, high: 10, loss: huber, mean_weight: 0.0}

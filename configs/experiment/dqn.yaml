@@ -38,7 +38,6 @@ preset:
   hidden: []
   layer_norm: false
   standardize: false
-  rescale: true
   loss: huber
   capacity: 1_000_000
   target_period: 10_000

@@ -33,7 +33,6 @@ preset:
   hidden: [512]
   layer_norm: true
   standardize: false
-  rescale: true
   loss: squared
   rollout_steps: 4096 # 32 in each env
   lambda: 0.65

@@ -5,5 +5,5 @@ network:
   _target_: dqn.networks.QNetwork
 encoder:
   _target_: dqn.networks.Encoder
-  rescale: ${oc.select:preset.rescale,false}
+  rescale: auto
   images: auto

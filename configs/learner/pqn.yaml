@@ -1,6 +1,8 @@
 # @package _global_
 defaults:
   - override /target: online
+  # Its λ-returns run on through exploring actions, so held ones would bias them badly.
+  - override /exploration: epsilon_greedy
 
 learner:
   _target_: dqn.learners.PQNLearner
@@ -10,7 +12,7 @@ network:
   _target_: dqn.networks.QNetwork
 encoder:
   _target_: dqn.networks.Encoder
-  rescale: ${oc.select:preset.rescale,false}
+  rescale: auto
   images: auto
 
 total_steps: 500_000

@@ -108,6 +108,7 @@ def _score(settings: "Settings", spec: "EnvSpec", policy: "Policy", at_once: int
 def _show(
     settings: "Settings", spec: "EnvSpec", policy: "Policy", arguments: argparse.Namespace
 ) -> "Scores":
+    from dqn.runs.foreign import evaluation_env
     from dqn.video.window import window
 
     modes = []
@@ -116,8 +117,8 @@ def _show(
             modes = env.metadata.get("render_modes", [])
     if "human" in modes and "rgb_array" not in modes and not arguments.video:
         # It gives no pictures, but has a display of its own.
-        node = settings.env | settings.eval.env
-        changes = {"kwargs": (node["kwargs"] or {}) | {"render_mode": "human"}, "workers": 0}
+        kwargs = evaluation_env(settings.env, settings.eval.env)["kwargs"] or {}
+        changes = {"kwargs": kwargs | {"render_mode": "human"}, "workers": 0}
         protocol = settings.eval.model_dump() | {"env": settings.eval.env | changes}
         return _score(settings, _spec(settings.changed(eval=protocol)), policy, 1)
     with window(spec.name) as show:

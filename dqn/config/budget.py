@@ -1,4 +1,4 @@
-"""The settings that follow from `total_steps`, so that a short run makes the most of its steps."""
+"""Settings that follow from others. Most follow `total_steps`, so that few steps go far."""
 
 import math
 from typing import Any
@@ -27,6 +27,8 @@ def with_budget(config: dict[str, Any]) -> dict[str, Any]:
     if isinstance(replay := config.get("replay"), dict) and replay.get("capacity") == "auto":
         capacity = min(max(int(total) // 4, _LEAST_CAPACITY), _MOST_CAPACITY)
         config["replay"] = replay | {"capacity": capacity}
+    if isinstance(encoder := config.get("encoder"), dict) and encoder.get("rescale") == "auto":
+        config["encoder"] = encoder | {"rescale": not config.get("scale_inputs")}
     return config
 
 

@@ -180,6 +180,6 @@ def load_weights(network: nn.Module, weights: dict[str, torch.Tensor], source: s
         if "scale." in reason and "Missing" in reason:
             reason = (
                 "they were trained without running statistics. Add scale_inputs=false "
-                "scale_values=false encoder.rescale=true, and any head.low and head.high they had."
+                "scale_values=false, and any head.low and head.high they had."
             )
         raise UserError(f"the weights of {source} do not fit this network: {reason}") from None

@@ -7,6 +7,7 @@ from dqn.common.errors import UserError
 from dqn.config.instantiate import call, factory
 from dqn.config.settings import Settings
 from dqn.envs import EnvSpec
+from dqn.runs.foreign import evaluation_env
 from dqn.runs.foreign import is_object
 
 # These parts are any callable, so a function can be the part itself rather than what makes it.
@@ -37,7 +38,7 @@ def build_eval_env(settings: Settings) -> EnvSpec | None:
     if not settings.eval.env:
         return None
     try:
-        return build_env(settings.changed(env=settings.env | settings.eval.env))
+        return build_env(settings.changed(env=evaluation_env(settings.env, settings.eval.env)))
     except UserError as error:
         raise UserError(f"with the changes of eval.env: {error}") from None
 

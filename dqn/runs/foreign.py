@@ -25,12 +25,20 @@ _GYMNASIUM_ENVS = tuple(
 )
 
 
+def evaluation_env(env: Node, changes: Node) -> Node:
+    """The `env` node with the changes of `eval.env`. The same env keeps its other arguments."""
+    node, kwargs = env | changes, [env.get("kwargs"), changes.get("kwargs")]
+    if node.get("id") == env.get("id") and all(isinstance(each, dict) for each in kwargs):
+        node["kwargs"] = env["kwargs"] | changes["kwargs"]
+    return node
+
+
 def foreign_code(config: dict[str, Any]) -> dict[Place, Node]:
     """The nodes that need the user's trust. `config` is the dump of validated settings."""
     found = {place: node for place, node in nodes_of(config) if foreign_names(node, place)}
     if changes := config.get("eval", {}).get("env"):
         # What is built is the env with these changes.
-        for place, node in nodes_of({"env": config["env"] | changes}):
+        for place, node in nodes_of({"env": evaluation_env(config["env"], changes)}):
             if foreign_names(node, place):
                 found["eval", *place] = node
     return found

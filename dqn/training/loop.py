@@ -117,7 +117,8 @@ class Loop:
         if not all(weight.isfinite().all() for weight in self.learner.network.parameters()):
             raise UserError(
                 f"training diverged: by step {self.clock.steps:,} the weights hold NaN or "
-                "infinity, and they were not saved. Try a lower lr."
+                "infinity, and they were not saved. Try a lower lr, or smaller units if the env "
+                "gives numbers beyond 1e15."
             )
 
     @contextlib.contextmanager

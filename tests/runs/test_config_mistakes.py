@@ -9,7 +9,7 @@ from run_tools import cli, tiny
 from dqn.api import launch
 from dqn.api.stored import open_settings
 from dqn.common.errors import UserError
-from dqn.config.parts import build_env
+from dqn.config.parts import build_env, build_eval_env
 from dqn.runs.folder import RunFolder
 
 HEADER = "# @package _global_\n"
@@ -123,3 +123,11 @@ def test_pqn_says_that_it_leaves_out_the_replay_of_an_experiment(replay, told, t
     shown = capsys.readouterr().out
     assert "(no replay)" in shown and "MB of rollouts" in shown
     assert ("ignored the replay dqn.replay." in shown) == told
+
+
+def test_an_argument_changed_for_evaluation_leaves_the_others_as_they_are():
+    lake = ("env=frozen_lake", "+env.kwargs.is_slippery=false", "+env.kwargs.map_name=4x4")
+    changed = tiny("run", *lake, "+eval.env.kwargs.map_name=8x8")
+    assert build_eval_env(changed).kwargs == {"is_slippery": False, "map_name": "8x8"}
+    other = tiny("run", *lake, "+eval.env.id=Taxi-v4", "+eval.env.kwargs.is_rainy=true")
+    assert build_eval_env(other).kwargs == {"is_rainy": True}

@@ -137,3 +137,8 @@ def test_the_default_torso_sees_every_row_and_column(height, width):
     images = torch.rand(8, 1, height, width, requires_grad=True)
     (auto((1, height, width), **arguments)(images) * torch.randn(8, 1)).square().sum().backward()
     assert images.grad.abs().sum(0).min() > 0
+
+
+def test_bounds_scale_the_inputs_only_where_the_data_does_not():
+    assert settings().encoder["rescale"] is False
+    assert settings("scale_inputs=false").encoder["rescale"] is True
