@@ -7,8 +7,7 @@ from dqn.common.errors import UserError
 from dqn.config.instantiate import call, factory
 from dqn.config.settings import Settings
 from dqn.envs import EnvSpec
-from dqn.runs.foreign import evaluation_env
-from dqn.runs.foreign import is_object
+from dqn.runs.foreign import evaluation_env, is_object
 
 # These parts are any callable, so a function can be the part itself rather than what makes it.
 FUNCTIONS = ("lr_schedule", "augmentation")
