@@ -13,8 +13,8 @@ import dqn
 STEPS = 100_000
 RUNS = {
     "healthy: the defaults": [],
-    "never finds the goal: no held actions": ["exploration=epsilon_greedy"],
-    "unstable: lr=0.3, never lowered": ["lr=0.3", "lr_schedule=1"],
+    "finds the goal late: exploration=epsilon_greedy": ["exploration=epsilon_greedy"],
+    "never learns: lr=0.3 lr_schedule=1": ["lr=0.3", "lr_schedule=1"],
 }
 TAGS = ("eval/return", "learn/q", "value/overestimation", "learn/loss")
 COLORS = ("#0072b2", "#e69f00", "#d55e00")
