@@ -30,7 +30,7 @@ gamma: 0.99
 clip_rewards: false
 scale_inputs: true
 scale_values: true
-lr: 2e-3
+lr: auto
 lr_schedule: {start: 1.0, end: 0.0, over: 100%, after: 0}
 max_grad_norm: 10.0
 dueling: mean

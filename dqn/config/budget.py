@@ -8,6 +8,8 @@ _FULL_RUN, _FULL_STRIDE = 200_000, 24
 _GROWTH = 0.7
 _UPDATES_PER_TARGET = 8
 _SHORTEST_PERIOD = 50  # Targets that follow faster than new data arrives chase their own errors.
+# The fewer steps there are to an update, the more a high rate learns them by heart.
+_LR_PER_STEP, _HIGHEST_LR = 4e-4, 2e-3
 _LONGEST_WARMUP = 1000
 # The poor play of a run's start is worth forgetting: fitting it costs precision where it matters.
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
@@ -20,8 +22,10 @@ def with_budget(config: dict[str, Any]) -> dict[str, Any]:
     warmup = min(_LONGEST_WARMUP, int(total) // 20)
     found = {"num_envs": stride, "steps_per_update": stride, "warmup_steps": warmup}
     config = config | {key: value for key, value in found.items() if config.get(key) == "auto"}
+    steps = _number(config.get("steps_per_update"), stride)
+    if config.get("lr") == "auto":
+        config["lr"] = round(min(_HIGHEST_LR, _LR_PER_STEP * max(1, steps)), 6)
     if isinstance(sync := config.get("target_sync"), dict) and sync.get("period") == "auto":
-        steps = _number(config.get("steps_per_update"), stride)
         period = max(_SHORTEST_PERIOD, math.ceil(_UPDATES_PER_TARGET * steps))
         config["target_sync"] = sync | {"period": period}
     if isinstance(replay := config.get("replay"), dict) and replay.get("capacity") == "auto":
