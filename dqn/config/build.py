@@ -66,7 +66,12 @@ def build_network(
     torso = _of_kind(part(settings, "torso", **sizes), "torso", nn.Module) if has_torso else None
     bfloat16 = settings.precision == "bfloat16"
     parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
-    parts |= {"scale_inputs": settings.scale_inputs, "newest": getattr(encoder, "newest", None)}
+    # Flags have no units, and standardizing would blow the rare ones up.
+    has_units = any(field.dtype != "bool" for field in spaces.fields)
+    parts |= {
+        "scale_inputs": settings.scale_inputs and has_units,
+        "newest": getattr(encoder, "newest", None),
+    }
     return call(make, "network", **parts, **sizes)
 
 

@@ -14,7 +14,7 @@ from dqn.envs.batch import Purpose, derive_seed
 from dqn.learners import Learner
 from dqn.schedules import Clock
 from dqn.training.actor import Actor
-from dqn.training.graphs import graphed
+from dqn.training.graphs import Graphed, graphed
 
 
 class Episode(NamedTuple):
@@ -89,15 +89,21 @@ class Loop:
             self.can_be_saved = True
             self.envs.send(self._actions)
             # The envs step meanwhile, where they have threads or processes of their own.
-            for _ in range(learner.prepare(clock)):
-                self._update()
-                learner.finish_update()
-                if self.after_update:
-                    self.after_update()
+            self._learn(learner.prepare(clock))
         else:
             self._send_again(self._actions)
         self.step, self._actions = self._naming_the_step(self.envs.recv), None
         return self._count(self.step)
+
+    def _learn(self, updates: int) -> None:
+        update = self._update
+        for _ in range(updates):
+            update()
+            self.learner.finish_update()
+            if self.after_update:
+                self.after_update()
+            elif isinstance(update, Graphed):
+                update = update.again
 
     def run(self) -> list[Episode]:
         """Train to the end, with no logs or checkpoints."""

@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Discrete
 from harness import settings
 
 from dqn.config.budget import with_budget
+from dqn.config.build import build_learner
 from dqn.envs import Spaces
 from dqn.envs.spaces import Actions, fields_of
 from dqn.exploration import Mixed
@@ -142,3 +143,9 @@ def test_the_default_torso_sees_every_row_and_column(height, width):
 def test_bounds_scale_the_inputs_only_where_the_data_does_not():
     assert settings().encoder["rescale"] is False
     assert settings("scale_inputs=false").encoder["rescale"] is True
+
+
+@pytest.mark.parametrize(("dtype", "scaled"), [(bool, False), (np.uint8, True)])
+def test_flags_are_left_as_they_are(dtype, scaled):
+    learner = build_learner(settings(), spaces_of(Box(0, 1, (3,), dtype)), torch.device("cpu"))
+    assert (learner.network.network.input_scale is not None) == scaled

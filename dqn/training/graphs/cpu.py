@@ -20,6 +20,7 @@ _ONLY_ALLOCATE = (
     *(aten.empty, aten.empty_like, aten.empty_strided),
     *(aten.new_empty, aten.new_empty_strided),
 )
+_FILL = (aten.ones_like, aten.zeros_like, aten.full_like, aten.new_zeros, aten.scalar_tensor)
 _COPY = (aten._to_copy, aten.clone)
 # A tensor that is given as `out` answers these.
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
@@ -43,6 +44,7 @@ class CpuRecorder:
 
     def capture(self, function: Callable[[], None], trace: Trace) -> Callable[[], None]:
         assert isinstance(trace, _Recording)
+        trace.fold_constants()
         return trace.launch
 
 
@@ -52,6 +54,19 @@ class _Recording(Trace):
     def __init__(self) -> None:
         super().__init__(torch.device("cpu"))
         self._kernels: list[Callable[[], Any]] = []
+        # For each kernel: the memory that it reads, if nothing else decides its result, and makes.
+        self._sources: list[tuple[set[int] | None, set[int]]] = []
+        self._overwritten: set[int] = set()
+
+    def fold_constants(self) -> None:
+        """Drop the kernels that would only write again what is there, such as autograd's ones."""
+        constant: set[int] = set()
+        kernels, self._kernels = self._kernels, []
+        for kernel, (reads, makes) in zip(kernels, self._sources, strict=True):
+            if reads is not None and reads <= constant and not makes & self._overwritten:
+                constant |= makes
+            else:
+                self._kernels.append(kernel)
 
     def launch(self) -> None:
         with torch.inference_mode():
@@ -65,10 +80,25 @@ class _Recording(Trace):
         # Aliases, which keep their shapes even if the originals are later reshaped in place.
         args, kwargs, result = tree_map_only(Tensor, Tensor.detach, (args, kwargs, result))
         if func._schema.is_mutable:
-            self._kernels.append(functools.partial(func._op, *args, **kwargs))
+            self._kernels.append(_in_place(func, args, kwargs))
+            self._sources.append((None, set()))
+            self._overwritten |= _memory_of((args, kwargs))
         # A view needs no repeating, as it still shows the same memory.
         elif _memory_of(result) - _memory_of((args, kwargs)):
             self._kernels.append(_writing_into(result, func, args, kwargs))
+            reads = set() if func.overloadpacket in _FILL else _memory_of((args, kwargs))
+            foldable = func.overloadpacket in (*_FILL, aten.div, aten.mul)
+            self._sources.append((reads if foldable else None, _memory_of(result)))
+
+
+def _in_place(func: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any]:
+    """A call of `func`. Turning a number into a tensor can cost more than a small kernel does."""
+    if func is aten._foreach_add_.Scalar and all(x.dtype == torch.float32 for x in args[0]):
+        number = torch.tensor(args[1], dtype=torch.float32)
+        func, args = aten._foreach_add_.List, (args[0], [number] * len(args[0]))
+    elif func is aten.mul_.Tensor and type(args[1]) is float and args[0].dtype == torch.float32:
+        args = args[0], torch.tensor(args[1], dtype=torch.float32)
+    return functools.partial(func._op, *args, **kwargs)
 
 
 def _memory_of(tree: Any) -> set[int]:
@@ -79,6 +109,8 @@ def _writing_into(result: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> 
     """A call that leaves in `result` what `func` would return."""
     if func.overloadpacket in _COPY:
         return functools.partial(result.copy_, args[0])
+    if func is aten.relu.default:  # which is this, and has no `out` of its own
+        return functools.partial(aten.clamp_min.out._op, args[0], 0, out=result)
     outputs = [result] if isinstance(result, Tensor) else list(result)
     variant = _out_variant(func)
     if variant is not None and all(output is not None for output in outputs):

@@ -82,6 +82,13 @@ class Graphed:
         self._eager_calls_left -= 1
         self._function()
 
+    def again(self) -> None:
+        """Another call, with no code in between that could have changed the parts."""
+        if self._graph is None:
+            self()
+        else:
+            self._graph[0]()
+
     def _give_way(self, reason: str | None, calls: float = float("inf")) -> None:
         self._graph, self._traces, self._eager_calls_left = None, [], calls
         if reason and reason not in self._said:
