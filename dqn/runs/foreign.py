@@ -26,9 +26,12 @@ _GYMNASIUM_ENVS = tuple(
 
 
 def evaluation_env(env: Node, changes: Node) -> Node:
-    """The `env` node with the changes of `eval.env`. The same env keeps its other arguments."""
+    """The `env` node with the changes of `eval.env`.
+
+    The same env keeps the arguments that the changes do not name, unless they are `kwargs: {}`.
+    """
     node, kwargs = env | changes, [env.get("kwargs"), changes.get("kwargs")]
-    if node.get("id") == env.get("id") and all(isinstance(each, dict) for each in kwargs):
+    if node.get("id") == env.get("id") and all(each and isinstance(each, dict) for each in kwargs):
         node["kwargs"] = env["kwargs"] | changes["kwargs"]
     return node
 
