@@ -1,7 +1,8 @@
 """The CPU's counterpart of a CUDA graph: a function's kernels, called again on the same memory.
 
 A small network spends most of an update in Python, modules, autograd and views. A launch has none
-of these, and runs the very kernels that the function did, so its results are the same bit for bit.
+of these. It runs the function's kernels, or cheaper ones that give the same bits, and skips those
+that would only write a constant again.
 """
 
 import contextlib
