@@ -26,6 +26,9 @@ class Step:
     life_lost: np.ndarray  # terminal for the learner, though the episode goes on
     mask: np.ndarray | None = None  # legal actions
     infos: dict[int, dict[str, Any]] | None = None  # the last `info` of each env that ended
+    # Only in a game of two players: the turn passed to the other one on the way to `obs`. Then
+    # `reward` is that of the player who moved, and `obs` is the view of the one to move.
+    passed: np.ndarray | None = None
 
     @property
     def ended(self) -> np.ndarray:
