@@ -147,6 +147,7 @@ class Actions:
     starts: tuple[int, ...]
     dtype: str = "int64"
     mask_layout: MaskLayout = "auto"
+    labels: tuple[str, ...] = ()  # the actions' names, where logged data gave them as text
 
     @classmethod
     def of(cls, space: spaces.Space[Any], mask_layout: MaskLayout = "auto") -> "Actions":
@@ -173,10 +174,12 @@ class Actions:
     @property
     def is_plain(self) -> bool:
         """Whether an index is already the env's own action."""
-        return not self.shape and self.starts[0] == 0
+        return not self.shape and self.starts[0] == 0 and not self.labels
 
     def decode(self, index: int) -> Any:
-        """The action of the env's own space."""
+        """The action of the env's own space, or its label."""
+        if self.labels:
+            return self.labels[index]
         if not self.shape:
             return index + self.starts[0]
         choices = np.add(np.unravel_index(index, self.sizes), self.starts)
@@ -213,6 +216,14 @@ def _is_nested(mask: Any) -> bool:
 
 
 @dataclass(frozen=True)
+class Column:
+    """A feature of a table of logged steps."""
+
+    name: str
+    categories: tuple[str, ...] = ()  # its values, if it holds text; each is stored as its place
+
+
+@dataclass(frozen=True)
 class Spaces:
     """All that a network needs to know of an env."""
 
@@ -221,6 +232,10 @@ class Spaces:
     frame_stack: int = 1
     masked: bool = False  # whether steps carry action masks
     mask_in_observation: bool = False  # whether they are `observation["action_mask"]`
+    two_player: bool = False  # whether two sides take turns, and one's gain is the other's loss
+    # The features, if the spaces come from a table. The numbers among them are the first field,
+    # and the categories the last.
+    columns: tuple[Column, ...] = ()
 
     @property
     def mask_fields(self) -> list[int]:
@@ -236,7 +251,10 @@ class Spaces:
             | {"shape": field.shape}
             for field in self.fields
         ]
-        return vars(self) | {"fields": fields, "actions": dict(vars(self.actions))}
+        actions = _without_empty(vars(self.actions), "labels")
+        columns = [dict(vars(column)) for column in self.columns]
+        described = vars(self) | {"fields": fields, "actions": actions, "columns": columns}
+        return _without_empty(described, "two_player", "columns")
 
     @classmethod
     def from_description(cls, data: dict[str, Any]) -> "Spaces":
@@ -248,7 +266,14 @@ class Spaces:
             fields.append(Field(**_tupled(field | bounds)))
         actions = Actions(**_tupled({"mask_layout": "combinations"} | data["actions"]))
         masks = data["masked"], data.get("mask_in_observation", False)
-        return cls(tuple(fields), actions, data["frame_stack"], *masks)
+        columns = tuple(Column(**_tupled(column)) for column in data.get("columns", ()))
+        two_player = data.get("two_player", False)
+        return cls(tuple(fields), actions, data["frame_stack"], *masks, two_player, columns)
+
+
+def _without_empty(data: dict[str, Any], *optional: str) -> dict[str, Any]:
+    """Only the runs that use an optional key store it."""
+    return {key: value for key, value in data.items() if value or key not in optional}
 
 
 def _tupled(data: dict[str, Any]) -> dict[str, Any]:

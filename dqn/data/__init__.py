@@ -1,0 +1,6 @@
+"""Logged steps: reading them from tables and Minari data sets, and writing them."""
+
+from dqn.data.data_set import DataSet
+from dqn.data.log import Episode, Log
+
+__all__ = ["DataSet", "Episode", "Log"]
