@@ -9,6 +9,8 @@ defaults:
   - target_sync: periodic
   - replay: uniform
   - target: double
+  - memory: null
+  - hindsight: null
   - learner: deep
   - env: cartpole
   - optional tuning: ${learner}_${env}

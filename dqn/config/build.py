@@ -18,7 +18,7 @@ from dqn.exploration import Exploration
 from dqn.learners import Descent, Learner
 from dqn.networks import Head, Population, Readout
 from dqn.replay import Cadence, Recent, Ring, Sampler
-from dqn.replay.ring import require_room
+from dqn.replay.room import require_room
 from dqn.training.device import choose_threads
 from dqn.training.loop import Loop
 

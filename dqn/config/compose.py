@@ -23,7 +23,7 @@ from dqn.runs.foreign import shipped_nodes
 
 GROUPS = (
     *("env", "learner", "torso", "head", "target", "target_sync", "replay", "exploration"),
-    *("optimizer", "augmentation"),
+    *("optimizer", "augmentation", "memory", "hindsight"),
 )
 _SHIPPED = Path(str(resources.files("dqn.configs")))
 # With these values, a key asks for nothing that a learner could fail to do.
@@ -33,6 +33,8 @@ _OFF: dict[str, Any] = {
     "scale_inputs": False,
     "scale_values": False,
     "losses": {},
+    "memory": None,
+    "hindsight": None,
 }
 
 

@@ -126,6 +126,8 @@ class Settings(_Strict):
     replay: Node
     optimizer: Node
     augmentation: Node | None = None
+    memory: Node | None = None
+    hindsight: Node | None = None
     losses: dict[str, Node] = {}
     callbacks: dict[str, Node] = {}
 

@@ -110,6 +110,9 @@ class Learner(ABC):
     def prepare(self, clock: Clock) -> int:
         """Catch up with the clock, and return the number of updates that are due."""
 
+    def draw(self) -> None:  # noqa: B027
+        """Do the host's part of the next update, if it has one."""
+
     @abstractmethod
     def update(self) -> None:
         """Learn from one batch."""

@@ -8,7 +8,7 @@ from dqn.learners.descent import Descent
 from dqn.learners.gradient import Augmentation, GradientLearner, Terms
 from dqn.learners.replaying import ReplayLearner
 from dqn.networks import Population
-from dqn.replay import Batch, Cadence, Sampler
+from dqn.replay import Batch, Cadence, Reader, Sampler
 from dqn.replay.ring import MakeRing
 from dqn.schedules import Clock
 from dqn.target_sync import TargetSync
@@ -32,6 +32,7 @@ class DeepLearner(GradientLearner, ReplayLearner):
         device: Where to train.
         augmentation: Changes the inputs of each batch.
         losses: Further terms of the loss, by name.
+        reader: Makes a batch from the rows drawn, if that is more than their n-step transitions.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class DeepLearner(GradientLearner, ReplayLearner):
         device: torch.device,
         augmentation: Augmentation | None = None,
         losses: Terms | None = None,
+        reader: Reader | None = None,
     ) -> None:
         sync = target_sync if getattr(target, "uses_target_network", True) else None
         super().__init__(
@@ -62,6 +64,7 @@ class DeepLearner(GradientLearner, ReplayLearner):
             cadence,
             num_envs,
             device,
+            reader,
         )
         self.set_up_descent(descent, augmentation, losses)
 

@@ -8,10 +8,12 @@ from torch import Tensor, nn
 
 from dqn.exploration import Exploration
 from dqn.learners.base import Learner
+from dqn.learners.staging import Stage
 from dqn.networks import Population
 from dqn.networks.input_scale import InputScale
 from dqn.networks.return_scale import ReturnScale
-from dqn.replay import Batch, Cadence, Ring, Sampler, Timestep
+from dqn.replay import Batch, Cadence, Reader, Ring, Sampler, Timestep
+from dqn.replay.batch import moved
 from dqn.replay.ring import MakeRing
 from dqn.schedules import Clock
 from dqn.target_sync import Follower, TargetSync
@@ -34,6 +36,7 @@ class ReplayLearner(Learner):
         cadence: Cadence,
         num_envs: int,
         device: torch.device,
+        reader: Reader | None = None,
     ) -> None:
         """With no `target_sync`, there is no target network."""
         super().__init__(network, encoder, exploration, device)
@@ -41,9 +44,14 @@ class ReplayLearner(Learner):
         self.register("rule", target)
         # An on-policy rule is to learn what exploring earns.
         whole = {"cut_returns": False} if getattr(target, "on_policy", False) else {}
-        self.ring: Ring = make_ring(replay.plan(cadence, num_envs), **whole)
-        replay.attach(self.ring)
-        replay.to(self.ring.device)
+        self.register("reader", reader)
+        self.reader = Reader() if reader is None else reader
+        options = whole | self.reader.ring_options()
+        self.ring: Ring = make_ring(replay.plan(cadence, num_envs), **options)
+        for part in (replay, self.reader):
+            part.attach(self.ring)
+            part.to(self.ring.device)
+        self._stage = Stage(device) if self.reader.on_host else None
         self.target_network = self.acting
         if self.sync is not None:
             self.target_network = copy.deepcopy(self.acting).requires_grad_(False)
@@ -60,24 +68,32 @@ class ReplayLearner(Learner):
         raise NotImplementedError
 
     def store(self, step: Timestep, action: Tensor, values: ActionValues | None = None) -> None:
-        explored = None
+        columns = self.reader.note(step, action)
         if self.ring.cut_returns and values is not None:
             q = only_legal(values.head.expected(values.outputs), step.mask)
-            explored = q.gather(1, action.unsqueeze(1)).squeeze(1) < q.amax(1)
-        self.sampler.admit(*self.ring.add(step, action, explored))
+            columns["explored"] = q.gather(1, action.unsqueeze(1)).squeeze(1) < q.amax(1)
+        self.sampler.admit(*self.ring.add(step, action, **columns))
 
     def prepare(self, clock: Clock) -> int:
         self.sampler.advance(clock)
         return self.sampler.updates_earned(clock) - self.updates
 
-    def update(self) -> None:
+    def draw(self) -> None:
+        if self._stage:
+            self._stage.put(self._drawn())
+
+    def _drawn(self) -> tuple[Tensor, Tensor | None, Batch]:
         rows, weights = self.sampler.sample()
-        batch = self.ring.gather(rows.view(-1), self.device)
+        return rows, weights, self.reader.read(rows.view(-1))
+
+    def update(self) -> None:
+        rows, weights, batch = self._stage.content if self._stage else self._drawn()
+        if self.ring.device != self.device:
+            weights, batch = moved((weights, batch), self.device)
         batch = batch._replace(obs=self.encoder(batch.obs), next_obs=self.encoder(batch.next_obs))
-        priorities = self.learn(
-            batch, None if weights is None else weights.view(-1).to(self.device)
-        )
-        self.sampler.reprioritize(rows, priorities.view_as(rows).to(self.ring.device))
+        priorities = self.learn(batch, None if weights is None else weights.view(-1))
+        place = self.ring.device
+        self.sampler.reprioritize(rows.to(place), priorities.view_as(rows).to(place))
 
     def finish_update(self) -> None:
         super().finish_update()

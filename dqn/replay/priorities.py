@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from dqn.common.checks import Count, Fraction, NonNegative, checked
-from dqn.replay.ring import Ring, Rows
+from dqn.replay.batch import Rows
+from dqn.replay.ring import Ring
 from dqn.replay.samplers import Sampler
 from dqn.replay.sum_tree import SumTree
 from dqn.schedules import Clock, Scheduled
@@ -42,7 +43,7 @@ class Prioritized(Sampler):
     def admit(self, new: Rows, expired: Rows) -> None:
         index = self.ring.to_local(torch.cat([new.rows, expired.rows], 1))
         masses = self._units(self.highest) * new.valid
-        self.tree.set(index, torch.cat([masses, torch.zeros_like(masses)], 1))
+        self.tree.set(index, torch.cat([masses, torch.zeros_like(expired.rows)], 1))
 
     def sample(self) -> tuple[Tensor, Tensor]:
         # One draw from each of `batch_size` equal slices of the total mass.

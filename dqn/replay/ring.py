@@ -1,71 +1,51 @@
 """The one store of experience: a ring of rows, time × env, each holding a single frame."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dqn.common.errors import UserError
-from dqn.common.hardware import free_host_memory, in_units
 from dqn.envs.spaces import Spaces
+from dqn.replay.batch import Batch, Rows, Timestep, moved
+from dqn.replay.returns import Window, n_step_return
+from dqn.replay.room import place, roomiest, zeros
 
 _SAMPLER_BYTES_PER_ROW = 24  # what the largest built-in sampler adds
-_GPU_SHARE = 0.8  # of free GPU memory; the rest is left to the networks
 
 
-class Timestep(NamedTuple):
-    """One tick of all envs: what they show, and what came with it."""
+class Column(NamedTuple):
+    """What each row holds under one name."""
 
-    frames: tuple[Tensor, ...]
-    reward: Tensor
-    terminal: Tensor  # nothing is bootstrapped from here
-    last: Tensor  # the episode ends here, so no transition starts here
-    first: Tensor
-    mask: Tensor | None
+    shape: tuple[int, ...]
+    dtype: str
 
-
-class Batch(NamedTuple):
-    """B transitions of m steps each. m is `n_step`, or less where an episode or a return is cut.
-
-    A row's target is `reward + discount ·` the value of `next_obs`.
-
-    Attributes:
-        obs: The observations as floats: vectors [B, D], images [B, C, H, W], or a dict of these.
-        action: The index of the action taken, [B].
-        reward: The discounted sum of the m rewards, [B].
-        discount: `gamma` to the power m, or 0 if the episode terminated, [B].
-        next_obs: The observations m steps later, in the form of `obs`.
-        next_action: The index of the action taken on `next_obs`, [B].
-        mask: Which of the A actions are legal on `obs`, [B, A], or None if the env has no masks.
-        next_mask: The same for `next_obs`.
-    """
-
-    obs: Any
-    action: Tensor
-    reward: Tensor
-    discount: Tensor
-    next_obs: Any
-    next_action: Tensor
-    mask: Tensor | None
-    next_mask: Tensor | None
-
-
-class Rows(NamedTuple):
-    """One tick's rows, as [members, envs], and which of them start a transition."""
-
-    rows: Tensor
-    valid: Tensor
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 class Ring:
     """Keeps the last `capacity` rows of each member that can start a transition.
 
     Row `slot · width + column` is one env at one tick; member m has the columns from m · envs.
-    Stacks and n-step windows are put together in `gather`. No method waits for the device.
-    With `cut_returns`, a window ends before an action that was not greedy (Watkins, 1989).
+    Stacks and windows are put together when they are read. No method waits for the device.
+
+    Args:
+        spaces: What the envs show.
+        capacity: For each member.
+        envs: For each member.
+        n_step: The length of a transition.
+        gamma: The discount.
+        members: The number of seeds.
+        device: Where it is kept, if it fits there.
+        capacity_key: The setting to name if it fits nowhere.
+        cut_returns: Ends a window before an action that was not greedy (Watkins, 1989).
+        columns: Further columns, whose values `add` takes by name.
+        ahead: How many later ticks a row waits for before it is drawn; `n_step` at least.
+        behind: How many ticks before any row that is drawn can still be read.
     """
 
     def __init__(
@@ -79,67 +59,88 @@ class Ring:
         device: torch.device | str = "cpu",
         capacity_key: str = "replay.capacity",
         cut_returns: bool = False,
+        columns: Mapping[str, Column] | None = None,
+        ahead: int = 0,
+        behind: int = 0,
     ) -> None:
         self.cut_returns = cut_returns and n_step > 1
-        self.envs, self.members, self.n_step = envs, members, n_step
-        self.width, self.stack = envs * members, spaces.frame_stack
+        self.envs, self.members, self.width = envs, members, envs * members
         # Two ticks at least, since one may hold nothing but last observations.
-        self.live_ticks = max(2, math.ceil(capacity / envs))
-        self.length = self.live_ticks + n_step + self.stack
+        self.live_ticks, self.ahead = max(2, math.ceil(capacity / envs)), max(ahead, n_step)
+        self.length = self.live_ticks + self.ahead + behind + spaces.frame_stack
         self.size = self.length * self.width
 
-        layout = {f"frames{i}": (f.shape, f.dtype) for i, f in enumerate(spaces.fields)}
-        self._frames = list(layout)
-        layout |= {"action": ((), "int64"), "reward": ((), "float32")}
-        layout |= {"terminal": ((), "bool"), "last": ((), "bool")}
-        if self.stack > 1:
-            layout["age"] = ((), "uint8")  # frames since the episode's first, up to the stack
-        if self.cut_returns:
-            layout["explored"] = ((), "bool")
-        if spaces.masked:
-            layout["mask"] = ((spaces.actions.count,), "bool")
-        row_bytes = sum(
-            math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layout.values()
-        )
+        layout = _layout(spaces, self.cut_returns) | dict(columns or {})
+        row_bytes = sum(column.nbytes for column in layout.values())
         self.nbytes = self.size * (row_bytes + _SAMPLER_BYTES_PER_ROW)
-        self.device = device = _place(self.nbytes, torch.device(device), capacity, capacity_key)
+        self.device = device = place(self.nbytes, torch.device(device), capacity, capacity_key)
         self.data = {
-            name: _zeros((self.size, *shape), kind, device)
-            for name, (shape, kind) in layout.items()
+            name: zeros((self.size, *shape), kind, device) for name, (shape, kind) in layout.items()
         }
         self.data["last"].fill_(True)  # so that unwritten rows start nothing
+        self._set_up(spaces, n_step, gamma)
+
+    @classmethod
+    def holding(
+        cls,
+        spaces: Spaces,
+        columns: Mapping[str, np.ndarray],
+        n_step: int = 1,
+        gamma: float = 0.99,
+        members: int = 1,
+        device: torch.device | str = "cpu",
+    ) -> "Ring":
+        """A ring that is only read, and that all members share. On the host it copies nothing.
+
+        `columns` are episodes laid end to end: `frames0` and so on, `action`, `reward`,
+        `terminal`, `last`, and `mask` if there are masks.
+        """
+        ring, rows = cls.__new__(cls), len(columns["last"])
+        ring.cut_returns, ring.envs, ring.members, ring.width = False, 1, members, 1
+        ring.live_ticks = ring.length = ring.size = rows
+        ring.ahead = n_step
+        if spaces.frame_stack > 1:
+            first = np.roll(columns["last"], 1)
+            age = np.arange(rows) - np.maximum.accumulate(np.arange(rows) * first)
+            columns = {**columns, "age": age.clip(max=spaces.frame_stack).astype(np.uint8)}
+        ring.nbytes = sum(column.nbytes for column in columns.values())
+        ring.device = roomiest(ring.nbytes, torch.device(device))
+        ring.data = {name: torch.from_numpy(v).to(ring.device) for name, v in columns.items()}
+        ring._set_up(spaces, n_step, gamma)
+        ring.ticks.fill_(rows)
+        return ring
+
+    def _set_up(self, spaces: Spaces, n_step: int, gamma: float) -> None:
+        self.n_step, self.stack, device = n_step, spaces.frame_stack, self.device
+        self._frames = [f"frames{index}" for index in range(len(spaces.fields))]
         self.ticks = torch.zeros((), dtype=torch.int64, device=device)
-
-        def steps(start: int, end: int) -> Tensor:
-            return torch.arange(start, end, device=device)
-
-        lags = torch.tensor([0, 1, n_step, n_step + self.live_ticks], device=device)
-        self._lagged_columns = steps(0, self.width) - lags[:, None] * self.width
+        lags = torch.tensor([0, 1, self.ahead, self.ahead + self.live_ticks], device=device)
+        self._lagged_columns = self._steps(0, self.width) - lags[:, None] * self.width
         # As tensors, because torch would turn a Python number into one at every use.
-        self._size, self._zero = steps(self.size, self.size + 1), torch.zeros(1, device=device)
-        self._window = steps(1, n_step + 1) * self.width
-        self._stack_rows = steps(1 - self.stack, 1) * self.width
-        self._stack_ages = -steps(1 - self.stack, 1)
-        self._window_steps = steps(0, n_step)
-        powers = (gamma ** steps(0, n_step + 1).double()).float()
-        self._reward_weights, self._discounts = powers[:-1], powers[1:]
+        self._size, self._zero = self._steps(0, 1) + self.size, torch.zeros(1, device=device)
+        self._next, self._stack_ages = (
+            self._steps(0, 1) + self.width,
+            -self._steps(1 - self.stack, 1),
+        )
+        self._powers = (gamma ** self._steps(0, n_step + 1).double()).float()
 
-    def add(
-        self, step: Timestep, action: Tensor, explored: Tensor | None = None
-    ) -> tuple[Rows, Rows]:
+    def _steps(self, start: int, stop: int) -> Tensor:
+        return torch.arange(start, stop, device=self.device)
+
+    def add(self, step: Timestep, action: Tensor, **columns: Tensor) -> tuple[Rows, Rows]:
         """Store a tick. Returns the rows whose window is now whole, and those that expire.
 
-        `explored` [width] says which actions were not greedy. It counts only with `cut_returns`.
+        With `cut_returns`, the column `explored` [width] says which actions were not greedy.
         """
         lagged = torch.add(self._lagged_columns, self.ticks, alpha=self.width) % self.size
         now = lagged[0]
         values = dict(zip(self._frames, step.frames, strict=True))
         values |= {"action": action, "reward": step.reward}
-        values |= {"terminal": step.terminal, "last": step.last}
-        if self.cut_returns and explored is not None:
-            values["explored"] = explored
+        values |= {"terminal": step.terminal, "last": step.last} | columns
         if step.mask is not None:
             values["mask"] = step.mask
+        if step.passed is not None:
+            values["passed"] = step.passed
         if self.stack > 1:
             age = (self.data["age"].index_select(0, lagged[1]) + 1).clamp_(max=self.stack)
             values["age"] = age.masked_fill_(step.first.to(self.device), 0)
@@ -153,59 +154,71 @@ class Ring:
     def can_start(self, rows: Tensor) -> Tensor:
         return ~self.data["last"].take(rows)
 
-    def gather(self, rows: Tensor, device: torch.device | None = None) -> Batch:
-        """The transitions that start at `rows` [B], with raw stacked frames as observations."""
-        data = self.data
-        if self.n_step == 1:
-            next_rows = (rows + self._window).remainder_(self._size)
-            reward = data["reward"].take(next_rows)
-            discount = torch.where(data["terminal"].take(next_rows), self._zero, self._discounts)
-        else:
-            window = (rows.unsqueeze(1) + self._window).remainder_(self._size)
-            terminal = data["terminal"].take(window)
-            stops = terminal | data["last"].take(window)
-            if self.cut_returns:
-                stops |= data["explored"].take(window)
-            end = torch.where(stops, self._window_steps, self.n_step - 1).amin(1, keepdim=True)
-            next_rows = window.gather(1, end).squeeze(1)
-            rewards = data["reward"].take(window) * (self._window_steps <= end)
-            # Not a matrix product, which a GPU may round to TF32.
-            reward = (rewards * self._reward_weights).sum(1)
-            discount = (self._discounts.take(end) * ~terminal.gather(1, end)).squeeze(1)
+    def around(self, rows: Tensor, start: int, stop: int) -> Tensor:
+        """The rows [B, stop − start] of the same envs, from `start` ticks after `rows` [B]."""
+        return (rows.unsqueeze(1) + self._steps(start, stop) * self.width).remainder_(self._size)
 
-        def moved(tensor: Tensor) -> Tensor:
-            return tensor if device in (None, self.device) else tensor.to(device)
+    def take(self, name: str, rows: Tensor) -> Tensor:
+        """A copy of what the column `name` holds at `rows` [...], as [..., *its shape]."""
+        column = self.data[name]
+        if column.ndim == 1:
+            return column.take(rows)
+        return column.index_select(0, rows.flatten()).view(*rows.shape, *column.shape[1:])
+
+    def window(self, rows: Tensor) -> Window:
+        """The `n_step` steps that follow each of `rows` [B]."""
+        after = self.around(rows, 1, self.n_step + 1)
+        cut = self.take("last", after)
+        if self.cut_returns:
+            cut |= self.take("explored", after)
+        passed = self.take("passed", after) if "passed" in self.data else None
+        return Window(after, self.take("reward", after), self.take("terminal", after), cut, passed)
+
+    def gather(
+        self, rows: Tensor, device: torch.device | None = None, window: Window | None = None
+    ) -> Batch:
+        """The transitions that start at `rows` [B], with raw stacked frames as observations.
+
+        A `window` takes the place of their own.
+        """
+        next_rows, reward, discount = self.returns(rows, window)
 
         def state(at: Tensor) -> tuple[tuple[Tensor, ...], Tensor, Tensor | None]:
-            mask = moved(data["mask"].index_select(0, at)) if "mask" in data else None
-            return tuple(map(moved, self.stacks(at))), moved(data["action"].take(at)), mask
+            mask = self.take("mask", at) if "mask" in self.data else None
+            return self.stacks(at), self.take("action", at), mask
 
         (obs, action, mask), (next_obs, next_action, next_mask) = state(rows), state(next_rows)
-        return Batch(
-            obs, action, moved(reward), moved(discount), next_obs, next_action, mask, next_mask
-        )
+        batch = Batch(obs, action, reward, discount, next_obs, next_action, mask, next_mask)
+        return batch if device in (None, self.device) else moved(batch, device)
+
+    def returns(self, rows: Tensor, window: Window | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """`n_step_return` of the window of `rows` [B]: the next rows, rewards and discounts."""
+        if window is not None or self.n_step > 1 or "passed" in self.data:
+            return n_step_return(window or self.window(rows), self._powers)
+        # The same in a third of the kernels, which shows in a small network's update.
+        after = (rows + self._next).remainder_(self._size)
+        discount = torch.where(self.take("terminal", after), self._zero, self._powers[1:])
+        return after, self.take("reward", after), discount
 
     def stacks(self, rows: Tensor) -> tuple[Tensor, ...]:
         """Each field as [B, stack, ...], oldest frame first, zeros before the episode's start."""
-        frames = [self.data[name] for name in self._frames]
         if self.stack == 1:
-            return tuple(field.index_select(0, rows).unsqueeze(1) for field in frames)
-        index = (rows.unsqueeze(1) + self._stack_rows) % self.size
-        seen = self.data["age"].take(rows).unsqueeze(1) >= self._stack_ages
-        stacks = []
-        for field in frames:
-            flat = field.view(self.size, -1).index_select(0, index.view(-1))
-            stacks.append(flat.mul_(seen.view(-1, 1)).view(*index.shape, *field.shape[1:]))
-        return tuple(stacks)
+            return tuple(self.take(name, rows).unsqueeze(1) for name in self._frames)
+        index = self.around(rows, 1 - self.stack, 1)
+        seen = self.take("age", rows).unsqueeze(1) >= self._stack_ages
+        stacks = tuple(self.take(name, index) for name in self._frames)
+        for stack in stacks:
+            stack.view(seen.numel(), -1).mul_(seen.view(-1, 1))
+        return stacks
 
     def to_local(self, rows: Tensor) -> Tensor:
         """Rows [members, B] numbered within each member, from 0 to length · envs."""
-        if self.members == 1:
+        if self.width == self.envs:
             return rows
         return rows // self.width * self.envs + rows % self.envs
 
     def from_local(self, local: Tensor) -> Tensor:
-        if self.members == 1:
+        if self.width == self.envs:
             return local
         first_column = torch.arange(0, self.width, self.envs, device=self.device).unsqueeze(1)
         return local // self.envs * self.width + local % self.envs + first_column
@@ -225,34 +238,20 @@ class Ring:
             tensor[: len(rows)].copy_(rows)
 
 
-def require_room(spaces: Spaces, capacity: int, members: int) -> None:
-    """Refuse a replay whose frames alone cannot fit."""
-    frame = sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in spaces.fields)
-    _require(frame * capacity * members, capacity, "replay.capacity")
-
-
-def _require(nbytes: int, capacity: int, key: str) -> None:
-    # A ring on a GPU needs this room too: each checkpoint copies it through host memory.
-    if nbytes > (free := free_host_memory()):
-        raise UserError(
-            f"a replay of {capacity:,} transitions cannot fit: it needs {in_units(nbytes)} "
-            f"({nbytes:,} bytes), and {in_units(free)} of memory is free. Lower {key}."
-        )
-
-
-def _place(nbytes: int, device: torch.device, capacity: int, key: str) -> torch.device:
-    """The training device if the ring fits there, or else the host."""
-    _require(nbytes, capacity, key)
-    if device.type == "cuda" and nbytes <= _GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
-        return device
-    return torch.device("cpu")
-
-
-def _zeros(shape: tuple[int, ...], dtype: str, device: torch.device) -> Tensor:
-    if device.type == "cpu":
-        # NumPy's zeros take no memory or time until written, so a short run starts at once.
-        return torch.from_numpy(np.zeros(shape, dtype))
-    return torch.zeros(shape, dtype=getattr(torch, dtype), device=device)
+def _layout(spaces: Spaces, cut_returns: bool) -> dict[str, Column]:
+    flag = Column((), "bool")
+    layout = {f"frames{i}": Column(f.shape, f.dtype) for i, f in enumerate(spaces.fields)}
+    layout |= {"action": Column((), "int64"), "reward": Column((), "float32")}
+    layout |= {"terminal": flag, "last": flag}
+    if spaces.frame_stack > 1:
+        layout["age"] = Column((), "uint8")  # frames since the episode's first, up to the stack
+    if cut_returns:
+        layout["explored"] = flag
+    if spaces.masked:
+        layout["mask"] = Column((spaces.actions.count,), "bool")
+    if spaces.two_player:
+        layout["passed"] = flag
+    return layout
 
 
 MakeRing = Callable[..., Ring]  # from the capacity; the learner's builder knows the rest

@@ -23,14 +23,15 @@ class Actor:
         def staging(dtype: str, *shape: int) -> Tensor:
             return torch.zeros(shape, dtype=getattr(torch, dtype), pin_memory=device.type == "cuda")
 
-        host = [staging("float32", count), staging("bool", 3, count)]
+        host = [staging("float32", count), staging("bool", 3 + spaces.two_player, count)]
         host += [staging("bool", count, spaces.actions.count if spaces.masked else 0)]
         host += [staging(field.dtype, count, *field.shape) for field in spaces.fields]
         self._reward, self._flags, self._mask, *self._frames = (part.numpy() for part in host)
-        reward, (terminal, last, first), mask, *frames = moved = [part.to(device) for part in host]
+        reward, flags, mask, *frames = moved = [part.to(device) for part in host]
         self._uploads = [(to, of) for to, of in zip(moved, host, strict=True) if to is not of]
+        terminal, last, first, *passed = flags
         self._step = Timestep(
-            tuple(frames), reward, terminal, last, first, mask if spaces.masked else None
+            tuple(frames), reward, terminal, last, first, mask if spaces.masked else None, *passed
         )
         self._actions = torch.zeros(count, dtype=torch.int64, device=device)
         self.choose: Callable[[], None] = self._choose
@@ -39,7 +40,9 @@ class Actor:
         for staged, frame in zip(self._frames, step.obs, strict=True):
             staged[:] = frame
         self._reward[:] = step.reward.clip(-1, 1) if self._clip_rewards else step.reward
-        self._flags[:] = step.terminated | step.life_lost, step.ended, step.first
+        self._flags[:3] = step.terminated | step.life_lost, step.ended, step.first
+        if self._step.passed is not None:
+            self._flags[3] = step.passed
         if step.mask is not None:
             self._mask[:] = step.mask
         for on_device, on_host in self._uploads:

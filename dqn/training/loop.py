@@ -98,6 +98,7 @@ class Loop:
     def _learn(self, updates: int) -> None:
         update = self._update
         for _ in range(updates):
+            self.learner.draw()
             update()
             self.learner.finish_update()
             if self.after_update:

@@ -19,7 +19,11 @@ from dqn.values import ActionValues
 def test_a_window_ends_where_the_agent_explored(cut, rewards, discounts, successors):
     ring = Ring(number_spaces(), 100, envs=1, n_step=3, gamma=0.5, cut_returns=cut)
     for time, reward in enumerate([0, 1, 2, 4, 8, 16]):
-        ring.add(tick(time, reward), torch.zeros(1, dtype=torch.int64), torch.tensor([time == 2]))
+        ring.add(
+            tick(time, reward),
+            torch.zeros(1, dtype=torch.int64),
+            **({"explored": torch.tensor([time == 2])} if cut else {}),
+        )
     batch = ring.gather(torch.arange(3))
     assert (batch.reward.tolist(), batch.discount.tolist()) == (rewards, discounts)
     assert batch.next_obs[0].flatten().tolist() == successors

@@ -64,7 +64,7 @@ def pictures():
 
 @pytest.fixture(params=[META, CPU], ids=["ring on the device", "ring on the host"])
 def check(request, monkeypatch):
-    monkeypatch.setattr("dqn.replay.ring._place", lambda *_: request.param)
+    monkeypatch.setattr("dqn.replay.ring.place", lambda *_: request.param)
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", id)
 
     def check(config, spec):
