@@ -1,10 +1,12 @@
 """What every behaviour policy must give."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from dqn.networks import Head, Population
 from dqn.schedules import Clock, Scheduled
 from dqn.values import ActionValues
 
@@ -20,9 +22,35 @@ class Exploration(nn.Module):
     Attributes:
         linear: Makes each of the head's last layers from its numbers of inputs and outputs, so
             that noise can live in the weights.
+        needs_replay: Whether it works only with a learner that has a network and a replay.
     """
 
     linear: Callable[[int, int], nn.Module] = nn.Linear
+    needs_replay = False
+
+    def make_head(
+        self,
+        features: int,
+        head: Callable[[int], Head],
+        torso: Callable[[], nn.Module],
+        num_actions: int,
+    ) -> Head:
+        """The network's head: by default, the chosen one.
+
+        Args:
+            features: How many numbers the torso gives for a state.
+            head: Makes the chosen head from its number of inputs.
+            torso: Makes a further torso, with weights of its own.
+            num_actions: A.
+        """
+        return head(features)
+
+    def wrap_rule(self, rule: Any, network: Population) -> Any:
+        """What gives the targets of `network`, which has that head: by default, the chosen rule."""
+        return rule
+
+    def begin(self, first: Tensor) -> None:
+        """Take note of the envs that start an episode, `first` [B], before each choice."""
 
     def read(self, values: ActionValues) -> Tensor:
         """The `q` [B, A] that the other methods get: by default, in the user's units."""

@@ -31,7 +31,12 @@ class Head(nn.Module):
         pop_art: Makes the head work with returns of about 0 ± 1, rather than in the user's units.
             It suits only a head whose outputs are returns as they are. So it is not called
             `scale_values`, which a subclass with no constructor would be given unasked.
+
+    Attributes:
+        reads_inputs: Whether `forward` also takes the torso's inputs, after the features.
     """
+
+    reads_inputs = False
 
     def __init__(
         self, features: int, readout: MakeReadout, per_action: int = 1, pop_art: bool = False
@@ -87,6 +92,10 @@ class Head(nn.Module):
     def loss(self, outputs: Tensor, target: Atoms) -> Tensor:
         """The loss [B] of the `outputs` [B, K] of the actions taken, against `target` [B, M]."""
         raise NotImplementedError
+
+    def error(self, outputs: Tensor, target: Atoms) -> Tensor:
+        """|δ| [B] of the `outputs` [B, K] of the actions taken, against `target` [B, M]."""
+        return (self.expected(outputs) - target.mean()).abs()
 
     def priority(self, loss: Tensor, error: Tensor) -> Tensor:
         """Each row's priority in replay [B], from its loss [B] and its |δ| [B]."""
