@@ -1,0 +1,3 @@
+# @package _global_
+env:
+  _target_: dqn.envs.none.NoEnv

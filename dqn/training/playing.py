@@ -1,0 +1,141 @@
+"""Experience from envs: act, store, step."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from dqn.common.errors import UserError
+from dqn.envs import Envs, Step
+from dqn.envs.batch import Purpose
+from dqn.learners import Learner
+from dqn.schedules import Clock
+from dqn.training.actor import Actor
+from dqn.training.sources import Episode
+
+
+class Playing:
+    """The source that steps every env once in a tick."""
+
+    used_up = False
+
+    def __init__(
+        self,
+        envs: Envs,
+        learner: Learner,
+        clip_rewards: bool,
+        say: Callable[[str], None],
+        check: Callable[[], None],
+    ) -> None:
+        """`check` may interrupt a playback."""
+        self._envs, self._learner, self._say, self._check = envs, learner, say, check
+        self.actor = Actor(learner, envs.spaces, envs.count, clip_rewards)
+        self.play_back = True
+        self.can_be_saved = True  # but not with a tick half stored
+        self._actions: np.ndarray | None = None  # chosen and stored, and not answered yet
+        self._behind = False  # the envs are not yet where the loaded state says
+        self._steps_of_all = 0
+        self._returns, self._lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
+
+    def start(self) -> None:
+        self.step = self._naming_the_step(lambda: self._envs.reset(Purpose.TRAINING), 0)
+
+    @property
+    def steps(self) -> int:
+        return self._steps_of_all // len(self._envs.seeds)
+
+    def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
+        """If the envs fail, all else has been done, and a resume has only to ask them again."""
+        if self._behind:
+            self._catch_up()
+        if self._actions is None:
+            self.can_be_saved = False
+            self._actions = self.actor.act(self.step)
+            clock.ticks += 1
+            self.can_be_saved = True
+            self._envs.send(self._actions)
+            learn()  # The envs step meanwhile, where they have threads or processes of their own.
+        else:
+            self._send_again(self._actions)
+        self.step, self._actions = self._naming_the_step(self._envs.recv, clock.steps), None
+        return self._count(self.step)
+
+    def end_episodes(self, which: np.ndarray) -> None:
+        """Cut the episodes of the envs flagged in `which` [envs] short. They are not logged."""
+        self.step.truncated = self.step.truncated | (which & ~self.step.terminated)
+        self._returns[which] = self._lengths[which] = 0
+        self._envs.restart(which)
+
+    def _catch_up(self) -> None:
+        lost, reason = self._envs.play_back(self.step, self.play_back, self._check)
+        self._behind = False
+        if lost.any():
+            self.end_episodes(lost)
+            self._say(
+                f"{lost.sum()} of {len(lost)} envs {reason}. "
+                "Their episodes end here as truncated, and are not logged."
+            )
+
+    def _send_again(self, actions: np.ndarray) -> None:
+        # The step is in the ring already, so an episode that was cut since must end there too.
+        ring = self._learner.ring
+        last = ring.data["last"].view(ring.length, ring.width)[(int(ring.ticks) - 1) % ring.length]
+        last |= torch.from_numpy(self.step.ended).to(last.device)
+        self._envs.send(actions)
+
+    def _count(self, step: Step) -> list[Episode]:
+        played = ~step.first
+        self._steps_of_all += int(np.count_nonzero(played))
+        self._returns += step.reward
+        self._lengths += played
+        episodes = []
+        for env in step.ended.nonzero()[0].tolist():
+            member, index = divmod(env, self._envs.per_seed)
+            totals = self._returns.item(env), self._lengths.item(env)
+            episodes.append(Episode(member, index, *totals, (step.infos or {}).get(env, {})))
+            self._returns[env] = self._lengths[env] = 0
+        return episodes
+
+    def _naming_the_step(self, receive: Callable[[], Step], step: int) -> Step:
+        try:
+            return receive()
+        except UserError as error:
+            raise UserError(f"{self._envs.spec.name}, step {step}, {error}") from error
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "steps_of_all": self._steps_of_all,
+            "envs": {key: _as_tensor(value) for key, value in self._envs.state_dict().items()},
+            "step": {
+                key: _as_tensor(value)
+                for key, value in vars(replace(self.step, infos=None)).items()
+            },
+            "actions": _as_tensor(self._actions),
+            "history": self.actor.history.stacks,
+            "returns": _as_tensor(self._returns),
+            "lengths": _as_tensor(self._lengths),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The envs are played back at the next tick, so not at all if there is none."""
+        self._steps_of_all = state["steps_of_all"]
+        self.actor.history.load(state["history"])
+        self._returns, self._lengths = _as_array(state["returns"]), _as_array(state["lengths"])
+        self.step = Step(**{key: _as_array(value) for key, value in state["step"].items()})
+        self._envs.load_state_dict({key: _as_array(value) for key, value in state["envs"].items()})
+        self._actions, self._behind = _as_array(state["actions"]), True
+
+
+def _as_tensor(value: Any) -> Any:
+    """A safe load accepts tensors, but no NumPy arrays."""
+    if isinstance(value, list):
+        return [_as_tensor(part) for part in value]
+    return torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
+
+
+def _as_array(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_array(part) for part in value]
+    return value.numpy().copy() if isinstance(value, torch.Tensor) else value

@@ -1,0 +1,84 @@
+"""Where a loop's experience comes from. Each source makes steps, and the learner follows them."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from dqn.common.errors import UserError
+from dqn.data import Log
+from dqn.schedules import Clock
+
+_UPDATES_PER_TICK = 4  # Callbacks and schedules cost little beside these, and a stop is still soon.
+
+
+class Episode(NamedTuple):
+    """A whole episode of training.
+
+    Attributes:
+        member: The index of the seed that played it.
+        env: The index of its env, among that seed's.
+        total_reward: The sum of its rewards, unclipped.
+        length: Its steps.
+        info: What the env's last `step` gave as `info`.
+    """
+
+    member: int
+    env: int
+    total_reward: float
+    length: int
+    info: dict[str, Any]
+
+
+class Source(Protocol):
+    """A loop takes its ticks from the first of its sources that is not used up."""
+
+    @property
+    def steps(self) -> int:
+        """How many it has made for each seed. The clock shows the sum over the sources."""
+
+    @property
+    def used_up(self) -> bool: ...
+
+    def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
+        """Make some steps, call `learn` for the updates that are due, and return what ended."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Its entries in the loop's state, under keys that no other source has."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class Reading:
+    """Steps of logged data. The learner holds all of it from the start, so only the clock moves.
+
+    Args:
+        log: The data.
+        steps_per_update: As in the learner's cadence.
+        limit: The steps after which it is used up.
+    """
+
+    def __init__(self, log: Log, steps_per_update: float, limit: float = math.inf) -> None:
+        self.log, self.limit, self.steps = log, limit, 0
+        self._stride = math.ceil(_UPDATES_PER_TICK * steps_per_update)
+
+    @property
+    def used_up(self) -> bool:
+        return self.steps >= self.limit
+
+    def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
+        # On multiples of the stride, so that an extended run ticks where a longer one would.
+        end = (self.steps // self._stride + 1) * self._stride
+        self.steps = clock.steps = int(min(end, self.limit, clock.total_steps))
+        learn()
+        return []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"data": {"steps": self.steps, "fingerprint": self.log.fingerprint}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["data"]["fingerprint"] != self.log.fingerprint:
+            raise UserError(
+                "the data has changed since this run was saved, so the run cannot go on. Put the "
+                "original back, or start a new run on the new data with init_from=RUN."
+            )
+        self.steps = state["data"]["steps"]
