@@ -1,0 +1,101 @@
+"""Bootstrapped DQN with random priors (Osband et al., 2016 and 2018)."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from dqn.common.checks import Width, checked
+from dqn.exploration.epsilon_greedy import EpsilonGreedy
+from dqn.networks import Head, Population
+from dqn.networks.ensemble import EnsembleHead, mixed
+from dqn.schedules import Scheduled
+from dqn.values import ActionValues, Atoms
+
+
+class Ensemble(EpsilonGreedy):
+    """Each env follows one of several value functions, the members, for a whole episode.
+
+    Each member is a trained function plus a frozen random one, its prior, and learns from targets
+    of its own. So members agree where there is data, and elsewhere some of them expect a prize.
+
+    Args:
+        envs: The number of envs, over all seeds.
+        members: The number of value functions.
+        prior: The spread of the priors, as a multiple of a typical return. It may be a schedule.
+        hidden: The width of each member's own layer, which follows the torso that all share.
+        epsilon: The chance of a random action.
+    """
+
+    needs_replay = True
+
+    @checked
+    def __init__(
+        self,
+        envs: int,
+        members: Annotated[int, Field(ge=1, le=256)] = 10,
+        prior: Any = 3.0,
+        hidden: Width = 32,
+        epsilon: Any = 0.0,
+    ) -> None:
+        super().__init__(epsilon)
+        self.members, self.hidden = members, hidden
+        self.prior = Scheduled("exploration.prior", prior)
+        self.followed = nn.Buffer(torch.zeros(envs, dtype=torch.int64))
+
+    def make_head(
+        self,
+        features: int,
+        head: Callable[[int], Head],
+        torso: Callable[[], nn.Module],
+        num_actions: int,
+    ) -> Head:
+        return EnsembleHead(features, head, torso(), num_actions, self.members, self.hidden)
+
+    def wrap_rule(self, rule: Any, network: Population) -> Any:
+        return _ForEachMember(rule, network.network.head, self.prior)
+
+    def begin(self, first: Tensor) -> None:
+        drawn = torch.randint_like(self.followed, self.members)
+        self.followed.copy_(torch.where(first, drawn, self.followed))
+
+    def read(self, values: ActionValues) -> Tensor:
+        if not isinstance(head := values.head, EnsembleHead):
+            return values.q  # A target rule asks about rows that each belong to one member.
+        each = head.each(values.outputs)
+        # In the head's units, since in the user's all values are 0 until the first update.
+        q = each.head.expected(each.outputs).unflatten(0, (-1, self.members))
+        return q.take_along_dim(self.followed.view(-1, 1, 1), 1).squeeze(1)
+
+
+class _ForEachMember:
+    """Shows a target rule one row for each member, so that each backs up only its own values."""
+
+    def __init__(self, rule: Any, head: EnsembleHead, prior: Scheduled) -> None:
+        self._rule, self._head, self._prior = rule, head, prior
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_rule"), name)
+
+    def __call__(self, batch: Any, estimates: Any) -> Atoms:
+        members = self._head.members
+        self._head.prior_scale.follow(batch.reward, batch.discount, self._prior.tensor)
+        repeated = {
+            name: rows.unsqueeze(1).expand(-1, members, *rows.shape[1:]).flatten(0, 1)
+            for name, rows in batch._asdict().items()
+            if isinstance(rows, Tensor) and name not in ("obs", "next_obs")
+        }
+        own = estimates._replace(online=_each(estimates.online), target=_each(estimates.target))
+        atoms = self._rule(batch._replace(**repeated), own)
+        values, weights = (x if x is None else x.unflatten(0, (-1, members)) for x in atoms)
+        return mixed(Atoms(values, weights))
+
+
+def _each(values_of: Callable[[Any], Any]) -> Callable[[Any], ActionValues]:
+    def each(observations: Any) -> ActionValues:
+        values = values_of(observations)
+        return values.head.each(values.outputs)
+
+    return each
