@@ -43,6 +43,7 @@ seeds: 1
 device: auto
 threads: auto
 precision: float32
+compress_replay: auto
 cuda_graphs: true
 cpu_graphs: true
 deterministic: false

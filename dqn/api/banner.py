@@ -31,6 +31,7 @@ def banner(settings: Settings, loop: Loop, evaluator: Evaluator, folder: RunFold
     seeds = f" for each of {settings.seeds} seeds" if settings.seeds > 1 else ""
     start = f", from step {loop.clock.steps:,}" if loop.clock.steps else ""
     stored = "rollouts" if rolls_out else "replay"
+    stored += " (compressed, so this is an estimate)" * ring.on_host
     spec, tuning = loop.envs.spec, settings.choices.get("tuning")
     elsewhere = f" on {evaluator.envs.spec.name} as eval.env changes it" * bool(settings.eval.env)
     rows = {

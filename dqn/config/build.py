@@ -18,7 +18,7 @@ from dqn.exploration import Exploration
 from dqn.learners import Descent, Learner
 from dqn.networks import Head, Population, Readout
 from dqn.replay import Cadence, Recent, Ring, Sampler
-from dqn.replay.room import require_room
+from dqn.replay.compressed import ring_for
 from dqn.training.device import choose_threads
 from dqn.training.loop import Loop
 
@@ -109,15 +109,16 @@ def build_learner(
     replay = _of_kind(part(settings, "replay"), "replay", Sampler)
     if settings.losses and "losses" not in parameters_of(make):
         raise UserError("this learner takes no further loss terms, so losses must be empty.")
+    ring = Ring
     if "replay" in parameters_of(make) and not isinstance(replay, Recent):
-        # Huge frames also make a huge network, but this is the cause to name.
-        require_room(spaces, replay.capacity, settings.seeds)
+        # Before the network: huge frames make that huge too, but this is the cause to name.
+        ring = ring_for(spaces, replay.capacity, settings.seeds, settings.compress_replay)
     # On a CPU each weight has a gradient, a target copy and Adam's two averages beside it.
     with weights_within_memory(copies=5 if device.type == "cpu" else 1):
         network, terms = _build_members(settings, spaces, encoder, exploration, weights)
     try_out(network, terms, encoder, spaces)
     make_ring = functools.partial(
-        Ring,
+        ring,
         spaces,
         envs=settings.num_envs,
         n_step=settings.n_step,

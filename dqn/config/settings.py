@@ -83,6 +83,7 @@ class Settings(_Strict):
     device: Annotated[str, AfterValidator(_device)]
     threads: AutoOrCount
     precision: Literal["float32", "bfloat16"]
+    compress_replay: bool | Literal["auto"] = "auto"
     cuda_graphs: bool
     cpu_graphs: bool = True
     deterministic: bool

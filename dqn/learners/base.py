@@ -100,7 +100,7 @@ class Learner(ABC):
         ]
         worst = {name: max(values) for name, values in averages.items()}
         from_head = self.network.network.head.warning(worst) if worst else None
-        return [*found, from_head] if from_head else found
+        return [*found, *filter(None, (from_head, self.ring.warning))]
 
     @abstractmethod
     def store(self, step: Timestep, action: Tensor, values: ActionValues) -> None:

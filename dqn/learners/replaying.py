@@ -51,7 +51,7 @@ class ReplayLearner(Learner):
         for part in (replay, self.reader):
             part.attach(self.ring)
             part.to(self.ring.device)
-        self._stage = Stage(device) if self.reader.on_host else None
+        self._stage = Stage(device) if self.reader.on_host or self.ring.on_host else None
         self.target_network = self.acting
         if self.sync is not None:
             self.target_network = copy.deepcopy(self.acting).requires_grad_(False)
@@ -75,6 +75,8 @@ class ReplayLearner(Learner):
         self.sampler.admit(*self.ring.add(step, action, **columns))
 
     def prepare(self, clock: Clock) -> int:
+        for expired in self.ring.settle():
+            self.sampler.admit(expired._replace(valid=torch.zeros_like(expired.valid)), expired)
         self.sampler.advance(clock)
         return self.sampler.updates_earned(clock) - self.updates
 

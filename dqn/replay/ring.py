@@ -46,7 +46,14 @@ class Ring:
         columns: Further columns, whose values `add` takes by name.
         ahead: How many later ticks a row waits for before it is drawn; `n_step` at least.
         behind: How many ticks before any row that is drawn can still be read.
+
+    Attributes:
+        on_host: Whether reading is work for the host, which no graph can hold.
+        warning: What the user should know, if anything.
     """
+
+    on_host = False
+    warning: str | None = None
 
     def __init__(
         self,
@@ -70,15 +77,19 @@ class Ring:
         self.length = self.live_ticks + self.ahead + behind + spaces.frame_stack
         self.size = self.length * self.width
 
-        layout = _layout(spaces, self.cut_returns) | dict(columns or {})
-        row_bytes = sum(column.nbytes for column in layout.values())
-        self.nbytes = self.size * (row_bytes + _SAMPLER_BYTES_PER_ROW)
-        self.device = device = place(self.nbytes, torch.device(device), capacity, capacity_key)
-        self.data = {
-            name: zeros((self.size, *shape), kind, device) for name, (shape, kind) in layout.items()
-        }
+        self._layout = _layout(spaces, self.cut_returns) | dict(columns or {})
+        row_bytes = sum(column.nbytes for column in self._layout.values())
+        self.nbytes = self.saved_bytes = self.size * (row_bytes + _SAMPLER_BYTES_PER_ROW)
+        self._allocate(torch.device(device), capacity, capacity_key)
         self.data["last"].fill_(True)  # so that unwritten rows start nothing
         self._set_up(spaces, n_step, gamma)
+
+    def _allocate(self, device: torch.device, capacity: int, key: str) -> None:
+        self.device = place(self.nbytes, device, capacity, key)
+        self.data = {
+            name: zeros((self.size, *shape), kind, self.device)
+            for name, (shape, kind) in self._layout.items()
+        }
 
     @classmethod
     def holding(
@@ -98,7 +109,7 @@ class Ring:
         ring, rows = cls.__new__(cls), len(columns["last"])
         ring.cut_returns, ring.envs, ring.members, ring.width = False, 1, members, 1
         ring.live_ticks = ring.length = ring.size = rows
-        ring.ahead = n_step
+        ring.ahead, ring.saved_bytes = n_step, 0
         if spaces.frame_stack > 1:
             first = np.roll(columns["last"], 1)
             age = np.arange(rows) - np.maximum.accumulate(np.arange(rows) * first)
@@ -145,11 +156,18 @@ class Ring:
             age = (self.data["age"].index_select(0, lagged[1]) + 1).clamp_(max=self.stack)
             values["age"] = age.masked_fill_(step.first.to(self.device), 0)
         for name, value in values.items():
-            self.data[name].index_copy_(0, now, value.to(self.device))
+            self._write(name, now, value.to(self.device))
         self.ticks += 1
         changed = lagged[2:].view(2, self.members, self.envs)
         valid = self.can_start(changed)
         return Rows(changed[0], valid[0]), Rows(changed[1], valid[1])
+
+    def _write(self, name: str, rows: Tensor, value: Tensor) -> None:
+        self.data[name].index_copy_(0, rows, value)
+
+    def settle(self) -> list[Rows]:
+        """Do the host's part of the last `add`. Returns any rows that have to expire early."""
+        return []
 
     def can_start(self, rows: Tensor) -> Tensor:
         return ~self.data["last"].take(rows)

@@ -1,0 +1,204 @@
+"""A ring whose images are compressed: always in checkpoints, and in host memory too."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dqn.common.errors import UserError
+from dqn.common.hardware import free_host_memory
+from dqn.envs.spaces import Field, Spaces
+from dqn.replay.batch import Rows
+from dqn.replay.blocks import Blocks
+from dqn.replay.ring import Column, Ring
+from dqn.replay.room import place, require, roomiest, zeros
+
+# Below this many bytes of images, the memory saved is not worth the time.
+WORTH_COMPRESSING = 500_000_000
+# Atari games shrink this much or more. It is assumed until the first frames show better.
+ASSUMED_RATIO = 10
+_RESERVE = 0.1  # of the memory that is free at the start, for all else that a run needs
+_TICKS_PER_COPY = 64
+
+
+def is_picture(field: Field) -> bool:
+    """An image, or a stack of them that the env has made."""
+    return field.is_image or (len(field.shape) == 4 and not field.categorical)
+
+
+def picture_bytes(spaces: Spaces) -> int:
+    """The bytes of one observation that can be compressed."""
+    return sum(Column(f.shape, f.dtype).nbytes for f in spaces.fields if is_picture(f))
+
+
+class CompressedRing(Ring):
+    """It gives the same batches as `Ring`, provided that `settle` is called after each `add`.
+
+    Frames may stop compressing at any time. Rather than take the machine's last memory, the ring
+    then lets its oldest transitions expire early.
+    """
+
+    def __init__(self, spaces: Spaces, *arguments: Any, **options: Any) -> None:
+        self._pictures = [f"frames{i}" for i, f in enumerate(spaces.fields) if is_picture(f)]
+        super().__init__(spaces, *arguments, **options)
+
+    def _allocate(self, device: torch.device, capacity: int, key: str) -> None:
+        self._asked, self._free = (capacity, key), free_host_memory()
+        self._blocks: dict[str, Blocks] = {}
+        self._most_pages = 0
+        raw = self.size * sum(self._layout[name].nbytes for name in self._pictures)
+        self._other_bytes = self.nbytes - raw
+        self.saved_bytes = self._other_bytes + raw // ASSUMED_RATIO
+        # A save from a GPU passes through host memory, and frames may not compress at all.
+        if self.nbytes <= self._free and roomiest(self.nbytes, device).type != "cpu":
+            self.device = device
+        else:
+            self.nbytes, self.on_host = self.saved_bytes, True
+            self.device = place(self.nbytes, torch.device("cpu"), capacity, key)
+            self._blocks = {name: self._empty(name) for name in self._pictures}
+        self.data = {
+            name: zeros((self.size, *shape), kind, self.device)
+            for name, (shape, kind) in self._layout.items()
+            if name not in self._blocks
+        }
+
+    def _empty(self, name: str) -> Blocks:
+        return Blocks(self._layout[name].nbytes, self.width, self.length)
+
+    def _write(self, name: str, rows: Tensor, value: Tensor) -> None:
+        if (blocks := self._blocks.get(name)) is None:
+            super()._write(name, rows, value)
+        else:
+            blocks.open.index_copy_(0, (self.ticks % blocks.span).view(1), _as_bytes(value)[None])
+
+    def take(self, name: str, rows: Tensor) -> Tensor:
+        if name not in self._blocks:
+            return super().take(name, rows)
+        slots, envs = np.divmod(rows.numpy().ravel(), self.width)
+        newest = int(self.ticks) - 1
+        frames = self._blocks[name].read(newest - (newest - slots) % self.length, envs)
+        shape, kind = self._layout[name]
+        return frames.view(getattr(torch, kind)).view(*rows.shape, *shape)
+
+    def settle(self) -> list[Rows]:
+        stores = self._blocks.values()
+        if not stores or not self._seal():
+            return []
+        ticks = int(self.ticks)
+        if ticks == 4 * max(blocks.span for blocks in stores):
+            stored = sum(blocks.nbytes for blocks in stores) * self.length // ticks
+            require(self._other_bytes + stored, *self._asked, self._free)
+        if self._pages() <= self._most_pages or free_host_memory() >= _RESERVE * self._free:
+            self._most_pages = max(self._most_pages, self._pages())
+            return []
+        return self._forget_oldest()
+
+    def _pages(self) -> int:
+        return sum(len(blocks.pages) for blocks in self._blocks.values())
+
+    def _seal(self) -> bool:
+        ticks = int(self.ticks)
+        full = [blocks for blocks in self._blocks.values() if ticks >= blocks.end + blocks.span]
+        for blocks in full:
+            if ticks > blocks.end + blocks.span:
+                raise UserError("a learner's `prepare` must call that of its base class.")
+            blocks.seal()
+        return bool(full)
+
+    def _forget_oldest(self) -> list[Rows]:
+        """Give back the pages that the machine has no room for."""
+        ticks, stores = int(self.ticks), self._blocks.values()
+        reach = self.length - self.live_ticks - self.ahead  # from a row back to its oldest frame
+        start = kept = max(ticks - self.length, *(blocks.start for blocks in stores))
+        step = max(blocks.span for blocks in stores)
+        # Two ticks must stay drawable, as in any ring.
+        while self._pages() > self._most_pages and kept + step + reach + self.ahead + 2 <= ticks:
+            kept += step
+            for blocks in stores:
+                blocks.forget_before(kept)
+        self.warning = (
+            "the machine's memory is nearly full, so the compressed replay has stopped growing. It "
+            "drops its oldest transitions early, and so holds fewer than replay.capacity."
+        )
+        expired = []
+        for tick in range(start, kept + reach if kept > start else start):
+            rows = (self._steps(0, self.width) + tick % self.length * self.width).view(
+                -1, self.envs
+            )
+            if tick >= ticks - self.ahead - self.live_ticks:  # or it has expired already
+                expired.append(Rows(rows, self.can_start(rows)))
+                self.data["last"][rows] = True
+        return expired
+
+    def state_dict(self) -> dict[str, Any]:
+        self._seal()
+        state = super().state_dict()
+        blocks = self._blocks or {
+            name: self._compressed(name, state["rows"].pop(name)) for name in self._pictures
+        }
+        return state | {"blocks": {name: each.state_dict() for name, each in blocks.items()}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Pictures may be stored as blocks or as plain rows, whichever this ring keeps."""
+        self.ticks.fill_(state["ticks"])
+        for name, rows in state["rows"].items():
+            if name in self._blocks:
+                self._compress(rows, self._blocks[name])
+            else:
+                self.data[name][: len(rows)].copy_(rows)
+        for name, stored in state.get("blocks", {}).items():
+            blocks = self._blocks.get(name) or self._empty(name)
+            blocks.load_state_dict(stored)
+            if name not in self._blocks:
+                self._expand(blocks, self.data[name])
+        self._most_pages = self._pages()
+
+    def _spans(self) -> Iterator[tuple[range, slice]]:
+        """The stored ticks in order, some at a time, with their rows."""
+        ticks = int(self.ticks)
+        tick = max(0, ticks - self.length)
+        while tick < ticks:
+            slot = tick % self.length
+            count = min(_TICKS_PER_COPY, ticks - tick, self.length - slot)
+            yield range(tick, tick + count), slice(slot * self.width, (slot + count) * self.width)
+            tick += count
+
+    def _compressed(self, name: str, column: Tensor) -> Blocks:
+        self._compress(column, blocks := self._empty(name))
+        return blocks
+
+    def _compress(self, column: Tensor, blocks: Blocks) -> None:
+        oldest = max(0, int(self.ticks) - self.length)
+        blocks.start = blocks.end = oldest - oldest % blocks.span
+        for ticks, rows in self._spans():
+            frames = _as_bytes(column[rows].cpu()).unflatten(0, (-1, self.width))
+            for tick, frame in zip(ticks, frames, strict=True):
+                blocks.open[tick % blocks.span] = frame
+                if (tick + 1) % blocks.span == 0:
+                    blocks.seal()
+
+    def _expand(self, blocks: Blocks, column: Tensor) -> None:
+        for ticks, rows in self._spans():
+            envs, times = np.meshgrid(np.arange(self.width), ticks, indexing="ij")
+            frames = blocks.read(times.ravel(), envs.ravel()).unflatten(0, envs.shape)
+            _as_bytes(column[rows]).copy_(frames.transpose(0, 1).flatten(0, 1))
+
+
+def _as_bytes(frames: Tensor) -> Tensor:
+    return frames.flatten(1).view(torch.uint8)
+
+
+def ring_for(spaces: Spaces, capacity: int, members: int, compress: bool | str) -> type[Ring]:
+    """The kind of ring that a replay gets. One whose frames alone cannot fit is refused."""
+    rows = capacity * members
+    frames = rows * sum(Column(field.shape, field.dtype).nbytes for field in spaces.fields)
+    pictures = rows * picture_bytes(spaces)
+    if compress == "auto":
+        compress = pictures >= WORTH_COMPRESSING
+    if compress and pictures:
+        require(frames - pictures + pictures // ASSUMED_RATIO, capacity, "replay.capacity")
+        return CompressedRing
+    require(frames, capacity, "replay.capacity")
+    return Ring
