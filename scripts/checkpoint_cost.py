@@ -39,7 +39,7 @@ def fill(loop: Loop) -> None:
     for _ in range(learner.ring.length):
         learner.store(step, torch.ones(count, dtype=torch.int64))
     clock.ticks = learner.ring.length
-    clock.steps = loop._steps_of_all = clock.ticks * count
+    clock.steps = loop.playing._steps_of_all = clock.ticks * count
     learner.updates = learner.sampler.updates_earned(clock)
 
 

@@ -116,7 +116,8 @@ def _parts(
     envs = Envs(spec, settings.num_envs, range(settings.seed, settings.seed + settings.seeds))
     stack.callback(envs.close)
     loop = build_loop(settings, envs, device, weights, say)
-    loop.play_back = settings.play_back
+    if loop.playing:
+        loop.playing.play_back = settings.play_back
     protocol = Protocol(**settings.eval.model_dump(exclude={"env", "clip_steps"}))
     gauges = truth_gauges(loop, settings.gamma, settings.clip_rewards, say)
     scored_on = json.dumps([settings.env, settings.eval.env, protocol.epsilon], default=str)

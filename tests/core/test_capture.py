@@ -39,7 +39,7 @@ def test_acting_and_updating_have_fixed_shapes_and_read_nothing_back(choices, mo
 
         return call
 
-    loop.actor.choose = watched("acting", loop.actor.choose)
+    loop.playing.actor.choose = watched("acting", loop.playing.actor.choose)
     loop._update = watched("update", loop._update)
     while len(traces["update"]) < 2:
         loop.tick()

@@ -36,7 +36,7 @@ def graphed_like_eager(config, spec=None):
         outcomes[-1] += (torch.get_rng_state(),)
     assert loop.learner.updates > 8
     torch.testing.assert_close(*outcomes, atol=0, rtol=0)
-    return loop.actor.choose.captured and getattr(loop._update, "captured", False)
+    return loop.playing.actor.choose.captured and getattr(loop._update, "captured", False)
 
 
 @pytest.mark.parametrize("choices", CHOICES, ids=label)

@@ -74,7 +74,9 @@ def check(request, monkeypatch):
             loop = Loop(envs, learner, config.total_steps)
             while not learner.updates:
                 loop.tick()
-            for function in (loop.actor.choose, learner.update) if request.param == META else ():
+            for function in (
+                (loop.playing.actor.choose, learner.update) if request.param == META else ()
+            ):
                 with Trace(META) as first:
                     function()
                 loop.tick()  # The schedules move on.

@@ -26,7 +26,7 @@ def trained(choices, graphs, **changes):
     config = brief(**choices).changed(device="cuda", cuda_graphs=graphs, total_steps=60, **changes)
     loop = loop_of(config, pictures(), pytest.fail)
     loop.run()
-    assert not graphs or (loop.actor.choose.captured and loop._update.captured)
+    assert not graphs or (loop.playing.actor.choose.captured and loop._update.captured)
     return loop
 
 

@@ -88,7 +88,7 @@ def test_acting_and_updating_could_be_cuda_graphs(mix):
 
         return call
 
-    loop.actor.choose = watched(loop.actor.choose, acting)
+    loop.playing.actor.choose = watched(loop.playing.actor.choose, acting)
     loop._update = watched(loop._update, updating)
     places = [tensor.data_ptr() for tensor in tensors_of(loop.learner)]
     while len(updating) < 3:

@@ -111,6 +111,6 @@ def test_acting_and_updating_have_fixed_shapes_and_read_nothing_back(agent):
     traces = [Trace(torch.device("cpu")) for _ in range(2)]
     for trace in traces:
         with trace:
-            loop.actor.choose()
+            loop.playing.actor.choose()
             loop.learner.update()
     assert obstacle_to_capture(*traces) is None
