@@ -52,9 +52,15 @@ def build_network(
         linear=exploration.linear,
     )
 
-    def head(features: int) -> Any:
+    def new_torso() -> Any:
+        return _of_kind(part(settings, "torso", **sizes), "torso", nn.Module)
+
+    def chosen_head(features: int) -> Any:
         offered = {"features": features, "readout": readout, "scale_values": settings.scale_values}
         return _of_kind(part(settings, "head", **offered, **sizes), "head", Head)
+
+    def head(features: int) -> Head:
+        return exploration.make_head(features, chosen_head, new_torso, spaces.actions.count)
 
     make = part_factory(settings, "network")
     if readout.keywords["linear"] is not nn.Linear and "head" not in parameters_of(make):
@@ -62,8 +68,7 @@ def build_network(
             "this exploration works through the layers of a head, and this learner has none. "
             "Use exploration=epsilon_greedy."
         )
-    has_torso = "torso" in parameters_of(make)
-    torso = _of_kind(part(settings, "torso", **sizes), "torso", nn.Module) if has_torso else None
+    torso = new_torso() if "torso" in parameters_of(make) else None
     bfloat16 = settings.precision == "bfloat16"
     parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
     # Flags have no units, and standardizing would blow the rare ones up.
@@ -109,6 +114,13 @@ def build_learner(
     replay = _of_kind(part(settings, "replay"), "replay", Sampler)
     if settings.losses and "losses" not in parameters_of(make):
         raise UserError("this learner takes no further loss terms, so losses must be empty.")
+    replays = {"replay", "descent"} <= set(parameters_of(make))
+    if exploration.needs_replay and not replays:
+        raise UserError(
+            f"the exploration {type(exploration).__name__} tells new states from old ones by what "
+            "a network has learnt from a replay, and this learner lacks one of the two. Use "
+            "learner=deep."
+        )
     ring = Ring
     if "replay" in parameters_of(make) and not isinstance(replay, Recent):
         # Before the network: huge frames make that huge too, but this is the cause to name.

@@ -87,6 +87,7 @@ class Learner(ABC):
     def act(self, step: Timestep, stacks: tuple[Tensor, ...]) -> Tensor:
         """Choose the actions [envs] for one tick, whose frames end `stacks`, and store it."""
         values = self.acting.values(self.encoder(stacks))
+        self.exploration.begin(step.first)
         actions = self.exploration.choose(self.exploration.read(values), step.mask)
         self.store(step, actions, values)
         return actions

@@ -40,7 +40,8 @@ class ReplayLearner(Learner):
     ) -> None:
         """With no `target_sync`, there is no target network."""
         super().__init__(network, encoder, exploration, device)
-        self.rule, self.sync, self.sampler = target, target_sync, replay
+        self.sync, self.sampler = target_sync, replay
+        self.rule = exploration.wrap_rule(target, network)
         self.register("rule", target)
         # An on-policy rule is to learn what exploring earns.
         whole = {"cut_returns": False} if getattr(target, "on_policy", False) else {}
