@@ -69,7 +69,7 @@ class Objective:
                 total = total + losses
         with torch.no_grad():
             q = head.expected(outputs)
-            error = (q - scaled_target.mean()).abs()
+            error = head.error(outputs, scaled_target)
             priority = head.priority(td_loss, error)
             if (scale := head.return_scale) is not None:
                 q, error = scale.to_returns(q), error * scale.unit_of(error)
