@@ -1,15 +1,15 @@
-"""Measures what checkpoints of a full Atari replay cost, in memory and in time. Linux only.
+"""Measures what a full Atari replay and its checkpoints cost, in memory and in time. Linux only.
 
-A real Pong run has its ring filled with random non-zero frames, saves at the default period, is
-stopped with SIGTERM, and is resumed by another process. Between saves it mostly sleeps: the period
-is set by the clock, so the share of time does not depend on how fast it trains.
-It needs 8 GB of memory and 15 GB of disk for each million frames.
+A trained agent plays some games, whose 84×84 frames then fill the ring of a real `env=atari` run
+over and over. No block of frames refers to another, so the repetition saves nothing. That run is
+timed, stopped with SIGTERM, and resumed by another process.
+With --plain it needs 8 GB of memory and 15 GB of disk for each million frames.
 """
 
 import argparse
-import itertools
 import multiprocessing
 import signal
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,41 +17,66 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 
+import dqn
 from dqn.api.launch import resume, start
 from dqn.api.stored import open_settings
+from dqn.config.build import build_loop
 from dqn.config.compose import compose
+from dqn.config.parts import build_env
+from dqn.envs import Envs
 from dqn.replay import Timestep
 from dqn.runs.checkpoints import Checkpoints
 from dqn.runs.folder import RunFolder
+from dqn.training.device import using_device
+from dqn.training.history import History
 from dqn.training.loop import Loop
 
-Span = tuple[float, float]
+ENVS, TICKS = 16, 1500
 
 
-def fill(loop: Loop) -> None:
-    learner: Any = loop.learner
-    count, clock = loop.envs.count, loop.clock
-    frames = torch.randint(1, 256, (count, *loop.envs.spaces.fields[0].shape), dtype=torch.uint8)
-    never = torch.zeros(count, dtype=torch.bool)
-    step = Timestep((frames,), torch.ones(count), never, never, never, None)
-    for _ in range(learner.ring.length):
-        learner.store(step, torch.ones(count, dtype=torch.int64))
+def trained_play(run: Path) -> tuple[str, np.ndarray]:
+    """The game and its frames [TICKS, ENVS, 84, 84]. The agent itself may see smaller ones."""
+    settings, policy = open_settings(RunFolder(run)), dqn.load(run)
+    full_size = settings.changed(env=settings.env | {"screen_size": 84})
+    twins = [Envs(build_env(each), ENVS) for each in (settings, full_size)]
+    seen, shown = (envs.reset(0) for envs in twins)
+    history, frames = History(twins[0].spaces, ENVS, torch.device("cpu")), []
+    for _ in range(TICKS):
+        frames.append(shown.obs[0].copy())
+        (stacks,) = history.push((torch.from_numpy(seen.obs[0]),), torch.from_numpy(seen.first))
+        actions = policy.act_batch(stacks.numpy())
+        for envs in twins:
+            envs.send(actions)
+        seen, shown = (envs.recv() for envs in twins)
+    for envs in twins:
+        envs.close()
+    return settings.env["game"], np.stack(frames)
+
+
+def fill(loop: Any, frames: np.ndarray) -> None:
+    learner, clock = loop.learner, loop.clock
+    never = torch.zeros(ENVS, dtype=torch.bool)
+    for tick in range(learner.ring.length):
+        shown = (torch.from_numpy(frames[tick % TICKS]),)
+        step = Timestep(shown, torch.ones(ENVS), never, never, never, None)
+        learner.store(step, torch.ones(ENVS, dtype=torch.int64))
+        learner.ring.settle()
     clock.ticks = learner.ring.length
-    clock.steps = loop.playing._steps_of_all = clock.ticks * count
+    clock.steps = loop.playing._steps_of_all = clock.ticks * ENVS
     learner.updates = learner.sampler.updates_earned(clock)
 
 
-def timing(method: str, spans: list[Span]) -> Any:
+def timing(method: str) -> Any:
     original = getattr(Checkpoints, method)
 
     def timed(checkpoints: Checkpoints, run: Any) -> Any:
         started, cpu = time.monotonic(), time.process_time()
         result = original(checkpoints, run)
-        spans.append((started, time.monotonic()))
         seconds, cpu = time.monotonic() - started, time.process_time() - cpu
-        print(f"{method.strip('_')}: {seconds:.1f} s, of which {cpu:.1f} s on the CPU", flush=True)
+        print(f"{method.strip('_')}: {seconds:.2f} s, of which {cpu:.2f} s on the CPU", flush=True)
         return result
 
     return mock.patch.object(Checkpoints, method, timed)
@@ -67,47 +92,58 @@ def ticking(before: Callable[[Loop], None]) -> Any:
     return mock.patch.object(Loop, "tick", tick)
 
 
-def train(run: Path, frames: int, periods: int, size: Any) -> None:
-    saves: list[Span] = []
-
+def train(run: Path, overrides: list[str], played: Path) -> None:
     def before(loop: Loop) -> None:
         if not loop.clock.ticks:
-            fill(loop)
-            size.value = loop.learner.ring.nbytes
-        if len(saves) > periods:
-            signal.raise_signal(signal.SIGTERM)
-        else:
-            time.sleep(5)
+            empty = private_bytes("self")
+            fill(loop, np.load(played, mmap_mode="c"))
+            print(f"the replay takes {(private_bytes('self') - empty) / 1e9:.3f} GB", flush=True)
+        signal.raise_signal(signal.SIGTERM)
 
-    overrides = ["env=atari", "device=cpu", "threads=1", "env.threads=1", "eval.every=0"]
-    settings = compose(*overrides, f"replay.capacity={frames}", f"run_dir={run}")
-    try:
-        with timing("_save", saves), ticking(before):
-            start(settings)
-    finally:
-        for (_, earlier), (began, ended) in itertools.pairwise(saves[:-1]):
-            share = (ended - began) / (ended - earlier)
-            print(f"a period of {ended - earlier:.0f} s, {share:.2%} of it spent saving")
+    with timing("_save"), ticking(before):
+        start(compose(*overrides, f"run_dir={run}"))
 
 
 def carry_on(run: Path) -> None:
     def before(loop: Loop) -> None:
-        if loop.learner.ring.data["frames0"][-1].min() == 0:
+        if not loop.learner.ring.take("frames0", torch.tensor([100])).any():
             raise AssertionError("the frames did not come back")
         signal.raise_signal(signal.SIGTERM)
 
-    with timing("restore", []), timing("_save", []), ticking(before):
+    with timing("restore"), timing("_save"), ticking(before):
         resume(RunFolder(run), open_settings(RunFolder(run)))
 
 
-def peak_private_bytes(work: Callable[..., None], *arguments: Any) -> int:
+def compare_speeds(overrides: list[str], frames: np.ndarray) -> None:
+    """Two full replays take turns at 320 steps of training."""
+    loops, seconds = {}, {True: list[float](), False: list[float]()}
+    with using_device(cpu := torch.device("cpu"), deterministic=False):
+        for compress in seconds:
+            settings = compose(*overrides, f"compress_replay={compress}")
+            loops[compress] = build_loop(settings, Envs(build_env(settings), ENVS), cpu)
+            fill(loops[compress], frames)
+        for _ in range(31):
+            for compress, loop in loops.items():
+                started = time.perf_counter()
+                for _ in range(20):
+                    loop.tick()
+                seconds[compress].append(time.perf_counter() - started)
+    packed, plain = (20 * ENVS / statistics.median(each[1:]) for each in seconds.values())
+    print(f"steps/s: {packed:,.0f} compressed and {plain:,.0f} plain, so {packed / plain:.1%}")
+
+
+def private_bytes(process: int | str | None) -> int:
     """RssAnon: all but the pages of files, which the system takes back whenever it needs them."""
-    process = multiprocessing.get_context("fork").Process(target=work, args=arguments)
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("RssAnon"))
+
+
+def peak_private_bytes(work: Callable[..., None], *arguments: Any) -> int:
+    process = multiprocessing.get_context("spawn").Process(target=work, args=arguments)
     process.start()
     peak = 0
     while process.is_alive():
-        lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-        peak = max([peak, *(int(x.split()[1]) * 1024 for x in lines if x.startswith("RssAnon"))])
+        peak = max(peak, private_bytes(process.pid))
         process.join(0.05)
     if process.exitcode != 128 + signal.SIGTERM:
         raise SystemExit(f"{work.__name__} failed")
@@ -116,19 +152,25 @@ def peak_private_bytes(work: Callable[..., None], *arguments: Any) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("agent", type=Path, help="a run that was trained on an Atari game")
     parser.add_argument("--frames", type=int, default=1_000_000)
-    parser.add_argument("--periods", type=int, default=0, help="to time; each is 100 saves long")
+    parser.add_argument("--plain", action="store_true", help="without compression")
+    parser.add_argument("--speed", action="store_true", help="time training with it and without")
     arguments = parser.parse_args()
-    size = multiprocessing.Value("q")
+    game, frames = trained_play(arguments.agent)
+    overrides = ["env=atari", f"env.game={game}", "device=cpu", "eval.every=0"]
+    overrides += [f"num_envs={ENVS}", f"replay.capacity={arguments.frames}"]
+    if arguments.speed:
+        compare_speeds(overrides, frames)
+        return
+    overrides.append(f"compress_replay={not arguments.plain}")
     with tempfile.TemporaryDirectory() as scratch:
-        run = Path(scratch, "run")
-        saving = peak_private_bytes(train, run, arguments.frames, arguments.periods, size)
+        run, played = Path(scratch, "run"), Path(scratch, "frames.npy")
+        np.save(played, frames)
+        saving = peak_private_bytes(train, run, overrides, played)
         resuming = peak_private_bytes(carry_on, run)
-        on_disk = RunFolder(run).checkpoint.stat().st_size
-    print(f"replay: {size.value / arguments.frames / 1e3:.3f} GB per million transitions")
-    print(f"checkpoint: {on_disk / 1e9:.3f} GB")
-    for name, peak in (("train and save", saving), ("resume and save", resuming)):
-        print(f"peak to {name}: {peak / 1e9:.2f} GB, {peak / size.value:.2f} times the replay")
+        print(f"the checkpoint takes {RunFolder(run).checkpoint.stat().st_size / 1e9:.3f} GB")
+    print(f"the process's peak: {saving / 1e9:.2f} GB to train, {resuming / 1e9:.2f} GB to resume")
 
 
 if __name__ == "__main__":
