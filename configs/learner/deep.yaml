@@ -6,4 +6,4 @@ network:
 encoder:
   _target_: dqn.networks.Encoder
   rescale: auto
-  images: auto
+  images: ${oc.select:preset.images,auto}
