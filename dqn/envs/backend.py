@@ -29,6 +29,7 @@ class Step:
     # Only in a game of two players: the turn passed to the other one on the way to `obs`. Then
     # `reward` is that of the player who moved, and `obs` is the view of the one to move.
     passed: np.ndarray | None = None
+    score: np.ndarray | None = None  # what an episode's return counts, if not `reward`
 
     @property
     def ended(self) -> np.ndarray:
@@ -100,6 +101,13 @@ class EnvSpec(Protocol):
     - `fixed_count: int | None`: exactly this many instances can exist, in one backend at a time.
     - `repeats: bool`: it repeats from a seed and actions, so a resume can play it back.
     - `notes: list[str]`: sentences for the lines that open a run.
+
+    One that is only evaluated on may have these too.
+
+    - `cases: int`: a seed's remainder by this picks one of so many settings, to be played in turn.
+    - `episodes_factor: int`: evaluation plays up to so many times its usual number of episodes.
+    - `figures(returns, infos) -> dict[str, float]`: what to log of them, beside their mean.
+    - `setting: str`: how it differs from training, for the lines that open a run.
     """
 
     @property

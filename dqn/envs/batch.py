@@ -228,7 +228,11 @@ class Envs:
 
     def _seed(self, env: int, tick: int) -> int:
         member, index = divmod(env, self.per_seed)
-        return derive_seed(self.seeds[member], *self._stream, index, tick)
+        seed = derive_seed(self.seeds[member], *self._stream, index, tick)
+        cases = getattr(self.spec, "cases", 1)
+        # An evaluation's stream ends in the number of its wave of episodes.
+        episode = sum(self._stream[-1:]) * self.per_seed + index
+        return seed - seed % cases + episode % cases
 
 
 def _evidence(step: Step) -> list[np.ndarray]:

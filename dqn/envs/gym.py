@@ -31,7 +31,7 @@ Made = TypeVar("Made", bound=SerialBackend | WorkerBackend)
 MAX_PROCESSES = 128  # for envs that need one each
 
 
-class _Findings(NamedTuple):
+class Findings(NamedTuple):
     maker: Maker
     trial: Trial
     sharing: Sharing
@@ -215,7 +215,7 @@ class GymEnv:
         return maker
 
     @cached_property
-    def _found(self) -> _Findings:
+    def _found(self) -> Findings:
         maker, watched = self._maker, loaded_generators() if self.seed_globals else ()
         is_object = maker.original is not None
         with fixed_draws(watched) as streams:
@@ -234,15 +234,18 @@ class GymEnv:
                 env.close()
         trial = dataclasses.replace(trial, repeats=trial.repeats and not sharing.drifts)
         borrowed = sharing.borrowed or (is_object and sharing.instances == "one")
-        return _Findings(dataclasses.replace(maker, borrowed=borrowed), trial, sharing)
+        return Findings(dataclasses.replace(maker, borrowed=borrowed), trial, sharing)
 
     def _try_out(self, env: gymnasium.Env[Any, Any], watched: tuple[str, ...]) -> Trial:
         source = self.mask_source if self.action_mask else None
         always = watched if self.seed_globals is True else named_generators(env)
         try:
-            return try_out(env, source, self.mask_layout, watched, always)
+            return self._trial(env, source, self.mask_layout, watched, always)
         except UserError as error:
             raise UserError(f"{self.name}: {str(error).removeprefix('env 0: ')}") from None
+
+    def _trial(self, env: gymnasium.Env[Any, Any], *settings: Any) -> Trial:
+        return try_out(env, *settings)
 
     @property
     def _masks(self) -> Masks:

@@ -15,6 +15,7 @@ from gymnasium.envs.registration import load_env_creator
 from dqn.common.errors import UserError, suggestion
 from dqn.envs.generators import fixed_draws
 from dqn.envs.objects import Borrowed, Copies
+from dqn.envs.turns import NotASinglePlayerEnv, is_pettingzoo
 
 Factory = Callable[..., Any]
 
@@ -45,6 +46,11 @@ def _import(module: str, name: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        is_shipped_game = module.startswith("pettingzoo.") and error.name == "pygame"
+        if error.name == "pettingzoo" or is_shipped_game:
+            raise UserError(f'{name} needs: pip install "dqn[games]"') from None
+        if module.startswith("pettingzoo.") and not str(error.name).startswith("pettingzoo."):
+            raise UserError(f"{name} needs a package that is missing: {error}") from None
         if not f"{module}.".startswith(f"{error.name}."):
             raise  # the module is there, and one of its own imports failed
         raise UserError(
@@ -146,14 +152,19 @@ class Maker:
         except gymnasium.error.DependencyNotInstalled as error:
             raise UserError(f"{self.name} needs a package that is missing: {error}") from None
         except Exception as error:
-            if not self.kwargs or self.package not in ("gymnasium", "ale_py"):
+            if not self.kwargs or self.package not in ("gymnasium", "ale_py", "pettingzoo"):
                 raise  # in the user's own code, the traceback is what helps
             raise UserError(f"{self.name} refuses env.kwargs={self.kwargs}: {error!r}") from None
+        return self._enclosed(env, limit)
+
+    def _enclosed(self, env: Any, limit: int | None) -> Any:
         env = Borrowed(env) if self.borrowed else env
         return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
     @staticmethod
     def _checked(env: Any, origin: str) -> gymnasium.Env[Any, Any]:
+        if is_pettingzoo(env):
+            raise NotASinglePlayerEnv(origin)
         if isinstance(env, gymnasium.vector.VectorEnv):
             raise UserError(
                 f"{origin} must give one env, not a vector env. To train on a vector env, pass "

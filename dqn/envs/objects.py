@@ -10,6 +10,7 @@ from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorWrapper
 
 from dqn.common.errors import UserError
+from dqn.envs.turns import Turns, is_pettingzoo
 
 _NORMALIZERS = (
     gymnasium.wrappers.NormalizeObservation,
@@ -22,9 +23,10 @@ _NORMALIZERS = (
 def layers(env: Any) -> Iterator[Any]:
     """The wrappers of an env or a vector env, from the outside in, and then the env itself."""
     yield env
-    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        env = env.env
-        yield env
+    if isinstance(env, Turns):
+        yield from layers(env.game)
+    elif isinstance(env, gymnasium.Wrapper | VectorWrapper) or is_pettingzoo(env, "BaseWrapper"):
+        yield from layers(env.env)
 
 
 def refuse_normalizers(name: str, env: Any) -> None:

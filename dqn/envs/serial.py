@@ -13,6 +13,7 @@ from dqn.envs.backend import IDLE, Step, copied
 from dqn.envs.generators import OwnStreams, preserved
 from dqn.envs.masks import LATE_MASK, MaskInInfo, Masks, MaskSource
 from dqn.envs.spaces import Actions, Field, MaskLayout, Spaces, fields_of
+from dqn.envs.turns import MOVER, TO_MOVE
 
 MakeEnv = Callable[[], gymnasium.Env[Any, Any]]
 
@@ -27,6 +28,7 @@ class Handling:
     mask_source: MaskSource = "info"
     mask_layout: MaskLayout = "auto"
     generators: tuple[str, ...] = ()  # the global ones that it draws from
+    two_player: bool = False  # its `info` says who moved, and who is to move
 
     def applied(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
         if self.mask_source != "info":
@@ -67,7 +69,9 @@ class SerialBackend:
             self.close()
             raise
         in_observation = handling.mask_source == "observation"
-        self.spaces = Spaces(fields, actions, frame_stack, masks == "used", in_observation)
+        self.spaces = Spaces(
+            fields, actions, frame_stack, masks == "used", in_observation, handling.two_player
+        )
         self._blanks = [field.blank(count) for field in fields]
         self._decode = None if actions.is_plain else actions.decode
         # The shape of a mask that can be stored as it is. None, if that shape has two readings.
@@ -86,6 +90,8 @@ class SerialBackend:
         obs = [blank.copy() for blank in self._blanks]
         mask = np.ones((count, spaces.actions.count), bool) if spaces.masked else None
         step = Step(obs, np.zeros(count), flags[0], flags[1], flags[2], flags[3], mask)
+        if spaces.two_player:
+            step.passed, step.score = np.zeros(count, bool), np.zeros(count)
         if self._generators:
             with preserved(self._generators):
                 self._play(step)
@@ -99,7 +105,7 @@ class SerialBackend:
         """The innermost loop of a run: an observation that is ready to store costs no call."""
         (actions, seeds), ended, decode = self._orders, self._ended, self._decode
         rewards, frames, fields = step.reward, step.obs[0], self.spaces.fields
-        shape, dtype = frames.shape[1:], frames.dtype
+        shape, dtype, passed, score = frames.shape[1:], frames.dtype, step.passed, step.score
         is_array = not fields[0].path
         is_label = is_array and fields[0].categorical and not shape
         try:
@@ -115,6 +121,9 @@ class SerialBackend:
                         decode(action) if decode else action
                     )
                     rewards[index] = reward if type(reward) in _NUMBERS else _number(reward)
+                    if passed is not None and score is not None:
+                        passed[index] = info[MOVER] != info[TO_MOVE]
+                        score[index] = -rewards[index] if info[MOVER] else rewards[index]
                     if terminated or truncated:
                         step.terminated[index], step.truncated[index] = terminated, truncated
                         ended[index] = True

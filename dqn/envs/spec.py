@@ -11,6 +11,8 @@ from dqn.common.checks import explain
 from dqn.common.errors import UserError
 from dqn.envs.backend import EnvSpec
 from dqn.envs.gym import GymEnv
+from dqn.envs.turns import NotASinglePlayerEnv, is_pettingzoo
+from dqn.envs.two_player import TwoPlayerEnv
 from dqn.envs.vector_spec import GymVectorEnv
 
 
@@ -19,14 +21,21 @@ def as_spec(env: Any, **keys: Any) -> EnvSpec:
 
     Args:
         env: A Gymnasium id, a class or function that makes an env, an env object, a
-            `gymnasium.vector.VectorEnv`, or a spec. An env object is copied for each instance
-            where a copy plays as it does, and is otherwise the only instance. The caller's
-            objects are reset and stepped, but never closed.
-        **keys: Keys of the `env=gym` node, as `GymEnv` takes them. `id` and `_target_` are ignored.
+            `gymnasium.vector.VectorEnv`, a PettingZoo game, or a spec. An env object is copied for
+            each instance where a copy plays as it does, and is otherwise the only instance. The
+            caller's objects are reset and stepped, but never closed.
+        **keys: Keys of the `env=gym` node, or of `env=two_player` if `opponents` is among them.
+            `id` and `_target_` are ignored.
     """
     keys = {key: value for key, value in keys.items() if key not in ("id", "_target_")}
-    known = tuple(f"env.{key}" for key in inspect.signature(GymEnv).parameters)
+    is_game = "opponents" in keys or (is_pettingzoo(env) and not keys)
+    kind = TwoPlayerEnv if is_game else GymEnv
+    known = tuple(f"env.{key}" for key in inspect.signature(kind).parameters)
     try:
+        if is_game:
+            return TwoPlayerEnv(env, **keys)
+        if is_pettingzoo(env):
+            raise NotASinglePlayerEnv(type(env.unwrapped).__name__)
         if isinstance(env, VectorEnv):  # first, since EnvPool's are also `gymnasium.Env`s
             return GymVectorEnv(env, **_for_a_vector_env(keys))
         if isinstance(env, str | gymnasium.Env) or callable(env):

@@ -180,7 +180,7 @@ def _checking_returns(env: gymnasium.Env[Any, Any]) -> Iterator[None]:
     """An env of the old style fails obscurely inside a wrapper, so every layer is checked."""
     with contextlib.ExitStack() as undo:
         for layer in layers(env):
-            for method in RETURNS:
+            for method in RETURNS if isinstance(layer, gymnasium.Env) else ():
                 if method in vars(layer):
                     undo.callback(setattr, layer, method, vars(layer)[method])
                 else:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dqn.common.duration import Duration
 
-EPISODES, FINAL_EPISODES = 10, 20  # the most that `auto` plays
+EPISODES, FINAL_EPISODES = 10, 20  # the most that `auto` plays, times a spec's `episodes_factor`
 # Shares of total_steps. The end may also use what the evaluations before it have left.
 _DURING, _FINAL, _RANDOM = 0.2, 0.3, 0.1
 _WHOLE = _DURING + _FINAL + _RANDOM
@@ -53,6 +53,8 @@ class Budget:
         self.period = every.steps(total_steps)
         self.may_skip = every.is_share  # A number of steps is honoured.
         self.cap = episode_cap(protocol.max_steps, total_steps, spec)
+        factor = getattr(spec, "episodes_factor", 1)
+        self.most, self.most_final = factor * EPISODES, factor * FINAL_EPISODES
         self._spent, self._cap_was_met = 0, False
         self._greedy_length = 0.0  # the mean in the last evaluation
         self._first_lengths: list[int] = []  # of training, which starts as random play
@@ -63,7 +65,7 @@ class Budget:
         protocol = self._protocol
         counts = [n for n in (protocol.episodes, protocol.final_episodes) if isinstance(n, int)]
         if len(counts) < 2:  # A short run suggests a simulator that is costly to start too.
-            counts.append(min(FINAL_EPISODES, max(in_training, self._total // 1000)))
+            counts.append(min(self.most_final, max(in_training, self._total // 1000)))
         return min(protocol.num_envs, max(counts))
 
     def episodes(self, step: int) -> int:
@@ -74,14 +76,14 @@ class Budget:
         if self.may_skip and (earned < 0 or self._spent + length > _DURING * self._total):
             return 0
         # Until it has been seen to end its episodes, a greedy policy may well go round in circles.
-        most = EPISODES if self._greedy_length else min(EPISODES, self._total // self.cap)
+        most = self.most if self._greedy_length else min(self.most, self._total // self.cap)
         return _fitting(earned, length, most)
 
     def final_episodes(self) -> int:
         if isinstance(self._protocol.final_episodes, int):
             return self._protocol.final_episodes
         steps = _FINAL * self._total + max(0, _DURING * self._total - self._spent)
-        return _fitting(steps, self._length, FINAL_EPISODES)
+        return _fitting(steps, self._length, self.most_final)
 
     def random_episodes(self, most: int) -> int:
         length = min(self.cap, _mean(self._first_lengths) or self.cap)
@@ -112,9 +114,9 @@ class Budget:
     def describe(self, where: str = "") -> str:
         """For the lines shown at the start."""
         episodes, final = self._protocol.episodes, self._protocol.final_episodes
-        text = f"{f'up to {FINAL_EPISODES}' if final == 'auto' else final} episodes at the end"
+        text = f"{f'up to {self.most_final:,}' if final == 'auto' else final} episodes at the end"
         if self.period:
-            count = f"up to {EPISODES}" if episodes == "auto" else episodes
+            count = f"up to {self.most:,}" if episodes == "auto" else episodes
             text += f" and {count} every {self.period:,} steps"
         text += f"{where}, each stopped at {self.cap:,} steps"
         if final == "auto" and (episodes == "auto" or not self.period):

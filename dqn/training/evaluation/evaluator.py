@@ -13,7 +13,7 @@ from dqn.envs import EnvSpec
 from dqn.envs.batch import Purpose
 from dqn.networks import QFunction
 from dqn.training.callbacks import Callback
-from dqn.training.evaluation.budget import EPISODES, FINAL_EPISODES, Budget, Protocol
+from dqn.training.evaluation.budget import Budget, Protocol
 from dqn.training.evaluation.calibration import Calibration
 from dqn.training.evaluation.envs import EvaluationEnvs
 from dqn.training.evaluation.play import Scores
@@ -50,6 +50,7 @@ class Evaluator(Callback):
 
         `task` stands for the settings that a score depends on. A resume may find them edited.
         """
+        spec = None if spec is loop.envs.spec else spec
         self._loop, self._protocol, self._gauges = loop, protocol, gauges
         self._gamma, self._clip_rewards, self._task = gamma, clip_rewards, task
         learner, members = loop.learner, loop.learner.network.size
@@ -127,7 +128,13 @@ class Evaluator(Callback):
         }
         for gauge in self._gauges:
             figures |= gauge(self.q_function)
-        return scores, figures | calibration.figures()
+        if own := getattr(self.envs.spec, "figures", None):
+            rows = [own(score.returns, score.infos) for score in scores]
+            figures |= {tag: [row[tag] for row in rows] for tag in rows[0]}
+        # Self-play's values are those against its own best replies, not against these opponents.
+        return scores, figures | (
+            {} if self._loop.envs.spaces.two_player else calibration.figures()
+        )
 
     def _evaluate(self, run: LiveRun, episodes: int) -> None:
         self._loop.check_weights()
@@ -172,7 +179,7 @@ class Evaluator(Callback):
         for name, tensor in q_function.network.network.state_dict().items():
             tensor.copy_(torch.stack([best["weights"][name] for best in bests]).view_as(tensor))
         stream = Purpose.EVALUATION, bests[0]["step"]
-        episodes = len(bests[0]["returns"]) or min(EPISODES, self.budget.final_episodes())
+        episodes = len(bests[0]["returns"]) or min(self.budget.most, self.budget.final_episodes())
         scores = self.envs.play(q_function, stream, episodes, self._protocol.epsilon)
         for best, score in zip(bests, scores, strict=True):
             best |= self._scored(score)
@@ -197,7 +204,7 @@ class Evaluator(Callback):
                 length=figures["eval/length"],
                 value_episodes=len(latest[member]["returns"]),
                 predicted=figures["value/predicted"] if judges_values else math.nan,
-                obtained=figures["value/obtained"],
+                obtained=figures.get("value/obtained", math.nan),
             )
             judged.append({"random_return_mean": outcome.random.mean, "verdict": verdict(outcome)})
         self._judged = {"step": run.step, "members": judged}
@@ -209,7 +216,7 @@ class Evaluator(Callback):
         def indifferent(stacks: tuple[torch.Tensor, ...]) -> torch.Tensor:
             return torch.zeros(len(stacks[0]), actions)
 
-        episodes = budget.random_episodes(max(len(returns[0]), FINAL_EPISODES // 2))
+        episodes = budget.random_episodes(max(len(returns[0]), budget.most_final // 2))
         random = self.envs.play(indifferent, (Purpose.VERDICT, 0), episodes, 1.0)
         finals, randoms = list(map(Sample.of, returns)), [Sample.of(r.returns) for r in random]
         pair = max(member["figures"]["eval/length"] for member in self._latest["members"])

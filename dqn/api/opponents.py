@@ -1,0 +1,112 @@
+"""Turns the names in `env.opponents` into players. One may be a stored run, hence this layer."""
+
+import functools
+import inspect
+import os
+import pkgutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dqn.api.policy import Policy
+from dqn.api.stored import load
+from dqn.common.errors import UserError
+from dqn.envs import EnvSpec, Spaces
+from dqn.envs.match import Match, Opponent
+from dqn.envs.two_player import RANDOM, TwoPlayerEnv, listed, names_a_run
+
+_OPENING_AGAINST_AN_AGENT = 2
+
+
+def as_evaluated(spec: EnvSpec, opponents: Any = None, trust: bool = False) -> EnvSpec:
+    """A two-player game against its opponents. Any other env is evaluated as it is.
+
+    Args:
+        spec: The env.
+        opponents: They take the place of the game's own.
+        trust: Let an opponent's run from somebody else import the code that it names.
+    """
+    if not isinstance(spec, TwoPlayerEnv):
+        if opponents is not None:
+            raise UserError(f"only a two-player game has opponents, and {spec.name} is none.")
+        return spec
+    players: list[Opponent] = []
+    for given in spec.opponents if opponents is None else listed(opponents):
+        player = _opponent(
+            os.fsdecode(given) if isinstance(given, os.PathLike) else given, spec, trust
+        )
+        if any(player.name == other.name for other in players):
+            player = player._replace(name=f"{player.name}_{len(players) + 1}")
+        if isinstance(spec.random_opening, int):
+            player = player._replace(opening=spec.random_opening)
+        players.append(player)
+    if not players:
+        raise UserError("there must be at least one opponent, such as random.")
+    return Match(spec, players)
+
+
+def _opponent(given: Any, game: TwoPlayerEnv, trust: bool) -> Opponent:
+    if isinstance(given, str) and given == RANDOM:
+        return Opponent(RANDOM)
+    name, player = _name(given), given
+    try:
+        if names_a_run(given):
+            path = Path(given).expanduser()
+            best = path.name == "best.pt"
+            folder = path.parent if best or path.name == "policy.pt" else path
+            if not folder.is_dir():
+                raise UserError("it is not random, module:function or an existing run folder.")
+            name, player = folder.name + "_best" * best, load(folder, best, trust=trust)
+        elif isinstance(given, str):
+            try:
+                player = pkgutil.resolve_name(given)
+            except (ImportError, AttributeError) as error:
+                raise UserError(f"it cannot be imported: {error}.") from None
+        if isinstance(player, Policy):
+            _require_same_game(player.spaces, game.spaces)
+            return Opponent(name, _Offering(player.act), _OPENING_AGAINST_AN_AGENT)
+        return Opponent(name, _Offering(player))
+    except UserError as error:
+        raise UserError(
+            f"the opponent {given if isinstance(given, str) else name}: {error}"
+        ) from None
+
+
+def _name(given: Any) -> str:
+    if isinstance(given, str):
+        return given.rpartition(":")[2]
+    given = given.func if isinstance(given, functools.partial) else given
+    return str(getattr(given, "__name__", type(given).__name__.lower())).strip("<>")
+
+
+def _require_same_game(theirs: Spaces, ours: Spaces) -> None:
+    def outline(spaces: Spaces) -> str:
+        fields = ", ".join(f"{field.name} of shape {field.shape}" for field in spaces.fields)
+        return f"{fields} and {spaces.actions.count} actions"
+
+    if not theirs.two_player:
+        raise UserError("it was not trained with env=two_player.")
+    if outline(theirs) != outline(ours):
+        raise UserError(f"it takes {outline(theirs)}, and this game has {outline(ours)}.")
+
+
+class _Offering:
+    """Calls `function(observation)`, with `action_mask` and `rng` if it has those names."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        try:
+            signature = inspect.signature(function)
+            self._names = [name for name in ("action_mask", "rng") if name in signature.parameters]
+            signature.bind(None, **dict.fromkeys(self._names))
+        except (TypeError, ValueError):
+            raise UserError(
+                "it must be a function of the observation. Its other arguments can be "
+                "`action_mask` and `rng`."
+            ) from None
+        self._function = function
+
+    def __call__(self, observation: Any, mask: Any, rng: np.random.Generator) -> Any:
+        offered = {"action_mask": mask, "rng": rng}
+        return self._function(observation, **{name: offered[name] for name in self._names})
