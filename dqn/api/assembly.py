@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from dqn.api.banner import command
+from dqn.api.opponents import as_evaluated
 from dqn.common.errors import UserError
 from dqn.config.build import build_loop
 from dqn.config.parts import build_callbacks, build_env, build_eval_env
@@ -107,6 +108,7 @@ def _parts(
 ) -> Parts:
     callbacks = own_callbacks(settings)
     spec, eval_spec = build_env(settings), build_eval_env(settings)
+    eval_spec = as_evaluated(eval_spec or spec)
     fixed = getattr(spec, "fixed_count", None)
     if settings.seeds > 1 and (fixed or getattr(eval_spec, "fixed_count", None)):
         raise CannotBatch("no more instances of the env can be made")

@@ -34,6 +34,8 @@ def banner(settings: Settings, loop: Loop, evaluator: Evaluator, folder: RunFold
     stored += " (compressed, so this is an estimate)" * ring.on_host
     spec, tuning = loop.envs.spec, settings.choices.get("tuning")
     elsewhere = f" on {evaluator.envs.spec.name} as eval.env changes it" * bool(settings.eval.env)
+    if setting := getattr(evaluator.envs.spec, "setting", None):
+        elsewhere += f", {setting}"
     rows = {
         "agent": " ".join([*parts, f"n_step={settings.n_step}"]),
         "tuning": tuning and f"the settings of tuning/{tuning}.yaml, which is made for this env",

@@ -1,5 +1,6 @@
 """`dqn.train` and `dqn.resume`. The commands of those names end in the same calls."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from dqn.common.import_path import keeping_import_path
 from dqn.config.arguments import Arguments
 from dqn.config.keywords import AGAIN, missing_objects, settings_from
 from dqn.config.settings import Settings
+from dqn.envs.turns import NotASinglePlayerEnv
 from dqn.runs import CHANGEABLE
 from dqn.runs.folder import RunFolder
 from dqn.training.console import say
@@ -30,8 +32,9 @@ def train(
 
     Args:
         env: An option of the `env` group such as `"cartpole"`, a Gymnasium id, a class or function
-            that makes an env, an env object, a `gymnasium.vector.VectorEnv`, or the keys of the
-            config's `env` node as a dict. By default, that of the experiment, or else CartPole.
+            that makes an env, an env object, a `gymnasium.vector.VectorEnv`, a PettingZoo game
+            or its maker, or the keys of the config's `env` node as a dict. By default, that of
+            the experiment, or else CartPole.
         overrides: As on the command line, such as `["replay.capacity=10000"]`.
         config_dir: A folder of your own config files, as for `--config-dir`.
         **settings: Top-level keys of the config, such as `total_steps=50_000`, `seeds=3`,
@@ -47,10 +50,17 @@ def train(
     """
     keywords = settings if env is None else {"env": env, **settings}
     folders: list[RunFolder] = []
-    with keeping_import_path():
-        checked = settings_from(keywords, overrides, config_dir)
+
+    def start(env_kind: str) -> Run:
+        checked = settings_from(keywords, overrides, config_dir, env_kind)
         launch.start(checked, on_folder=folders.append)
         return Run._trained(folders[0], checked)
+
+    with keeping_import_path():
+        # What a function makes shows only when it is called, which is before anything is written.
+        with contextlib.suppress(NotASinglePlayerEnv):
+            return start("gym")
+        return start("two_player")
 
 
 def resume(run: str | Path | Run, *, trust: bool = False, **settings: Any) -> Run:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dqn.api import export as models
+from dqn.api.opponents import as_evaluated
 from dqn.api.policy import Policy
 from dqn.api.run import Run
 from dqn.api.stored import load
@@ -32,6 +33,7 @@ def evaluate(
     seed: int = 0,
     epsilon: float = 0.0,
     max_steps: int | None = None,
+    opponents: Any = None,
     overrides: Sequence[str] = (),
 ) -> np.ndarray:
     """Play whole episodes with a policy.
@@ -45,6 +47,8 @@ def evaluate(
         epsilon: The share of random actions.
         max_steps: The step at which an episode is stopped, with a warning. By default,
             `env.max_episode_steps` if that is set, and otherwise 10,000.
+        opponents: For a two-player game, whom to play against, on each side in turn: `"random"`,
+            which is the default, a function, a policy, a run, or a list of these.
         overrides: Changes to the env, as on the command line: `["env.game=breakout"]`.
 
     Returns:
@@ -56,9 +60,12 @@ def evaluate(
         )
     protocol = {"episodes": episodes, "epsilon": epsilon, "max_steps": max_steps}
     protocol |= {"max_steps": _MAX_STEPS} if max_steps is None else {}
+    kind = "two_player" if policy.spaces.two_player else "gym"
     with keeping_import_path():
-        settings = settings_from({"env": env, "seed": seed, "eval": protocol}, overrides)
-        spec, cap = build_env(settings), settings.eval.max_steps
+        settings = settings_from(
+            {"env": env, "seed": seed, "eval": protocol}, overrides, None, kind
+        )
+        spec, cap = as_evaluated(build_env(settings), opponents), settings.eval.max_steps
         if "auto" in (episodes := settings.eval.episodes, cap):
             raise UserError("episodes and max_steps must be numbers.")
         if max_steps is None:

@@ -19,7 +19,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from dqn.common.errors import UserError
 from dqn.config.parts import FUNCTIONS
 from dqn.config.settings import Node, Settings
-from dqn.envs import GymEnv, as_spec
+from dqn.envs import as_spec
 
 PARTS = tuple(
     key for key, field in Settings.model_fields.items() if field.annotation in (Node, Node | None)
@@ -138,7 +138,6 @@ def _supplier(key: str, value: Any) -> Callable[[], Any]:
 
 
 def _env_maker(env: Any) -> Callable[..., Any]:
-    @functools.wraps(GymEnv, updated=())  # for its signature: the keys of the node are the same
     def make(**keys: Any) -> Any:
         return as_spec(env, **keys)
 

@@ -18,9 +18,15 @@ AGAIN = (*PARTS, *LISTS, *FUNCTIONS, "eval")
 
 
 def settings_from(
-    keywords: Mapping[str, Any], overrides: Sequence[str] = (), config_dir: str | Path | None = None
+    keywords: Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    config_dir: str | Path | None = None,
+    env_kind: str = "gym",
 ) -> Settings:
-    """The settings of a new run. Each keyword is a top-level key of the config, or a group."""
+    """The settings of a new run. Each keyword is a top-level key of the config, or a group.
+
+    `env_kind` is the option of the `env` group for an env that comes with no word of its kind.
+    """
     if isinstance(overrides, str) or not all(isinstance(each, str) for each in overrides):
         raise UserError('overrides is a list of texts, such as ["replay.capacity=10000"].')
     folders = [] if config_dir is None else [Path(config_dir).expanduser()]
@@ -41,7 +47,8 @@ def settings_from(
     arguments = Arguments(others)
     typed = set(map(key_of, overrides))
     if "id" in arguments.values.get("env", {}) and "env" not in typed:
-        options["env"] = "gym"
+        is_game = {"env.opponents", "env.random_opening"} & {*typed, *_dotted(arguments.values)}
+        options["env"] = "two_player" if is_game else env_kind
     if twice := sorted(typed & {*options, *_dotted(arguments.values)}):
         raise UserError(f"{twice[0]} is given twice: as an argument, and in overrides.")
     return compose(

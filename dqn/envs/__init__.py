@@ -1,4 +1,4 @@
-"""Gymnasium, Atari, MinAtar and MDP envs behind one batched interface."""
+"""Gymnasium, Atari, MinAtar, MDP and PettingZoo envs behind one batched interface."""
 
 from dqn.envs.atari import AtariEnv
 from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step
@@ -8,6 +8,7 @@ from dqn.envs.mdp_file import MDPFileEnv
 from dqn.envs.minatar import MinAtarEnv
 from dqn.envs.spaces import Spaces
 from dqn.envs.spec import as_spec
+from dqn.envs.two_player import TwoPlayerEnv
 
 __all__ = [
     "AtariEnv",
@@ -20,5 +21,6 @@ __all__ = [
     "RenderedBackend",
     "Spaces",
     "Step",
+    "TwoPlayerEnv",
     "as_spec",
 ]

@@ -22,9 +22,23 @@ def _sizes(field: Field) -> list[int]:
     return [int(size) for size in np.ravel(field.high - field.low + 1)]
 
 
+def _indexed(spaces: Spaces) -> list[int]:
+    """The positions of the fields that tell states apart.
+
+    A game's mask nearly always follows from its board, so it is left out if it would not fit.
+    """
+    every = list(range(len(spaces.fields)))
+    if not spaces.two_player:
+        return every
+    bases = [spaces.actions.count, *(base for field in spaces.fields for base in _sizes(field))]
+    fits = sum(map(math.log, bases)) <= math.log(MAX_CELLS)
+    return every if fits else [at for at in every if at not in spaces.mask_fields] or every
+
+
 def _digits(spaces: Spaces) -> list[int]:
     """The base of each digit of a state's number: field by field, and oldest frame first."""
-    bases = [base for field in spaces.fields for base in _sizes(field) * spaces.frame_stack]
+    fields = [spaces.fields[at] for at in _indexed(spaces)]
+    bases = [base for field in fields for base in _sizes(field) * spaces.frame_stack]
     # In logarithms, because an image has a number of states with 100,000 digits.
     magnitude = sum(map(math.log10, bases))
     if magnitude > math.log10(MAX_CELLS):
@@ -43,14 +57,15 @@ class StateIndex(nn.Module):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         bases = torch.tensor(_digits(spaces))
-        lows = [np.tile(field.low.ravel(), spaces.frame_stack) for field in spaces.fields]
+        self._fields = _indexed(spaces)
+        lows = [np.tile(spaces.fields[at].low.ravel(), spaces.frame_stack) for at in self._fields]
         self.low = nn.Buffer(torch.tensor(np.concatenate(lows)).long(), persistent=False)
         self.high = nn.Buffer(self.low + bases - 1, persistent=False)
         self.strides = nn.Buffer(bases.prod() // bases.cumprod(0), persistent=False)
 
     def forward(self, stacks: tuple[Tensor, ...]) -> Tensor:
         """`stacks` holds each field as [B, stack, ...]. Returns [B]."""
-        digits = torch.cat([stack.flatten(1).long() for stack in stacks], 1)
+        digits = torch.cat([stacks[at].flatten(1).long() for at in self._fields], 1)
         # The zeros that pad a stack need not lie in the space.
         return ((digits.clamp(self.low, self.high) - self.low) * self.strides).sum(1)
 

@@ -124,6 +124,11 @@ def _foreign_to_env(node: Node) -> set[str]:
         spec = gymnasium.registry.get(node["id"]) if isinstance(node["id"], str) else None
         if spec is None or not str(spec.entry_point).startswith(_GYMNASIUM_ENVS):
             names.add(str(node["id"]))
+    # A name is a function to import, or a run to open. A node is judged in its own right.
+    opponents = node.get("opponents")
+    for opponent in opponents if isinstance(opponents, list | tuple) else [opponents]:
+        if opponent not in (None, "random") and not isinstance(opponent, dict):
+            names.add(str(opponent))
     if node.get("file") is not None and node.get("data") is None:
         names.add(f"env.file={node['file']}")
     # Gymnasium's own envs take plain data. Only this argument reaches outside: it opens a window.

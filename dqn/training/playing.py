@@ -88,7 +88,7 @@ class Playing:
     def _count(self, step: Step) -> list[Episode]:
         played = ~step.first
         self._steps_of_all += int(np.count_nonzero(played))
-        self._returns += step.reward
+        self._returns += step.reward if step.score is None else step.score
         self._lengths += played
         episodes = []
         for env in step.ended.nonzero()[0].tolist():

@@ -17,7 +17,7 @@ class Episode(NamedTuple):
     Attributes:
         member: The index of the seed that played it.
         env: The index of its env, among that seed's.
-        total_reward: The sum of its rewards, unclipped.
+        total_reward: The sum of its rewards, unclipped. In self-play, the first player's.
         length: Its steps.
         info: What the env's last `step` gave as `info`.
     """

@@ -1,0 +1,18 @@
+# @package _global_
+defaults:
+  # A move that is held would be no more use than a new one.
+  - override /exploration: epsilon_greedy
+
+env:
+  _target_: dqn.envs.TwoPlayerEnv
+  id: ???
+  kwargs: {}
+  wrappers: []
+  opponents: [random]
+  random_opening: auto
+  max_episode_steps: null
+  frame_stack: 1
+  workers: auto
+  instances: auto
+  seed_globals: auto
+eval: {num_envs: 100}
