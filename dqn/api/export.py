@@ -19,7 +19,6 @@ from dqn.envs import Spaces
 from dqn.runs.storage import replacing
 from dqn.values import greedy
 
-OUTPUTS = ("q_values", "action")
 _OPSET = 18
 _TOLERANCE = 1e-3  # of the largest value
 _WIDEST_DRAW = 1e6
@@ -28,11 +27,16 @@ Model = Callable[[list[Tensor]], list[np.ndarray]]
 
 
 class Agent(nn.Module):
-    """Takes each field of a batch of observations, then the masks if they come apart."""
+    """Takes each field of a batch of observations, then the masks if they come apart.
+
+    An agent with a memory also takes its state and the last reward, and gives its next state.
+    """
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.q_function, self.spaces = policy.q_function, policy.spaces
+        self.state_size = policy.q_function.state_size
+        self.output_names = ["q_values", "action", *["next_state"] * bool(self.state_size)]
         actions = policy.spaces.actions
         decoded = np.array([actions.decode(index) for index in range(actions.count)], np.int64)
         self.actions = nn.Buffer(torch.from_numpy(decoded))
@@ -41,18 +45,35 @@ class Agent(nn.Module):
         starts = np.cumsum((0, *actions.sizes[:-1]))
         self.flags = nn.Buffer(torch.from_numpy(np.stack(choices) + starts[:, None]))
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        stacks = inputs[: len(self.spaces.fields)]
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        fields = len(self.spaces.fields)
+        stacks = inputs[:fields]
         if self.spaces.frame_stack == 1:
             stacks = tuple(frame.unsqueeze(1) for frame in stacks)
-        q = self.q_function(stacks)
-        mask = self._legal(stacks, inputs[-1]) if self.spaces.masked else None
-        return q, self.actions.index_select(0, greedy(q, mask))
+        mask = self._legal(stacks, inputs[fields:]) if self.spaces.masked else None
+        if not self.state_size:
+            q = self.q_function(stacks)
+            return q, self.actions.index_select(0, greedy(q, mask))
+        q, cell_state = self.q_function.step(stacks, *inputs[-2:])
+        best = greedy(q, mask)
+        return q, self.actions.index_select(0, best), self.q_function.with_action(cell_state, best)
 
-    def _legal(self, stacks: tuple[Tensor, ...], mask: Tensor) -> Tensor:
+    def sample_inputs(self, rows: int) -> dict[str, Tensor]:
+        """Random inputs, by name and in order."""
+        inputs = sample_inputs(self.spaces, rows)
+        if self.state_size:
+            rng = torch.Generator().manual_seed(rows)
+            inputs["state"] = torch.rand(rows, self.state_size, generator=rng)
+            inputs["reward"] = torch.rand(rows, generator=rng)
+            inputs["reward"][0] = torch.nan
+        return inputs
+
+    def _legal(self, stacks: tuple[Tensor, ...], others: tuple[Tensor, ...]) -> Tensor:
         """One flag for each action."""
         if parts := [stacks[at][:, -1].flatten(1) for at in self.spaces.mask_fields]:
             mask = torch.cat([part.float() for part in parts], 1) != 0
+        else:
+            mask = others[0]
         if len(parts) > 1 or self.spaces.actions.mask_layout == "joined":
             return functools.reduce(torch.logical_and, (mask[:, at] for at in self.flags))
         return mask
@@ -97,7 +118,7 @@ def export(policy: Policy, path: Path) -> None:
         try:
             with _quiet():
                 content, model = convert(agent)
-                trials = [list(sample_inputs(agent.spaces, rows).values()) for rows in (1, 5)]
+                trials = [list(agent.sample_inputs(rows).values()) for rows in (1, 5)]
                 answers = [model(inputs)[0] for inputs in trials]
         except Exception as error:
             raise UserError(f"this network cannot be exported: {_reason(error)}") from error
@@ -113,7 +134,7 @@ def export(policy: Policy, path: Path) -> None:
 
 
 def _traced(agent: Agent) -> torch.export.ExportedProgram:
-    inputs = tuple(sample_inputs(agent.spaces, 2).values())  # One row would fix the batch size.
+    inputs = tuple(agent.sample_inputs(2).values())  # One row would fix the batch size.
     batch = torch.export.Dim("batch")
     shapes = (tuple({0: batch} for _ in inputs),)
     program = torch.export.export(agent, inputs, dynamic_shapes=shapes, strict=False)
@@ -132,11 +153,11 @@ def _as_pt2(agent: Agent) -> tuple[bytes, Model]:
 def _as_onnx(agent: Agent) -> tuple[bytes, Model]:
     import onnxruntime
 
-    names = list(sample_inputs(agent.spaces, 1))
+    names = list(agent.sample_inputs(1))
     program = torch.onnx.export(
         _traced(agent),
         input_names=names,
-        output_names=OUTPUTS,
+        output_names=agent.output_names,
         opset_version=_OPSET,
         dynamo=True,
         verbose=False,

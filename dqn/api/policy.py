@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dqn.common.errors import UserError
 from dqn.envs import Spaces
 from dqn.envs.spaces import Field
 from dqn.networks import QFunction
-from dqn.training.history import History
+from dqn.training.history import Stepper
 
 
 class Policy:
@@ -19,19 +18,20 @@ class Policy:
 
     It takes observations as the env gives them, and answers in the env's own action space. An
     agent that stacks frames takes either a whole stack, oldest frame first, or one frame at a
-    time; in that case `act` remembers the frames, and `reset` starts an episode.
+    time; in that case `act` remembers the frames, and `reset` starts an episode. An agent with a
+    memory always remembers, so call `reset` before each of its episodes.
     """
 
     def __init__(self, q_function: QFunction, spaces: Spaces, device: torch.device) -> None:
         self.q_function, self.spaces, self.device = q_function, spaces, device
-        self._not_first = torch.zeros(1, dtype=torch.bool, device=device)
         self.reset()
 
     def reset(self) -> None:
-        """Forget the frames that `act` has seen. Only an agent that stacks frames needs this."""
-        self._history = History(self.spaces, 1, self.device)
+        """Start an episode. Only an agent that stacks frames or has a memory needs this."""
+        self._single, self._first = self._stepper(1), np.ones(1, bool)
+        self._rows: Stepper | None = None
 
-    def act(self, obs: Any, action_mask: Any = None) -> Any:
+    def act(self, obs: Any, action_mask: Any = None, *, reward: float | None = None) -> Any:
         """The best action for one observation.
 
         Args:
@@ -39,25 +39,36 @@ class Policy:
             action_mask: The legal actions, in any form that the env may give them: pass
                 `info["action_mask"]` or `env.action_masks()`. An agent that was trained on
                 `observation["action_mask"]` finds its mask there.
+            reward: The reward that came with `obs`. An agent with a memory uses it if it is given,
+                and has also learnt to do without. Other agents ignore it.
 
         Returns:
             An action of the env's own space: an int, or an array for `MultiDiscrete`.
         """
         arrays, stacked = self._one(obs)
         legal = self._legal(action_mask, arrays, 0, stacked)
-        q = self._values(arrays, stacked, remember=True)[0]
-        return self.spaces.actions.decode(int(np.where(legal, q, -np.inf).argmax()))
+        q = self._single.values(arrays, self._first, _rewards(reward, ()), stacked)
+        best = np.where(legal, q, -np.inf).argmax(1)
+        self._single.advance(best)
+        self._first = np.zeros(1, bool)
+        return self.spaces.actions.decode(best.item())
 
-    def act_batch(self, observations: Any, action_masks: Any = None) -> np.ndarray:
+    def act_batch(
+        self, observations: Any, action_masks: Any = None, *, rewards: Any = None, first: Any = None
+    ) -> np.ndarray:
         """The best action for each of B observations, from one pass through the network.
 
-        It remembers nothing, so an agent that stacks frames needs whole stacks, oldest first.
+        It keeps no frames, so an agent that stacks them needs whole stacks, oldest first. An agent
+        with a memory takes each row for one env, and keeps a state for it, apart from `act`'s.
 
         Args:
             observations: A list of B observations, or a batch as a vector env gives it: an array
                 `[B, ...]`, or a dict or tuple of such. With stacks, `[B, frame_stack, ...]`.
             action_masks: B masks, each as for `act`: an array `[B, flags]`, or a list, in which
                 None allows every action.
+            rewards: For an agent with a memory, the rewards that came with the observations, `[B]`.
+            first: For such an agent, which observations start an episode, `[B]`. After `reset`,
+                all do.
 
         Returns:
             The actions, as `[B]`, or `[B, ...]` for `MultiDiscrete`.
@@ -78,28 +89,44 @@ class Policy:
                 raise UserError(f"row {row}: {error}") from None
         if not rows:
             return np.zeros((0, *actions.shape), actions.dtype)
-        best = np.where(legal, self._values(arrays, stacked, remember=False), -np.inf).argmax(1)
+        told, (stepper, starts) = _rewards(rewards, (rows,)), self._continued(rows, first)
+        if not stacked:
+            arrays = [array[:, None] for array in arrays]
+        q = stepper.values(arrays, starts, told, stacked=True)
+        stepper.advance(best := np.where(legal, q, -np.inf).argmax(1))
+        self._rows = stepper
         return np.array([actions.decode(index) for index in best.tolist()], actions.dtype)
 
-    def q_values(self, obs: Any) -> np.ndarray:
+    def q_values(self, obs: Any, *, reward: float | None = None) -> np.ndarray:
         """The expected return of each action. It remembers nothing, so call it before `act`.
 
         Args:
             obs: As for `act`.
+            reward: As for `act`.
 
         Returns:
             One value for each action, legal or not, as `[actions]`. The combinations of a
             `MultiDiscrete` space are in order, with the last dimension counting fastest.
         """
-        return self._values(*self._one(obs), remember=False)[0]
+        arrays, stacked = self._one(obs)
+        return self._single.values(arrays, self._first, _rewards(reward, ()), stacked)[0]
 
-    @torch.no_grad()
-    def _values(self, arrays: Sequence[np.ndarray], stacked: bool, remember: bool) -> np.ndarray:
-        tensors: tuple[Tensor, ...] = tuple(torch.from_numpy(a).to(self.device) for a in arrays)
-        if not stacked:
-            advance = self._history.push if remember else self._history.peek
-            tensors = advance(tensors, self._not_first)
-        return self.q_function(tensors).cpu().numpy()
+    def _stepper(self, count: int) -> Stepper:
+        return Stepper(self.q_function, self.spaces, count, self.device)
+
+    def _continued(self, rows: int, first: Any) -> tuple[Stepper, np.ndarray]:
+        """The stepper of `act_batch`, and which of its rows start an episode."""
+        starts = np.zeros(rows, bool) if first is None else np.array(first)
+        if starts.shape != (rows,) or not np.isin(starts, (0, 1)).all():
+            raise UserError(f"first must hold True or False for each of the {rows} observations.")
+        if self._rows is not None and self._rows.count == rows:
+            return self._rows, starts.astype(bool)
+        if self._rows is not None and self.q_function.state_size and not starts.all():
+            raise UserError(
+                f"this agent remembers the episodes of {self._rows.count} rows, and now there are "
+                f"{rows}. Keep each env in its row, or call reset() to start anew."
+            )
+        return self._stepper(rows), np.ones(rows, bool)
 
     def _legal(self, mask: Any, arrays: Sequence[np.ndarray], row: int, stacked: bool) -> Any:
         if mask is None and (inside := self.spaces.mask_fields):
@@ -153,6 +180,19 @@ class Policy:
             _refuse_whole_result(observations)
             raise
         return arrays
+
+
+def _rewards(given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """`given` as [B], with NaN for what is not known."""
+    rewards = np.full(shape, np.nan) if given is None else np.asarray(given)
+    if (
+        rewards.dtype.kind not in "biuf"
+        or rewards.size != np.prod(shape)
+        or np.isinf(rewards).any()
+    ):
+        wanted = f"rewards must be {shape[0]} numbers" if shape else "reward must be a number"
+        raise UserError(f"{wanted}, not {given!r:.80}.")
+    return rewards.reshape(-1)
 
 
 def _stored(field: Field, batch: np.ndarray, stacked: bool) -> np.ndarray:

@@ -14,14 +14,15 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--trust", action="store_true", help="run the code that RUN names")
     arguments = parser.parse_args(argv)
 
-    from dqn.api.export import OUTPUTS, Agent, sample_inputs
+    from dqn.api.export import Agent
     from dqn.api.stored import load
     from dqn.api.use import export
 
     policy = load(arguments.run, arguments.best, trust=arguments.trust)
     export(policy, arguments.out)
-    inputs = sample_inputs(policy.spaces, 1)
-    outputs = dict(zip(OUTPUTS, Agent(policy)(*inputs.values()), strict=True))
+    agent = Agent(policy)
+    inputs = agent.sample_inputs(1)
+    outputs = dict(zip(agent.output_names, agent(*inputs.values()), strict=True))
     print(arguments.out)
     for role, tensors in (("in", inputs), ("out", outputs)):
         for name, tensor in tensors.items():

@@ -9,6 +9,7 @@ from dqn.common.errors import UserError
 from dqn.networks.encoder import Inputs, InputShape
 from dqn.networks.heads import Head
 from dqn.networks.input_scale import InputScale
+from dqn.networks.memory import Context, Memory, Recalled
 
 
 def blank_inputs(shape: InputShape, rows: int = 2) -> Inputs:
@@ -40,6 +41,8 @@ def _count_features(torso: nn.Module, input_shape: InputShape) -> int:
 class QNetwork(nn.Module):
     """Encoded observations in, a head's outputs [B, A, K] out.
 
+    With a memory, observations first go through `step` or `unroll`, and come back as `Recalled`.
+
     Args:
         input_shape: The encoder's shape.
         torso: From inputs to features [B, F].
@@ -47,7 +50,14 @@ class QNetwork(nn.Module):
         bfloat16: Runs the torso in that precision.
         scale_inputs: Standardizes the inputs by running statistics, kept with the weights.
         newest: The encoder's `newest`, which those statistics need if frames are stacked.
+        memory: Makes a memory from F, to stand between the torso and the head.
+
+    Attributes:
+        state_size: How many numbers S it carries from step to step; 0 without a memory.
+        is_target: Whether this copy is the target network, and reads `Recalled.target`.
     """
+
+    is_target = False
 
     def __init__(
         self,
@@ -57,30 +67,64 @@ class QNetwork(nn.Module):
         bfloat16: bool = False,
         scale_inputs: bool = False,
         newest: Tensor | None = None,
+        memory: Callable[[int], Memory] | None = None,
     ) -> None:
         super().__init__()
         self.input_scale = InputScale(input_shape, newest) if scale_inputs else None
-        self.num_features = _count_features(torso, input_shape)
+        self.num_features, self.state_size = _count_features(torso, input_shape), 0
+        if memory is not None:
+            self.memory = memory(self.num_features)
+            self.num_features, self.state_size = self.memory.num_features, sum(self.memory.sizes)
         self.torso, self.head = torso.train(), head(self.num_features)
         self.low_precision = bfloat16  # for the torso only: values need more digits than it has
         for module in torso.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        return self.head(self.features(inputs))
+    def forward(self, inputs: Inputs | Recalled) -> Tensor:
+        return self.with_features(inputs)[0]
 
-    def with_features(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+    def with_features(self, inputs: Inputs | Recalled) -> tuple[Tensor, Tensor]:
         """The outputs [B, A, K], and the features [B, F] behind them."""
-        features = self.features(inputs)
-        return self.head(features), features
+        scaled, features = self._scaled_and_features(inputs)
+        head = self.head
+        return head(features, scaled) if head.reads_inputs else head(features), features
 
-    def scaled(self, inputs: Inputs) -> Inputs:
+    def scaled(self, inputs: Inputs | Recalled) -> Inputs:
         """The inputs as the torso gets them."""
+        if isinstance(inputs, Recalled):
+            return inputs.inputs
         return inputs if self.input_scale is None else self.input_scale(inputs)
 
-    def features(self, inputs: Inputs) -> Tensor:
-        inputs = self.scaled(inputs)
+    def features(self, inputs: Inputs | Recalled) -> Tensor:
+        """What the head gets, [B, F]."""
+        return self._scaled_and_features(inputs)[1]
+
+    def step(
+        self, inputs: Inputs, state: Tensor, reward: Tensor, known: Tensor
+    ) -> tuple[Recalled, Tensor]:
+        """One step of B envs, with the arguments and the cell's next state as in `Memory`."""
+        scaled = self.scaled(inputs)
+        features, cell_state = self.memory(self._through_torso(scaled), state, reward, known)
+        return Recalled(scaled, features, features), cell_state
+
+    def unroll(self, inputs: Inputs, context: Context) -> tuple[Inputs, Tensor]:
+        """The scaled inputs and the head's features, for the T · B rows of `context`."""
+        scaled = self.scaled(inputs)
+        return scaled, self.memory.unroll(self._through_torso(scaled), context)
+
+    def _scaled_and_features(self, inputs: Inputs | Recalled) -> tuple[Inputs, Tensor]:
+        if isinstance(inputs, Recalled):
+            return inputs.inputs, inputs.target if self.is_target else inputs.online
+        if self.state_size:
+            raise UserError(
+                "this agent has a memory, so it has no values for observations that are taken out "
+                "of their episodes."
+            )
+        scaled = self.scaled(inputs)
+        return scaled, self._through_torso(scaled)
+
+    def _through_torso(self, inputs: Inputs) -> Tensor:
         if not self.low_precision:
             return self.torso(inputs)
         # Autocast's cache of cast weights does not survive graph capture.

@@ -1,5 +1,9 @@
-"""The frame stacks that an acting agent sees."""
+"""What an acting agent keeps of its episode: stacks of frames, and its memory's state."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,3 +41,55 @@ class History:
     def load(self, stacks: tuple[Tensor, ...]) -> None:
         for kept, stack in zip(self.stacks, stacks, strict=True):
             kept.copy_(stack)
+
+
+class Stepper:
+    """Takes a Q-function through the episodes of `count` envs, outside training.
+
+    Each step is a call of `values`, which changes nothing, and then one of `advance`.
+
+    Args:
+        q_function: A `QFunction`, or any function from stacks to values.
+        spaces: What the envs show.
+        count: The number B of envs.
+        device: Where the Q-function is.
+    """
+
+    def __init__(self, q_function: Any, spaces: Spaces, count: int, device: torch.device) -> None:
+        self._q_function, self._device, self.count = q_function, device, count
+        self._history = History(spaces, count, device)
+        self._state = torch.zeros(count, getattr(q_function, "state_size", 0), device=device)
+
+    @torch.no_grad()
+    def values(
+        self,
+        frames: Sequence[np.ndarray],
+        first: np.ndarray,
+        reward: np.ndarray,
+        stacked: bool = False,
+    ) -> np.ndarray:
+        """The expected return of each action, [B, A].
+
+        Args:
+            frames: Each field of the observations, [B, ...].
+            first: Which observations start an episode, [B].
+            reward: What came with them, [B], or NaN where that is not known.
+            stacked: The frames are whole stacks [B, stack, ...], and are not kept.
+        """
+        starts, *fields = (torch.from_numpy(x).to(self._device) for x in (first, *frames))
+        stacks = tuple(fields) if stacked else self._history.peek(tuple(fields), starts)
+        self._stacks = None if stacked else stacks[: len(self._history.stacks)]
+        if not self._state.shape[1]:
+            return self._q_function(stacks).cpu().numpy()
+        told = torch.from_numpy(np.where(first, np.nan, reward).astype(np.float32))
+        state = self._state.masked_fill(starts.unsqueeze(1), 0)
+        q, self._cell_state = self._q_function.step(stacks, state, told.to(self._device))
+        return q.cpu().numpy()
+
+    def advance(self, actions: np.ndarray) -> None:
+        """Move past the observations last given to `values`, on which `actions` [B] are taken."""
+        if self._stacks is not None:
+            self._history.load(self._stacks)
+        if self._state.shape[1]:
+            taken = torch.as_tensor(actions, device=self._device)
+            self._state = self._q_function.with_action(self._cell_state, taken)

@@ -26,8 +26,16 @@ class _Member(QFunction):
         self._index = index
 
     def forward(self, stacks: tuple[Tensor, ...]) -> Tensor:
-        copies = tuple(torch.cat([stack] * self.network.size) for stack in stacks)
-        return super().forward(copies)[self._index, None]
+        return super().forward(self._for_all(stacks))[self._index, None]
+
+    def step(
+        self, stacks: tuple[Tensor, ...], state: Tensor, reward: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        q, cell_state = super().step(self._for_all(stacks), *self._for_all((state, reward)))
+        return q[self._index, None], cell_state[self._index, None]
+
+    def _for_all(self, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(torch.cat([tensor] * self.network.size) for tensor in tensors)
 
 
 class Clips(Callback):

@@ -11,7 +11,7 @@ from dqn.common.errors import UserError
 from dqn.envs import Envs, Step
 from dqn.envs.backend import IDLE
 from dqn.envs.batch import derive_seed
-from dqn.training.history import History
+from dqn.training.history import Stepper
 
 
 class Move(NamedTuple):
@@ -100,13 +100,12 @@ class _Player:
     def episodes(self, stream: tuple[int, ...], playing: np.ndarray, cap: int) -> Iterator[Move]:
         """One episode in each `playing` env, and a last uncounted move that values their ends."""
         envs, self.ticks = self.envs, 0
-        history = History(envs.spaces, envs.count, self.device)
+        agent = Stepper(self.q_function, envs.spaces, envs.count, self.device)
         step = envs.reset(*stream)
         while True:
-            frames = tuple(torch.from_numpy(frame).to(self.device) for frame in step.obs)
-            stacks = history.push(frames, torch.from_numpy(step.first).to(self.device))
-            q = self.q_function(stacks).cpu().numpy()
+            q = agent.values(step.obs, step.first, step.reward)
             actions = self._choose(q, step.mask)
+            agent.advance(actions)
             value = q[np.arange(envs.count), actions]
             if not playing.any():
                 yield Move(q, value, playing, step, playing)
