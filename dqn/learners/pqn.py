@@ -1,5 +1,6 @@
 """PQN (Gallici et al., 2025): λ-returns of parallel rollouts, with no replay or target network."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -14,8 +15,10 @@ from dqn.exploration import Exploration
 from dqn.learners.descent import Descent
 from dqn.learners.gradient import Augmentation, GradientLearner, Terms
 from dqn.learners.lambda_returns import lambda_returns
+from dqn.learners.recurrence import Recurrence, unrolled
 from dqn.networks import Population
-from dqn.replay import Batch, Cadence, Timestep
+from dqn.replay import Batch, Cadence, Reader, Timestep
+from dqn.replay.batch import moved
 from dqn.replay.ring import MakeRing
 from dqn.schedules import Clock
 from dqn.targets import Estimates, TargetRule
@@ -29,6 +32,7 @@ class PQNLearner(GradientLearner):
 
     The cadence means what it does with replay, so there are batch_size / steps_per_update epochs.
     The weights stand still during a rollout, so its targets come from the values seen in acting.
+    With a memory, a batch is the whole rollouts of some envs, each from its stored state.
     """
 
     bytes_per_weight = 16  # there is no target copy
@@ -50,6 +54,7 @@ class PQNLearner(GradientLearner):
         rollout_steps: Annotated[int, Field(ge=1, le=2**20)] = 1024,
         lambda_: Fraction = 0.8,
         losses: Terms | None = None,
+        recurrence: Recurrence | None = None,
     ) -> None:
         super().__init__(network, encoder, exploration, device)
         if getattr(target, "uses_target_network", True):
@@ -68,7 +73,21 @@ class PQNLearner(GradientLearner):
                 f"a rollout would be drawn from more than {_MOST_DRAWS:,} times. Raise "
                 "steps_per_update, or lower batch_size or learner.rollout_steps."
             )
-        self.ring = ring = make_ring(self.rollout_steps, capacity_key="learner.rollout_steps")
+        self.recurrence, self.reader = recurrence, Reader()
+        self._together = 1  # how many of an env's ticks are drawn as one
+        if recurrence is not None:
+            self.reader, self._together = (
+                recurrence.reader(self.rollout_ticks, 0),
+                self.rollout_ticks,
+            )
+            size = math.ceil(cadence.batch_size / self._together) * self._together
+            self.cadence = dataclasses.replace(cadence, batch_size=size)
+            self.register("recurrence", recurrence)
+            self.register("reader", self.reader)
+        options = self.reader.ring_options() | {"capacity_key": "learner.rollout_steps"}
+        self.ring = ring = make_ring(self.rollout_steps, **options)
+        self.reader.attach(ring)
+        self.reader.to(ring.device)
         if ring.n_step != 1:
             raise UserError(
                 f"learner=pqn has no use for n_step={ring.n_step}: learner.lambda_ says how far "
@@ -78,8 +97,7 @@ class PQNLearner(GradientLearner):
 
         # Everything that `store` and `update` touch is made here and never moves.
         self._columns = torch.arange(ring.width, device=ring.device)
-        with torch.no_grad():
-            outputs = self.acting(self.encoder(self._stacks(self._columns)))
+        outputs = self._first_outputs(self._rows_from(0))
         self._outputs = outputs.new_zeros(ring.length, *outputs.shape)
         self._rows = self._rows_from(0)[:-1].flatten()
         self._targets = self._returns(self._rows_from(0))
@@ -89,7 +107,7 @@ class PQNLearner(GradientLearner):
     def store(self, step: Timestep, action: Tensor, values: ActionValues) -> None:
         slot = (self.ring.ticks % self.ring.length).view(1).to(self.device)
         self._outputs.index_copy_(0, slot, values.outputs.unsqueeze(0))
-        self.ring.add(step, action)
+        self.ring.add(step, action, **self.reader.note(step, action))
 
     def prepare(self, clock: Clock) -> int:
         self.descent.advance(clock)
@@ -111,18 +129,32 @@ class PQNLearner(GradientLearner):
         places = self._batches.index_select(0, self._cursor).squeeze(0)
         self._cursor.add_(1)
         rows = self._rows.take(places.to(self.ring.device))
-        batch = self.augmented(self._transitions(rows))
+        batch = self._transitions(rows, learning=True)
         values, weights = self._targets
         target = Atoms(values[places], None if weights is None else weights[places])
         # An episode's last observation starts no transition. It stays in, to keep shapes fixed.
         real = self.ring.can_start(rows).to(self.device, torch.float32)
         self.fit(batch, target, real)
 
-    def _transitions(self, rows: Tensor) -> Batch:
-        batch = self.ring.gather(rows, self.device)
+    def _transitions(self, rows: Tensor, learning: bool = False) -> Batch:
+        batch = moved(self.reader.read(rows), self.device)
+        if self.recurrence is not None:
+            parts = (self.augmentation, self.network) if learning else (None, self.acting)
+            with torch.set_grad_enabled(learning):
+                return unrolled(batch, self.encoder, *parts)
         # The targets are known, so only a further loss term can want the next observations.
         next_obs = self.encoder(batch.next_obs) if self.objective.terms else None
-        return batch._replace(obs=self.encoder(batch.obs), next_obs=next_obs)
+        batch = batch._replace(obs=self.encoder(batch.obs), next_obs=next_obs)
+        return self.augmented(batch) if learning else batch
+
+    @torch.no_grad()
+    def _first_outputs(self, rows: Tensor) -> Tensor:
+        """What the present weights make of the first tick of the rollout in `rows`."""
+        if self.recurrence is None:
+            return self.acting(self.encoder(self._stacks(rows[0])))
+        by_seed = rows[:-1].unflatten(1, (self.ring.members, -1)).transpose(0, 1)
+        outputs = self.acting(self._transitions(by_seed.flatten()).obs)
+        return outputs.unflatten(0, by_seed.shape)[:, 0].flatten(0, 1)
 
     def _rows_from(self, tick: int) -> Tensor:
         """The ring's rows [T + 1, N] of the rollout that starts at `tick`."""
@@ -150,8 +182,7 @@ class PQNLearner(GradientLearner):
         has_own_target = type(self.rule).__call__ is not TargetRule.__call__
         if has_own_target:
             # It may read the first tick's values, which are from before the last updates and scale.
-            outputs = self.acting(self.encoder(self._stacks(rows[0])))
-            self._outputs.flatten(0, 1)[rows[0].to(self.device)] = outputs
+            self._outputs.flatten(0, 1)[rows[0].to(self.device)] = self._first_outputs(rows)
         values, action, mask = self._state(now)
         next_values, next_action, next_mask = self._state(after)
         reward, terminal = self._read("reward", after), self._read("terminal", after)
@@ -184,12 +215,15 @@ class PQNLearner(GradientLearner):
 
     def _shuffled(self) -> Tensor:
         """Places in the rollout, [updates, members · batch]: one permutation after another."""
-        members, batch_size = self.ring.members, self.cadence.batch_size
-        draws = self.rollout_updates * batch_size
-        shape = (members, math.ceil(draws / self.rollout_steps), self.rollout_steps)
+        ring, together = self.ring, self._together
+        per_batch, choices = self.cadence.batch_size // together, self.rollout_steps // together
+        draws = self.rollout_updates * per_batch
+        shape = (ring.members, math.ceil(draws / choices), choices)
         local = torch.rand(shape, device=self.device).argsort(-1).flatten(1)[:, :draws]
-        places = self.ring.from_local(local.to(self.ring.device)).to(self.device)
-        return places.unflatten(1, (-1, batch_size)).transpose(0, 1).flatten(1).contiguous()
+        starts = ring.from_local(local.to(ring.device)).to(self.device)
+        ticks = torch.arange(together, device=self.device).unsqueeze(1) * ring.width
+        places = starts.unflatten(1, (-1, 1, per_batch)) + ticks
+        return places.transpose(0, 1).flatten(1).contiguous()
 
     def describe(self) -> str:
         size, warmup = self.cadence.batch_size, self.cadence.warmup_steps
