@@ -37,6 +37,8 @@ lr_schedule: {start: 1.0, end: 0.0, over: 100%, after: 0}
 max_grad_norm: 10.0
 dueling: mean
 stream_hidden: 0
+sequence_length: 64
+burn_in: 8
 
 seed: 0
 seeds: 1

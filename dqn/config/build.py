@@ -9,6 +9,7 @@ from torch import nn
 
 from dqn.common.errors import UserError
 from dqn.config.instantiate import call, parameters_of
+from dqn.config.memory import learner_parts, memory_maker
 from dqn.config.parts import part, part_factory
 from dqn.config.settings import Settings
 from dqn.config.trials import try_out, weights_within_memory
@@ -76,6 +77,7 @@ def build_network(
     parts |= {
         "scale_inputs": settings.scale_inputs and has_units,
         "newest": getattr(encoder, "newest", None),
+        "memory": memory_maker(settings, spaces),
     }
     return call(make, "network", **parts, **sizes)
 
@@ -145,6 +147,9 @@ def build_learner(
     optimizer = part_factory(settings, "optimizer")
     if "lr" in optimizer.keywords:
         raise UserError("the learning rate is the key lr, not optimizer.lr.")
+    reading = {"replay": replay}
+    if settings.memory:
+        reading |= learner_parts(settings, spaces, network.network.state_size, replay)
     return call(
         make,
         "learner",
@@ -153,7 +158,7 @@ def build_learner(
         exploration=exploration,
         target=part(settings, "target", gamma=settings.gamma),
         target_sync=part(settings, "target_sync"),
-        replay=replay,
+        **reading,
         augmentation=settings.augmentation
         and part(settings, "augmentation", input_shape=encoder.shape),
         losses=terms,

@@ -190,6 +190,10 @@ def _without_unused_choices(settings: Settings, typed: set[str]) -> Settings:
         taken.add("precision")
     taken |= {key for key, off in _OFF.items() if getattr(settings, key) == off}
     optional = {*GROUPS, *_OFF, "lr", "lr_schedule", "max_grad_norm", "stream_hidden"}
+    for key in sorted(typed & {"sequence_length", "burn_in"}):
+        if settings.memory is None:
+            raise UserError(f"{key} is for an agent with a memory. Add memory=gru.")
+        optional |= set() if "replay" in taken else {key}
     # No default has a loss term, so one that a file names was asked for too.
     for key in sorted(typed | {"losses"}):
         if key.partition(".")[0] in optional - taken:

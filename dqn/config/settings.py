@@ -114,6 +114,8 @@ class Settings(_Strict):
     max_grad_norm: Positive | None
     dueling: Literal["none", "mean", "max"]
     stream_hidden: Annotated[int, _between(0, 65_536)]
+    sequence_length: Annotated[int, _between(1, 10_000)] = 64
+    burn_in: Annotated[int, _between(0, 10_000)] = 8
 
     env: Node
     learner: Node

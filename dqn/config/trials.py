@@ -59,7 +59,8 @@ def try_out(
     inputs = blank_inputs(encoder.shape, rows)
     with _under_vmap(network.size, "the network"):
         for training in (False, True):
-            network.train(training)(inputs)
+            network.train(training)(_recalled(network, inputs, rows))
+    inputs = _recalled(network, inputs, rows)
     if not terms:
         return
     action, number = torch.zeros(rows, dtype=torch.int64), torch.zeros(rows)
@@ -68,6 +69,14 @@ def try_out(
     with _under_vmap(network.size, "a loss term"), torch.no_grad():
         objective = Objective(network, terms)
         objective(batch, Atoms(objective.reward(batch).unsqueeze(1)))
+
+
+def _recalled(network: Population, inputs: Any, rows: int) -> Any:
+    """`inputs`, taken through the network's memory if it has one."""
+    if not (size := getattr(network.network, "state_size", 0)):
+        return inputs
+    flags = torch.zeros(rows, dtype=torch.bool)
+    return network.call("step", inputs, torch.zeros(rows, size), torch.zeros(rows), flags)[0]
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn.exploration import Exploration
+from dqn.learners.recurrence import Recurrence
 from dqn.networks import Population
 from dqn.replay import Ring, Timestep
 from dqn.schedules import Clock
@@ -49,6 +50,7 @@ class Learner(ABC):
     """`store` and `update` may be captured as CUDA graphs; host work belongs in the others."""
 
     ring: Ring
+    recurrence: Recurrence | None = None  # for a network with a memory
     bytes_per_weight = 20  # the weight, its target copy, its gradient and Adam's two averages
     update_fits_a_graph = True  # unless it uses a Python number that may change
 
@@ -86,10 +88,15 @@ class Learner(ABC):
 
     def act(self, step: Timestep, stacks: tuple[Tensor, ...]) -> Tensor:
         """Choose the actions [envs] for one tick, whose frames end `stacks`, and store it."""
-        values = self.acting.values(self.encoder(stacks))
+        inputs, remember = self.encoder(stacks), None
+        if self.recurrence is not None:
+            inputs, remember = self.recurrence.recall(self.acting, inputs, step)
+        values = self.acting.values(inputs)
         self.exploration.begin(step.first)
         actions = self.exploration.choose(self.exploration.read(values), step.mask)
         self.store(step, actions, values)
+        if remember:
+            remember(actions)
         return actions
 
     def warnings(self, averages: dict[str, list[float]]) -> list[str]:

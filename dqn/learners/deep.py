@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from dqn.exploration import Exploration
 from dqn.learners.descent import Descent
 from dqn.learners.gradient import Augmentation, GradientLearner, Terms
+from dqn.learners.recurrence import Recurrence, unrolled
 from dqn.learners.replaying import ReplayLearner
 from dqn.networks import Population
 from dqn.replay import Batch, Cadence, Reader, Sampler
@@ -33,6 +34,7 @@ class DeepLearner(GradientLearner, ReplayLearner):
         augmentation: Changes the inputs of each batch.
         losses: Further terms of the loss, by name.
         reader: Makes a batch from the rows drawn, if that is more than their n-step transitions.
+        recurrence: Carries the state of a network with a memory. The reader then gives sequences.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class DeepLearner(GradientLearner, ReplayLearner):
         augmentation: Augmentation | None = None,
         losses: Terms | None = None,
         reader: Reader | None = None,
+        recurrence: Recurrence | None = None,
     ) -> None:
         sync = target_sync if getattr(target, "uses_target_network", True) else None
         super().__init__(
@@ -67,6 +70,16 @@ class DeepLearner(GradientLearner, ReplayLearner):
             reader,
         )
         self.set_up_descent(descent, augmentation, losses)
+        self.recurrence = recurrence
+        self.register("recurrence", recurrence)
+        if recurrence is not None and sync is not None:
+            self.target_network.network.is_target = True
+
+    def encoded(self, batch: Batch) -> Batch:
+        if self.recurrence is None:
+            return super().encoded(batch)
+        target = None if self.sync is None else self.target_network
+        return unrolled(batch, self.encoder, self.augmentation, self.network, target)
 
     def prepare(self, clock: Clock) -> int:
         self.descent.advance(clock)

@@ -38,7 +38,8 @@ class GradientLearner(Learner):
 
     def augmented(self, batch: Batch) -> Batch:
         """`batch`, with the augmentation applied to `obs` and to `next_obs`."""
-        if (augment := self.augmentation) is None:
+        # With a memory, it has had its turn before the unroll.
+        if (augment := self.augmentation) is None or self.recurrence is not None:
             return batch
         obs = augment(batch.obs)
         next_obs = None if batch.next_obs is None else augment(batch.next_obs)

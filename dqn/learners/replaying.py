@@ -93,10 +93,13 @@ class ReplayLearner(Learner):
         rows, weights, batch = self._stage.content if self._stage else self._drawn()
         if self.ring.device != self.device:
             weights, batch = moved((weights, batch), self.device)
-        batch = batch._replace(obs=self.encoder(batch.obs), next_obs=self.encoder(batch.next_obs))
-        priorities = self.learn(batch, None if weights is None else weights.view(-1))
+        priorities = self.learn(self.encoded(batch), None if weights is None else weights.view(-1))
         place = self.ring.device
         self.sampler.reprioritize(rows.to(place), priorities.view_as(rows).to(place))
+
+    def encoded(self, batch: Batch) -> Batch:
+        """The reader's `batch`, with the network's inputs in place of raw frames."""
+        return batch._replace(obs=self.encoder(batch.obs), next_obs=self.encoder(batch.next_obs))
 
     def finish_update(self) -> None:
         super().finish_update()

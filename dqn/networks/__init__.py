@@ -1,7 +1,9 @@
 """Encoders, torsos, the dueling readout and heads."""
 
 from dqn.networks.categorical import CategoricalHead
+from dqn.networks.cell import Cell
 from dqn.networks.encoder import Encoder
+from dqn.networks.gru import GRU
 from dqn.networks.heads import Head, LogisticHead, ScalarHead
 from dqn.networks.impala import Impala
 from dqn.networks.population import Population
@@ -13,8 +15,10 @@ from dqn.networks.table import StateIndex, Table
 from dqn.networks.torsos import MLP, ConvNet, Flatten, auto
 
 __all__ = [
+    "GRU",
     "MLP",
     "CategoricalHead",
+    "Cell",
     "ConvNet",
     "Encoder",
     "Flatten",
