@@ -27,6 +27,12 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--epsilon", type=float, metavar="E", help="(default: eval.epsilon)")
     parser.add_argument("--max-steps", type=float, metavar="N", help="(default: the run's cap)")
     parser.add_argument("--seed", type=int, help="picks the episodes (default: the run's seed)")
+    parser.add_argument(
+        "--opponent",
+        action="append",
+        metavar="WHO",
+        help="in a two-player game: random, a run folder or module:function (default: the run's)",
+    )
     parser.add_argument("--device", default="cpu", help="(default: cpu)")
     parser.add_argument(
         "--video", type=Path, metavar="FILE", help="film one episode, or --episodes: .gif or .mp4"
@@ -70,9 +76,9 @@ def _play(arguments: argparse.Namespace) -> "Scores":
     settings = open_settings(folder, arguments.trust)
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     protocol = {key: given.get(key, value) for key, value in settings.eval}
-    spec = _spec(settings)
+    spec = _spec(settings, arguments)
     if protocol["episodes"] == "auto":
-        protocol["episodes"] = EPISODES
+        protocol["episodes"] = EPISODES * getattr(spec, "episodes_factor", 1)
     if protocol["max_steps"] == "auto":  # The run's own cap, so that the scores can be compared.
         cap = (folder.load_summary() or {}).get("eval_cap")
         protocol["max_steps"] = cap or episode_cap("auto", settings.total_steps, spec)
@@ -89,10 +95,12 @@ def _play(arguments: argparse.Namespace) -> "Scores":
     return _score(settings, spec, policy, getattr(spec, "fixed_count", None) or at_once)
 
 
-def _spec(settings: "Settings") -> "EnvSpec":
+def _spec(settings: "Settings", arguments: argparse.Namespace) -> "EnvSpec":
+    from dqn.api.opponents import as_evaluated
     from dqn.config.parts import build_env, build_eval_env
 
-    return build_eval_env(settings) or build_env(settings)
+    spec = build_eval_env(settings) or build_env(settings)
+    return as_evaluated(spec, arguments.opponent, arguments.trust)
 
 
 def _score(settings: "Settings", spec: "EnvSpec", policy: "Policy", at_once: int) -> "Scores":
@@ -120,7 +128,7 @@ def _show(
         kwargs = evaluation_env(settings.env, settings.eval.env)["kwargs"] or {}
         changes = {"kwargs": kwargs | {"render_mode": "human"}, "workers": 0}
         protocol = settings.eval.model_dump() | {"env": settings.eval.env | changes}
-        return _score(settings, _spec(settings.changed(eval=protocol)), policy, 1)
+        return _score(settings, _spec(settings.changed(eval=protocol), arguments), policy, 1)
     with window(spec.name) as show:
         return _film(settings, spec, policy, arguments, show)
 

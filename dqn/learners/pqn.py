@@ -189,6 +189,8 @@ class PQNLearner(GradientLearner):
         if self.objective.has_bonus:
             reward = self.objective.reward(self._transitions(now))
         discount = self.gamma * ~terminal
+        if "passed" in self.ring.data:  # What the other player gains from there on, this one loses.
+            discount = torch.where(self._read("passed", after), -discount, discount)
         # The rule gets the values from acting in the place of observations.
         batch = Batch(values, action, reward, discount, next_values, next_action, mask, next_mask)
         estimates = Estimates(_as_they_are, _as_they_are, self.exploration)
