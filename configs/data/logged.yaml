@@ -1,0 +1,4 @@
+_target_: dqn.data.DataSet
+source: ???
+columns: {action: null, reward: null, terminated: null, truncated: null, episode: null, step: null}
+ignore: []

@@ -1,0 +1,16 @@
+# @package _global_
+# Learns from logged data alone. An env, if one is named, serves only to evaluate.
+defaults:
+  - override /data: logged
+  - override /offline: cql
+  - override /env: none
+  - override /tuning: null
+  - override /learner: deep
+  - override /exploration: epsilon_greedy
+
+num_envs: 1
+warmup_steps: 0
+# A longer return would follow the logging policy, whose mistakes it would hold against an action.
+n_step: 1
+cut_returns: false
+log_every: 5000

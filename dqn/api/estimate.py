@@ -1,0 +1,79 @@
+"""`dqn.estimate`: how good a policy is, judged from logged data."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dqn.api.policy import Policy
+from dqn.api.run import Run
+from dqn.api.stored import open_with, policy_of
+from dqn.common.checks import Count, CountOrZero, Fraction, checked
+from dqn.common.errors import UserError
+from dqn.common.import_path import keeping_import_path
+from dqn.config.instantiate import call, factory
+from dqn.runs.folder import RunFolder
+from dqn.training import estimation
+from dqn.training.device import using_device
+from dqn.training.estimation import Estimate
+from dqn.training.estimation.procedure import UPDATES
+
+
+def estimate(
+    source: Policy | Run | str | os.PathLike[str],
+    data: Any,
+    *,
+    gamma: float | None = None,
+    best: bool = False,
+    seed: int = 0,
+    updates: int = UPDATES,
+    trust: bool = False,
+    **parts: Any,
+) -> Estimate:
+    """Estimate a policy's discounted return from logged data, by fitted Q evaluation.
+
+    Args:
+        source: A `Run`, a run folder, or a policy. It need not have learnt from this data.
+        data: A file, a Minari id or a DataFrame; or the keys of the config's `data` node as a
+            dict, such as `{"source": "log.csv", "columns": {"reward": "profit"}}`. Keys that
+            are left out are those of the run's own data, if it had any.
+        gamma: The discount. By default, that of the run. A policy needs it given.
+        best: Of a run, the policy that did best in evaluation, rather than the latest.
+        seed: Of the fit. The same seed gives the same estimate.
+        updates: Of the fit. Large data, or images, may need more.
+        trust: Let a run from somebody else import the code that it names.
+        **parts: Of a run, the parts that its folder cannot name, as for `dqn.load`.
+
+    Returns:
+        The estimate, with its `start_value`, an interval from `low` to `high`, and `warnings`.
+    """
+    keys = dict(data) if isinstance(data, Mapping) and "source" in data else {"source": data}
+    if isinstance(source, Policy):
+        if best or parts:
+            raise UserError(f"{next(iter(parts), 'best')} goes with a run, not with a policy.")
+        if gamma is None:
+            raise UserError("a policy does not know its discount. Pass gamma, or the run itself.")
+        policy, stored = source, {}
+    else:
+        folder = RunFolder(Path(source))
+        with keeping_import_path():
+            own = source._settings if isinstance(source, Run) and not parts else None
+            settings = own if own and not callable(own) else open_with(folder, trust, parts)
+            policy = policy_of(settings, folder.load_policy(best), folder.policy(best))
+        gamma = settings.gamma if gamma is None else gamma
+        stored = {key: value for key, value in (settings.data or {}).items() if key != "_target_"}
+    if policy.spaces.two_player:
+        raise UserError("a two-player policy's value depends on its opponent, which a log lacks.")
+    gamma, seed, updates = call(_numbers, "", gamma=gamma, seed=seed, updates=updates)
+    named = {role: name for role, name in (keys.get("columns") or {}).items() if name is not None}
+    keys = stored | keys | {"columns": (stored.get("columns") or {}) | named}
+    where = keys.pop("source")
+    make = factory({"_target_": "dqn.data.DataSet", **keys}, "data")
+    log = call(make, "data", source=where).load(policy.spaces)
+    with using_device(policy.device, deterministic=False):
+        return estimation.estimate(policy.q_function, log, gamma, seed, updates, policy.device)
+
+
+@checked
+def _numbers(gamma: Fraction, seed: CountOrZero, updates: Count) -> tuple[float, int, int]:
+    return gamma, seed, updates

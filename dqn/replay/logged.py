@@ -1,0 +1,106 @@
+"""Logged data in the place of a replay. It is never written to, and no checkpoint holds it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dqn.data import Log
+from dqn.replay.batch import Rows
+from dqn.replay.ring import Ring
+from dqn.replay.samplers import Cadence, Sampler, Uniform
+from dqn.schedules import Clock
+
+_ROWS_AT_ONCE = 2**14  # A sum tree's work space grows with the rows that it takes in one call.
+
+
+class LoggedRing(Ring):
+    """A ring over the columns of a log, which all seeds share.
+
+    Attributes:
+        starts: The rows that a transition may be drawn from.
+    """
+
+    starts: Tensor
+
+    @classmethod
+    def of(
+        cls,
+        log: Log,
+        n_step: int,
+        gamma: float,
+        clip_rewards: bool = False,
+        needs_next_action: bool = False,
+        members: int = 1,
+        device: torch.device | str = "cpu",
+    ) -> "LoggedRing":
+        """With `needs_next_action`, no window is drawn that ends where an episode was cut short."""
+        columns = {f"frames{index}": frames for index, frames in enumerate(log.frames)}
+        columns |= {"action": log.action, "terminal": log.terminal, "last": log.last}
+        columns["reward"] = log.reward.clip(-1, 1) if clip_rewards else log.reward
+        if log.mask is not None:
+            columns["mask"] = log.mask
+        ring: Any = cls.holding(log.spaces, columns, n_step, gamma, members, device)
+        starts, ends = np.flatnonzero(~log.last), np.flatnonzero(log.last)
+        if needs_next_action:
+            end = ends[ends.searchsorted(starts)]
+            starts = starts[log.terminal[end] | (starts + n_step < end)]
+        ring.starts = torch.from_numpy(starts).to(ring.device)
+        return ring
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+class Evenly(Sampler):
+    """Uniform draws from a `LoggedRing`, with no state of its own for each row or seed."""
+
+    ring: LoggedRing
+
+    def sample(self) -> tuple[Tensor, None]:
+        starts, shape = self.ring.starts, (self.ring.members, self.cadence.batch_size)
+        return starts.take(torch.randint(len(starts), shape, device=starts.device)), None
+
+
+class Logged(Sampler):
+    """Lets any `sampler` draw from a `LoggedRing`, as if all of it had just been played."""
+
+    ring: LoggedRing
+
+    def __init__(self, sampler: Sampler) -> None:
+        super().__init__(capacity=1)  # It adds nothing to the memory that the log takes.
+        self.sampler = Evenly() if type(sampler) is Uniform else sampler
+
+    def plan(self, cadence: Cadence, envs: int) -> int:
+        self.cadence = Cadence(cadence.batch_size, cadence.steps_per_update)
+        self.sampler.plan(self.cadence, 1)
+        return self.capacity
+
+    def attach(self, ring: Ring) -> None:
+        super().attach(ring)
+        self.sampler.attach(ring)
+        nn.Module.to(self.sampler, ring.device)
+        for part in self.ring.starts.split(_ROWS_AT_ONCE):
+            rows = part.expand(ring.members, -1)
+            valid = torch.ones_like(rows, dtype=torch.bool)
+            self.sampler.admit(Rows(rows, valid), Rows(rows[:, :0], valid[:, :0]))
+
+    def sample(self) -> tuple[Tensor, Tensor | None]:
+        return self.sampler.sample()
+
+    def reprioritize(self, rows: Tensor, priorities: Tensor) -> None:
+        self.sampler.reprioritize(rows, priorities)
+
+    def advance(self, clock: Clock) -> None:
+        # A row of the log is a tick of one env, and the run's steps come after them all.
+        self.sampler.advance(Clock(clock.total_steps, clock.steps, self.ring.length + clock.steps))
+
+    def updates_earned(self, clock: Clock) -> int:
+        return int(clock.steps // self.cadence.steps_per_update)
+
+    def metrics(self) -> dict[str, float]:
+        return self.sampler.metrics()
