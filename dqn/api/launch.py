@@ -5,10 +5,12 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
-from dqn.api.assembly import Parts, assembled, own_callbacks, source_of
+from dqn.api.assembly import Parts, own_callbacks, source_of
 from dqn.api.banner import banner, closing_lines
+from dqn.api.together import Alone, Summaries, launched
 from dqn.common.errors import UserError
 from dqn.common.hardware import in_units
+from dqn.common.ranks import Place
 from dqn.config.parts import build_env
 from dqn.config.settings import Settings
 from dqn.runs import trust
@@ -17,35 +19,41 @@ from dqn.training.console import say
 from dqn.training.loop import Loop
 from dqn.training.trainer import train
 
-Summaries = list[dict[str, Any]]  # one per seed
-
 
 def start(
     settings: Settings, on_folder: Callable[[RunFolder], None] = lambda folder: None
 ) -> Summaries:
     """Train a new run. `on_folder` gets its folder, whose `path` follows any move."""
+    return launched(settings, lambda ranks: _start(settings, on_folder, ranks), on_folder)
+
+
+def _start(settings: Settings, on_folder: Callable[[RunFolder], None], ranks: Alone) -> Summaries:
     place = RunFolder(settings.run_dir or RUNS)
     if settings.run_dir:
         place.require_unused()
-    with assembled(settings, fresh=True) as parts:
+    with ranks.assembled(settings, fresh=True) as parts:
         name = settings.experiment or build_env(settings).name
         if parts:
-            _check_disk(parts.loop, place)
+            _check_disk(parts.loop, place, ranks.size)
         folder = place if settings.run_dir else RunFolder.timestamped(name, place.path)
         with folder.held():
             folder.require_unused()  # again, now that nobody else can start here
             on_folder(folder)
-            return _train(parts, folder) if parts else _train_in_turn(settings, folder)
+            return _train(parts, folder, ranks) if parts else _train_in_turn(settings, folder)
 
 
 def resume(folder: RunFolder, settings: Settings) -> Summaries:
     """Go on with the run in `folder`, under `settings`, which the caller has found trustworthy."""
     if (group := folder.group) and not folder.checkpoint.exists():
         raise UserError(f"this seed trains with its group: {group.command('resume')}")
-    return _resume(folder, settings)
+
+    def moved(to: RunFolder) -> None:
+        folder.path = to.path
+
+    return launched(settings, lambda ranks: _resume(folder, settings, ranks), moved)
 
 
-def _resume(folder: RunFolder, settings: Settings) -> Summaries:
+def _resume(folder: RunFolder, settings: Settings, ranks: Alone) -> Summaries:
     for member in _members(settings, folder):
         if member is not folder and member.path.is_symlink():
             raise UserError(f"{member.path} is a link. Resuming would write where it points.")
@@ -66,14 +74,14 @@ def _resume(folder: RunFolder, settings: Settings) -> Summaries:
         fresh = not folder.checkpoint.exists()
         if fresh:
             _require_no_progress(folder)
-        with assembled(settings, fresh) as parts:
+        with ranks.assembled(settings, fresh) as parts:
             folder.follow()  # A simulator may take minutes to start.
             if parts is None:
                 return _train_in_turn(settings, folder)
             for member in members if fresh else ():
                 _require_no_progress(member, folder)
-            _check_disk(parts.loop, folder)
-            return _train(parts, folder)
+            _check_disk(parts.loop, folder, ranks.size)
+            return _train(parts, folder, ranks)
 
 
 def _is_finished(summary: dict[str, Any], settings: Settings) -> bool:
@@ -96,22 +104,23 @@ def _needs_its_policies(member: RunFolder, folder: RunFolder) -> bool:
 
 
 def _how_to_extend(folder: RunFolder, summary: dict[str, Any]) -> str:
-    text = f"To extend it: {folder.command('resume')} total_steps=N"
+    text = f"To extend it: {Place.here().command(folder.command('resume'))} total_steps=N"
     if not (stop := summary.get("stopped_by")):
         return text
     return f"It was stopped by {stop}, and goes on if that is changed or taken away. {text}"
 
 
-def _train(parts: Parts, folder: RunFolder) -> Summaries:
+def _train(parts: Parts, folder: RunFolder, ranks: Alone) -> Summaries:
     settings = parts.settings
     members = _members(settings, folder)
     run, checkpoints = parts.run_in(folder, members)
+    of_ranks = ranks.start(run, checkpoints, folder)
     with contextlib.ExitStack() as stack:
         _save_config(settings.model_dump(), folder)
         for index, member in enumerate(members if settings.seeds > 1 else ()):
             stack.enter_context(member.held(lock=False))
             _save_config(settings.of_member(index).model_dump(), member)
-        say(banner(settings, parts.loop, parts.evaluator, folder))
+        say(banner(settings, parts.loop, parts.evaluator, folder) + of_ranks)
         train(run)
         members[0].follow()
     say(closing_lines(settings, checkpoints.summaries, members[0]))
@@ -124,7 +133,7 @@ def _train_in_turn(settings: Settings, folder: RunFolder) -> Summaries:
     summaries = []
     for index, own in enumerate(alone):
         folder.follow()
-        summaries += _resume(folder.member(index), own)
+        summaries += _resume(folder.member(index), own, Alone())
     return summaries
 
 
@@ -162,12 +171,12 @@ def _require_no_progress(folder: RunFolder, owner: RunFolder | None = None) -> N
     )
 
 
-def _check_disk(loop: Loop, folder: RunFolder) -> None:
+def _check_disk(loop: Loop, folder: RunFolder, ranks: int) -> None:
     ring = loop.learner.ring
     # The old checkpoint stays until the new one is whole.
-    needed = 2 * ring.nbytes * min(1, loop.clock.total_steps / (ring.length * ring.envs))
+    needed = 2 * ring.nbytes * min(ranks, loop.clock.total_steps / (ring.length * ring.envs))
     if folder.checkpoint.exists():
-        needed -= folder.checkpoint.stat().st_size
+        needed -= folder.checkpoint.stat().st_size * ranks
     path = folder.path.resolve()
     free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
     if needed > free:

@@ -61,7 +61,12 @@ class Descent:
         lr: The learning rate.
         lr_schedule: A factor on `lr`.
         max_grad_norm: Each seed's gradient is scaled down to this norm, unless it is None.
+
+    Attributes:
+        share_gradients: With several ranks, it makes each weight's `grad` the mean of theirs.
     """
+
+    share_gradients: Callable[[list[Tensor]], None] | None = None
 
     def __init__(
         self,
@@ -123,6 +128,8 @@ class Descent:
         with torch.enable_grad():
             weighted_loss(losses, weights, self._members).backward()
         with torch.no_grad():
+            if self.share_gradients:
+                self.share_gradients(self._weights)
             gradients = [weight.grad for weight in self._weights if weight.grad is not None]
             norms = clip_gradients(gradients, self._limit, self._members)
             self.optimizer.step()

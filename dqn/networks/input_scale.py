@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dqn.common.ranks import mean_over_ranks
 from dqn.networks.encoder import Inputs, InputShape, Shape
 
 _SLOWEST_RATE = 1e-3
@@ -57,8 +58,8 @@ class _Standardized(nn.Module):
 
     def _update(self, rows: Tensor) -> None:
         rate = self.count.add_(1).reciprocal().clamp(min=_SLOWEST_RATE)
-        self.mean.add_(rate * (rows.mean(0) - self.mean))
-        squares = (rows - self.mean).square().flatten(0, -2).mean(0)
+        self.mean.add_(rate * (mean_over_ranks(rows.mean(0)) - self.mean))
+        squares = mean_over_ranks((rows - self.mean).square().flatten(0, -2).mean(0))
         self.variance.add_(rate * (squares - self.variance))
         size = self.mean if rows.ndim == 2 else self.mean.abs().amax((0, 1))
         real = torch.addcmul(self.variance, size, size, value=-(_ROUNDING**2))

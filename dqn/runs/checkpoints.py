@@ -4,9 +4,10 @@ import contextlib
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from dqn.common.errors import UserError
+from dqn.common.ranks import Place
 from dqn.runs.folder import RunFolder
 from dqn.runs.storage import weights_sha256
 from dqn.training.callbacks import Callback
@@ -16,6 +17,16 @@ from dqn.training.live_run import LiveRun
 
 _LEAST_SECONDS_BETWEEN_SAVES = 60
 _WORK_PER_SAVE = 100  # times as long as the last save took
+
+
+class OtherRanks(Protocol):
+    """The processes that train with this one. Each saves its envs and replay in a file."""
+
+    @property
+    def can_be_saved(self) -> bool: ...
+
+    def save(self, checkpoint: str) -> None:
+        """Returns when all their files of the id `checkpoint` are whole."""
 
 
 class Checkpoints(Callback):
@@ -32,6 +43,8 @@ class Checkpoints(Callback):
 
     Attributes:
         summaries: Each seed's, as of the last save.
+        latest: The id of the checkpoint that stands, if there is one.
+        others: The other ranks, if there are any.
     """
 
     def __init__(
@@ -49,6 +62,8 @@ class Checkpoints(Callback):
         self._command = resume_command
         self._ending: str | None = None  # the id of a checkpoint that holds the end of training
         self.summaries: list[dict[str, Any]] = []
+        self.latest: str | None = None
+        self.others: OtherRanks | None = None
 
     def restore(self, run: LiveRun) -> None:
         """Put `run` back to where the checkpoint is."""
@@ -61,6 +76,7 @@ class Checkpoints(Callback):
                         f"{key} in {folder.config} was {value} at the checkpoint. Put that "
                         f"back, or start a new run with init_from={folder.quoted}"
                     )
+            self._require_same_ranks(state["loop"].get("ranks", {}))
             run.load_state_dict(state)
         except UserError:
             raise
@@ -69,7 +85,18 @@ class Checkpoints(Callback):
                 f"{folder.checkpoint} does not fit the agent of its config.yaml: "
                 f"{' '.join(str(error).split())}"
             ) from error
-        self._ending = state["id"] if run.finished else None
+        self.latest = state["id"]
+        self._ending = self.latest if run.finished else None
+
+    def _require_same_ranks(self, stored: dict[str, int]) -> None:
+        then = Place(size=stored.get("size", 1), local_size=stored.get("local_size", 1))
+        if then.size != (now := Place.here().size):
+            raise UserError(
+                f"this run was saved by {_processes(then.size)}, and cannot go on in "
+                f"{_processes(now)}: each has envs and a replay of its own. Use "
+                f"`{then.command(self._command(self._folder))}`, or start a new run with "
+                f"init_from={self._folder.quoted}"
+            )
 
     def on_start(self, run: LiveRun) -> None:
         self._saved_at, self._save_time = run.step, time.monotonic() + _LEAST_SECONDS_BETWEEN_SAVES
@@ -105,7 +132,8 @@ class Checkpoints(Callback):
                 say(f"Not saved: {problem}")
 
     def _save_at_exit(self, run: LiveRun) -> None:
-        if run.signals.given_up or not run.loop.can_be_saved:
+        whole = run.loop.can_be_saved and (self.others is None or self.others.can_be_saved)
+        if run.signals.given_up or not whole:
             say(f"Not saved. The last checkpoint stands. To go on: {self._resume_command}")
             return
         try:
@@ -128,7 +156,7 @@ class Checkpoints(Callback):
     @property
     def _resume_command(self) -> str:
         self._folder.follow()
-        return self._command(self._folder.group or self._folder)
+        return Place.here().command(self._command(self._folder.group or self._folder))
 
     def _save(self, run: LiveRun) -> None:
         try:
@@ -149,8 +177,8 @@ class Checkpoints(Callback):
         try:
             state = run.state_dict() | {"agent": self._agent}
             if self._ending is None:
-                self._folder.save_checkpoint(state | {"id": (new := uuid.uuid4().hex)})
-                self._ending = new if run.finished else None
+                self._write_checkpoint(state, uuid.uuid4().hex)
+                self._ending = self.latest if run.finished else None
             else:  # The final evaluation is not worth writing gigabytes of replay again.
                 self._folder.save_checkpoint_end(state | {"id": self._ending})
         finally:
@@ -158,6 +186,25 @@ class Checkpoints(Callback):
             pause = max(_LEAST_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (now - started))
             self._save_time = now + pause
         self._publish(run)
+
+    def _write_checkpoint(self, state: dict[str, Any], new: str) -> None:
+        """The other ranks' files come first, and count only once `checkpoint.pt` has their id."""
+        folder, earlier = self._folder, self._file_number()
+        try:
+            if self.others:
+                folder.keep_ranks_of(self.latest)  # A save that was killed may have left some.
+                self.others.save(new)
+            folder.save_checkpoint(state | {"id": new})
+            self.latest = new
+        finally:
+            if self.others:
+                # An error or a signal may also come just after the file has been replaced.
+                self.latest = self.latest if self._file_number() == earlier else new
+                folder.keep_ranks_of(self.latest)
+
+    def _file_number(self) -> int | None:
+        self._folder.follow()
+        return self._folder.checkpoint.stat().st_ino if self._folder.checkpoint.exists() else None
 
     def _publish_best(self, run: LiveRun) -> None:
         for folder, best in zip(self._members, self._evaluator.best, strict=True):
@@ -187,3 +234,7 @@ class Checkpoints(Callback):
             folder.save_summary(summary)
             summaries.append(summary)
         self.summaries = summaries
+
+
+def _processes(count: int) -> str:
+    return "one process" if count == 1 else f"{count} ranks"

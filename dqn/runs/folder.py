@@ -66,6 +66,16 @@ class RunFolder:
         """What the final evaluation added to the checkpoint that was written before it."""
         return self.path / "checkpoint_end.pt"
 
+    def checkpoint_of_rank(self, checkpoint: str, rank: int) -> Path:
+        """What a rank other than 0 adds to the checkpoint that has the id `checkpoint`."""
+        return self.path / f"checkpoint_rank{rank}_{checkpoint}.pt"
+
+    def keep_ranks_of(self, checkpoint: str | None) -> None:
+        """Delete the other ranks' files, except those of the id `checkpoint`."""
+        for file in self.follow().glob("checkpoint_rank*.pt*"):
+            if not file.name.endswith(f"_{checkpoint}.pt"):
+                remove(file, self._handle)
+
     @classmethod
     def timestamped(cls, name: str, runs: Path = RUNS) -> "RunFolder":
         """A new folder under `runs`, even if other processes start in the same second."""

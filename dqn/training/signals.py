@@ -43,6 +43,15 @@ class StopRequests:
         self._saying, self._saving = threading.Lock(), threading.RLock()
         self._over = threading.Event()
 
+    @property
+    def received(self) -> int | None:
+        """The first signal that has come."""
+        return self._received
+
+    def request(self, number: int) -> None:
+        """Stop as if this signal had come. Any thread may call this."""
+        self._received = self._received or number
+
     def check(self) -> None:
         """Raise if a signal has come."""
         if self._received is not None:
@@ -120,17 +129,17 @@ class StopRequests:
         self._received = self._received or number
         self._acknowledge()
         while True:
-            call = _present_env_call()
+            call = present_env_call()
             if self._over.wait(_SECONDS_FOR_A_STEP if call else 0.1):
                 return
-            if call is None or _present_env_call() is not call:
+            if call is None or present_env_call() is not call:
                 continue
             say("The env does not answer, so it is interrupted.")
             self._nudge()
             if self._over.wait(_SECONDS_TO_GIVE_WAY):
                 return
             with self._saving:
-                if _present_env_call() is call:
+                if present_env_call() is call:
                     self._nudge()  # If the call does return, the handler waits for the save.
                     when_stuck(self._error())
                     self._leave()
@@ -151,7 +160,8 @@ class StopRequests:
             os._exit(128 + (self._received or 0))
 
 
-def _present_env_call() -> FrameType | None:
+def present_env_call() -> FrameType | None:
+    """The main thread's call of an env, if it is in one."""
     return env_call_in(sys._current_frames().get(threading.main_thread().ident or 0))
 
 

@@ -1,0 +1,245 @@
+"""How ranks reach each other: through shared memory on one machine, or else gloo and NCCL."""
+
+from __future__ import annotations  # A build of torch may have no `distributed.Store`.
+
+import contextlib
+import mmap
+import os
+import secrets
+from collections.abc import Callable
+from datetime import timedelta
+from multiprocessing import connection, reduction
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, distributed
+
+from dqn.common.ranks import Place, Reduction
+
+# An evaluation may keep the others waiting for hours. The watch decides who is lost.
+_NO_TIMEOUT = timedelta(days=365)
+_FRAME = 256  # bytes; most messages fit, and then take one collective
+_HEADER = 8
+
+
+class Link(Protocol):
+    """Every rank makes the same calls in the same order. A call returns when its part is done."""
+
+    name: str
+
+    def broadcast(self, message: bytes) -> bytes:
+        """Rank 0's message."""
+
+    def gather(self, message: bytes) -> list[bytes]:
+        """On rank 0, the messages of the other ranks in order. Elsewhere, nothing."""
+
+    def reduce(self, tensors: list[Tensor], how: Reduction) -> None:
+        """Replace each of `tensors`, which have one dtype, by its mean or maximum over ranks."""
+
+    def close(self) -> None: ...
+
+
+def connect(store: distributed.Store, place: Place) -> Link:
+    """The fastest link that reaches all ranks."""
+    if place.local_size == place.size and hasattr(os, "memfd_create"):
+        return MemoryLink(store, place)
+    return NetworkLink(store, place)
+
+
+def _layout(tensors: list[Tensor]) -> tuple[Any, ...]:
+    return tensors[0].dtype, *[tensor.shape for tensor in tensors]
+
+
+def _views(flat: Tensor, tensors: list[Tensor]) -> list[Tensor]:
+    """Pieces of `flat` with the strides of `tensors`, so that copying is a plain run of memory."""
+    pieces = flat.split([tensor.numel() for tensor in tensors])
+    return [
+        piece.as_strided(tensor.shape, torch.empty_like(tensor).stride())
+        for piece, tensor in zip(pieces, tensors, strict=True)
+    ]
+
+
+class _AllReduce:
+    """Reduces many tensors in one collective of gloo or NCCL."""
+
+    def __init__(self, group: Any) -> None:
+        self.group = group
+        self._buffers: dict[Any, tuple[Tensor, list[Tensor]]] = {}
+
+    def __call__(self, tensors: list[Tensor], how: Reduction) -> None:
+        if (layout := _layout(tensors)) not in self._buffers:
+            flat = tensors[0].new_zeros(sum(tensor.numel() for tensor in tensors))
+            self._buffers[layout] = flat, _views(flat, tensors)
+        flat, views = self._buffers[layout]
+        torch._foreach_copy_(views, tensors)
+        operation = distributed.ReduceOp.SUM if how == "mean" else distributed.ReduceOp.MAX
+        self.group.allreduce([flat], operation).wait()
+        if how == "mean":
+            flat.div_(self.group.size())
+        torch._foreach_copy_(tensors, views)
+
+
+class NcclReduce(_AllReduce):
+    """For tensors on the current GPU. Its `wait` holds back the stream, and not the host."""
+
+    def __init__(self, store: distributed.Store, place: Place) -> None:
+        options = distributed.ProcessGroupNCCL.Options()
+        options._timeout = _NO_TIMEOUT
+        own = distributed.PrefixStore("nccl", store)
+        super().__init__(distributed.ProcessGroupNCCL(own, place.rank, place.size, options))
+
+    def close(self, cleanly: bool) -> None:
+        """A shutdown waits for the other ranks, and so is only for an end that all have reached."""
+        if cleanly:
+            self.group.shutdown()
+        else:
+            self.group.abort()
+
+
+class NetworkLink:
+    """A gloo group of its own, which leaves torch's default group to the user's script."""
+
+    name = "gloo"
+
+    def __init__(self, store: distributed.Store, place: Place) -> None:
+        own = distributed.PrefixStore("gloo", store)
+        self._group: Any = distributed.ProcessGroupGloo(own, place.rank, place.size, _NO_TIMEOUT)
+        self._reduce, self._place = _AllReduce(self._group), place
+
+    def broadcast(self, message: bytes) -> bytes:
+        def share(tensor: Tensor) -> None:
+            self._group.broadcast(tensor, 0).wait()
+
+        frame, rest = _framed(message)
+        share(frame)
+        if self._place.rank:
+            return _unframed(frame, share)
+        if rest is not None:
+            share(rest)
+        return message
+
+    def gather(self, message: bytes) -> list[bytes]:
+        group, (frame, rest) = self._group, _framed(message)
+        if self._place.rank:
+            group.gather([], [frame]).wait()
+            if rest is not None:
+                group.send([rest], 0, 0).wait()
+            return []
+        frames = list(frame.new_empty(self._place.size, _FRAME))
+        group.gather([frames], [frame]).wait()
+
+        def message_of(rank: int) -> bytes:
+            return _unframed(frames[rank], lambda rest: group.recv([rest], rank, 0).wait())
+
+        return [message_of(rank) for rank in range(1, self._place.size)]
+
+    def reduce(self, tensors: list[Tensor], how: Reduction) -> None:
+        self._reduce(tensors, how)
+
+    def close(self) -> None:
+        # Its threads end with the object. If they outlive Python, the process aborts.
+        self._group = self._reduce.group = None
+
+
+def _framed(message: bytes) -> tuple[Tensor, Tensor | None]:
+    """A frame with the message's length and start, and whatever did not fit."""
+    data = bytearray(len(message).to_bytes(_HEADER) + message).ljust(_FRAME)
+    tensor = torch.frombuffer(data, dtype=torch.uint8)
+    return tensor[:_FRAME], tensor[_FRAME:] if len(data) > _FRAME else None
+
+
+def _unframed(frame: Tensor, receive: Callable[[Tensor], object]) -> bytes:
+    data = frame.numpy().tobytes()
+    end = _HEADER + int.from_bytes(data[:_HEADER])
+    if end > _FRAME:
+        receive(rest := frame.new_empty(end - _FRAME))
+        data += rest.numpy().tobytes()
+    return data[_HEADER:end]
+
+
+class MemoryLink:
+    """For one machine: a socket from each rank to rank 0, and memory that all of them map.
+
+    Neither has a file, so nothing is left behind, and a small /dev/shm is no limit.
+    """
+
+    name = "shared memory"
+
+    def __init__(self, store: distributed.Store, place: Place) -> None:
+        self._place, self._size = place, 0
+        self._regions: dict[Any, tuple[list[Tensor], Tensor, Tensor, list[Tensor]]] = {}
+        if place.rank:
+            address, key = store.get("socket").split()
+            self._peers = [connection.Client(f"\0{address.decode()}", authkey=key)]
+            self._peers[0].send_bytes(str(place.rank).encode())
+            self._memory = reduction.recv_handle(self._peers[0])
+            return
+        name, key = f"dqn-{secrets.token_hex(8)}", secrets.token_hex(16).encode()
+        self._memory, peers = os.memfd_create("dqn-ranks"), {}
+        with connection.Listener(f"\0{name}", backlog=place.size, authkey=key) as listener:
+            store.set("socket", f"{name} {key.decode()}")
+            for _ in range(1, place.size):
+                peer = listener.accept()
+                peers[int(peer.recv_bytes())] = peer
+                reduction.send_handle(peer, self._memory, 0)
+        self._peers = [peers[rank] for rank in sorted(peers)]
+
+    def broadcast(self, message: bytes) -> bytes:
+        if self._place.rank:
+            return self._peers[0].recv_bytes()
+        for peer in self._peers:
+            peer.send_bytes(message)
+        return message
+
+    def gather(self, message: bytes) -> list[bytes]:
+        if self._place.rank:
+            self._peers[0].send_bytes(message)
+            return []
+        return [peer.recv_bytes() for peer in self._peers]
+
+    def reduce(self, tensors: list[Tensor], how: Reduction) -> None:
+        """Each rank writes its own row, reduces its share of the columns, and reads the result."""
+        if (layout := _layout(tensors)) not in self._regions:
+            self._regions[layout] = self._new_region(tensors)
+        row, columns, share, result = self._regions[layout]
+        torch._foreach_copy_(row, tensors)
+        self._barrier()
+        if how == "max":
+            torch.amax(columns, 0, out=share)
+        else:
+            torch.add(columns[0], columns[1], out=share)
+            for other in columns[2:]:
+                share.add_(other)
+            share.div_(len(columns))
+        self._barrier()
+        torch._foreach_copy_(tensors, result)
+
+    def _new_region(
+        self, tensors: list[Tensor]
+    ) -> tuple[list[Tensor], Tensor, Tensor, list[Tensor]]:
+        rank, size = self._place.rank, self._place.size
+        count = (size + 1) * sum(tensor.numel() for tensor in tensors)
+        pages = count * tensors[0].element_size() // mmap.ALLOCATIONGRANULARITY + 1
+        start, self._size = self._size, self._size + pages * mmap.ALLOCATIONGRANULARITY
+        os.ftruncate(self._memory, self._size)  # Every rank asks for the same size.
+        memory = mmap.mmap(self._memory, self._size - start, offset=start)
+        table = torch.frombuffer(memory, dtype=tensors[0].dtype, count=count).view(size + 1, -1)
+        own = table.tensor_split(size, 1)[rank]
+        return _views(table[rank], tensors), own[:-1], own[-1], _views(table[-1], tensors)
+
+    def _barrier(self) -> None:
+        *others, last = self._peers
+        arrivals = [peer.recv_bytes() for peer in others]
+        last.send_bytes(b"")  # It waits for all but itself, so it need not be heard from first.
+        arrivals.append(last.recv_bytes())
+        if any(arrivals):
+            raise ConnectionError("the ranks are out of step")
+        for peer in others:
+            peer.send_bytes(b"")
+
+    def close(self) -> None:
+        self._regions.clear()
+        os.close(self._memory)
+        for peer in self._peers:
+            with contextlib.suppress(OSError):
+                peer.close()

@@ -1,0 +1,140 @@
+"""Each rank's share of a run's settings and of the machine, and the runs that cannot be shared."""
+
+import dataclasses
+import math
+import socket
+from collections import Counter
+from typing import Any, NamedTuple
+
+import torch
+
+from dqn.common.errors import UserError
+from dqn.common.hardware import free_host_memory, in_units
+from dqn.common.ranks import Place
+from dqn.config.settings import Settings
+from dqn.envs.batch import derive_seed
+from dqn.learners import Learner
+from dqn.learners.gradient import GradientLearner
+from dqn.replay import Recent
+from dqn.runs.incidental import INCIDENTAL
+
+
+def share_of(settings: Settings, place: Place) -> Settings:
+    """The settings that one rank builds from. Steps are still those of the whole run."""
+    size = place.size
+    if settings.seeds > 1:
+        raise UserError(
+            f"seeds={settings.seeds} are separate agents, and ranks train one agent together. Use "
+            "seeds=1, or leave torchrun out."
+        )
+    if (batch := settings.batch_size) % size:
+        raise UserError(
+            f"batch_size={batch} cannot be split evenly among {size} ranks. Use a multiple of "
+            f"{size}, such as batch_size={math.ceil(batch / size) * size}."
+        )
+    envs = math.ceil(settings.num_envs / size)
+    changes: dict[str, Any] = {"num_envs": envs, "batch_size": batch // size}
+    if isinstance(capacity := settings.replay.get("capacity"), int | float):
+        changes["replay"] = settings.replay | {"capacity": _part(capacity, size)}
+    if isinstance(rollout := settings.learner.get("rollout_steps"), int | float):
+        # The updates of a rollout are counted from its own steps, and not from the clock.
+        changes["learner"] = settings.learner | {"rollout_steps": _part(rollout, size)}
+        changes["steps_per_update"] = settings.steps_per_update / size
+    # Capturing NCCL's collectives needs all ranks to capture, and to give up, at the same update.
+    changes |= {"cuda_graphs": False, "device": _device_of(settings.device, place)}
+    if place.rank:
+        # Its weights come from rank 0, so the seed decides only its envs and its draws.
+        changes |= {"seed": derive_seed(settings.seed, place.rank, size), "init_from": None}
+        unused = {"env": {}, "clip_steps": 0}
+        changes |= {"callbacks": {}, "eval": settings.eval.model_dump() | unused}
+    return settings.changed(**changes)
+
+
+def _part(count: float, size: int) -> float:
+    """A bad value stays, to be refused by the part that it is for."""
+    return math.ceil(count / size) if 0 < count < math.inf else count
+
+
+def _device_of(name: str, place: Place) -> str:
+    """A GPU for each rank of a machine. A launcher may also show each rank just its own."""
+    gpus = torch.cuda.device_count()
+    return f"cuda:{place.local_rank % gpus}" if name in ("auto", "cuda") and gpus > 1 else name
+
+
+def adapt(learner: Learner, place: Place, plays: bool) -> GradientLearner:
+    """Refuse a learner that ranks cannot share, and let it count the envs of all ranks."""
+    if not isinstance(learner, GradientLearner):
+        raise UserError(
+            f"ranks share gradients, and {type(learner).__name__} has none. Leave torchrun out."
+        )
+    if isinstance(sampler := getattr(learner, "sampler", None), Recent):
+        raise UserError(
+            "replay=none learns from each step in the order of one process's envs, which ranks "
+            "cannot share. Use another replay or learner=pqn, or leave torchrun out."
+        )
+    if sampler is not None and plays:
+        # The clock counts the steps of all ranks, and the first windows must be whole on each.
+        least = (learner.ring.ahead + 1) * learner.ring.envs * place.size
+        warmup = max(least, sampler.cadence.warmup_steps)
+        sampler.cadence = dataclasses.replace(sampler.cadence, warmup_steps=warmup)
+    return learner
+
+
+def require_same(settings: Settings, of_rank_0: dict[str, Any], rank: int) -> None:
+    """Machines may differ in how they carry a run out, but not in what it is."""
+    ours, theirs = _flat(settings.model_dump()), _flat(of_rank_0)
+    for key in sorted((ours.keys() | theirs.keys()) - INCIDENTAL - {"precision"}):
+        if (own := ours.get(key)) != theirs.get(key):
+            raise UserError(
+                f"{key} is {own!r:.80} on rank {rank}, and {theirs.get(key)!r:.80} on rank 0. The "
+                "ranks train one run, so give them all the same settings, `seed` too."
+            )
+
+
+def _flat(config: dict[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in config.items():
+        inner = isinstance(value, dict)
+        flat |= {f"{key}.{name}": part for name, part in value.items()} if inner else {key: value}
+    return flat
+
+
+class Resources(NamedTuple):
+    """What a rank has taken of its machine."""
+
+    machine: str
+    gpu: str | None  # its UUID
+    envs: int
+    replay_bytes: int  # in host memory
+    free_bytes: int
+
+    @classmethod
+    def of(cls, learner: Learner) -> "Resources":
+        device, ring = learner.device, learner.ring
+        gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+        return cls(socket.gethostname(), gpu, ring.envs, ring.nbytes, free_host_memory())
+
+
+def require_room(ranks: list[Resources]) -> None:
+    """Refuse ranks that are in each other's way."""
+    gpus = [rank.gpu for rank in ranks if rank.gpu]
+    if 0 < len(gpus) < len(ranks):
+        raise UserError("some ranks have a GPU and some have none. Set device=cpu.")
+    if len(set(gpus)) < len(gpus):
+        raise UserError(
+            "several ranks would use the same GPU, which NCCL does not allow. Start one for each "
+            "GPU (torchrun --nproc-per-node gpu) with device=auto, or set device=cpu."
+        )
+    if len({rank.envs for rank in ranks}) > 1:
+        raise UserError("the ranks were given different numbers of envs. Give each the same.")
+    # A replay takes its memory only as it fills, so each rank alone has found enough.
+    needed = Counter[str]()
+    for rank in ranks:
+        needed[rank.machine] += rank.replay_bytes
+    for rank in ranks:
+        if needed[rank.machine] > rank.free_bytes:
+            raise UserError(
+                f"the replays of the ranks on {rank.machine} need "
+                f"{in_units(needed[rank.machine])}, and {in_units(rank.free_bytes)} of memory is "
+                "free. Lower replay.capacity."
+            )
