@@ -44,7 +44,7 @@ class Loop:
         self.reading, self.playing = reading, None
         if reading is None or reading.limit < math.inf:
             self.playing = Playing(envs, learner, clip_rewards, say, lambda: self.check())
-        self._sources: list[Source] = [each for each in (reading, self.playing) if each]
+        self.sources: list[Source] = [each for each in (reading, self.playing) if each]
         self._update: Callable[[], None] = learner.update
         if cuda_graphs if learner.device.type == "cuda" else cpu_graphs:
             where = learner.components, learner.device, say
@@ -67,14 +67,14 @@ class Loop:
 
     def tick(self) -> list[Episode]:
         """Make some steps, and the updates that they earn. Returns the episodes that ended."""
-        source = next(source for source in self._sources if not source.used_up)
+        source = next(source for source in self.sources if not source.used_up)
         self.learner.exploration.advance(self.clock)
         episodes = source.tick(self.clock, self._learn)
         self._count_steps()
         return episodes
 
     def _count_steps(self) -> None:
-        self.clock.steps = sum(source.steps for source in self._sources)
+        self.clock.steps = sum(source.steps for source in self.sources)
 
     def _learn(self) -> None:
         update = self._update
@@ -135,12 +135,12 @@ class Loop:
             "learner": self.learner.state_dict(),
             "generators": self._generator_states(),
         }
-        for source in self._sources:
+        for source in self.sources:
             state |= source.state_dict()
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for source in self._sources:
+        for source in self.sources:
             source.load_state_dict(state)
         self._count_steps()
         self.clock.ticks = state["ticks"]
