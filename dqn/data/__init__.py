@@ -2,5 +2,6 @@
 
 from dqn.data.data_set import DataSet
 from dqn.data.log import Episode, Log
+from dqn.data.writing import write
 
-__all__ = ["DataSet", "Episode", "Log"]
+__all__ = ["DataSet", "Episode", "Log", "write"]

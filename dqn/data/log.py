@@ -11,9 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dqn.common.errors import UserError
+from dqn.common.hardware import free_host_memory, in_units
+from dqn.data.names import listed
 from dqn.envs.spaces import Spaces
 
+_SPARE_BYTES = 24
 _SHOWN_ACTIONS = 12
+_SHOWN_FEATURES = 24
 
 
 class Episode(NamedTuple):
@@ -25,6 +29,7 @@ class Episode(NamedTuple):
         rewards: What each action earned, [N].
         terminated: Whether it reached a real end. If not, it was cut short.
         masks: Which of the A actions were legal on each observation, [N + 1, A].
+        truncated: Whether it was cut short. This adds something only if it also terminated.
     """
 
     frames: Sequence[np.ndarray]
@@ -32,6 +37,14 @@ class Episode(NamedTuple):
     rewards: np.ndarray
     terminated: bool
     masks: np.ndarray | None = None
+    truncated: bool = False
+
+    @property
+    def flags(self) -> np.ndarray:
+        """Whether each step terminated, and whether it was truncated, [2, N]."""
+        flags = np.zeros((2, len(self.actions)), bool)
+        flags[:, -1] = self.terminated, self.truncated or not self.terminated
+        return flags
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +56,8 @@ class Log:
     Attributes:
         spaces: What the observations and actions are.
         frames: An array [R, ...] for each field, of the field's dtype.
-        action: The index of the action taken on the row, int64 [R]. On a last row, where none
-            was taken, it repeats the one before.
+        action: The index of the action taken on the row, int64 [R]. On a last row, it repeats
+            the one before, unless the data has one.
         reward: What came on arriving at the row, float32 [R]. It is 0 on a first row.
         terminal: Nothing is bootstrapped from here, bool [R].
         last: The episode ends here, bool [R].
@@ -52,6 +65,8 @@ class Log:
         mask: Which of the A actions are legal, bool [R, A], or None.
         returns: Each episode's total reward as it was logged, float64 [episodes].
         notes: Sentences for the lines that open a run, on anything that is not learnt from.
+        whole: Whether the episodes are real ones. If not, the data is loose transitions, a first
+            row need not be where anything started, and `returns` mean nothing.
     """
 
     spaces: Spaces
@@ -64,6 +79,7 @@ class Log:
     mask: np.ndarray | None
     returns: np.ndarray
     notes: tuple[str, ...] = ()
+    whole: bool = True
 
     @classmethod
     def blank(cls, spaces: Spaces, lengths: np.ndarray, terminated: np.ndarray) -> "Log":
@@ -94,8 +110,10 @@ class Log:
         rows = slice(start, start + steps + 1)
         for stored, frames in zip(self.frames, episode.frames, strict=True):
             stored[rows] = frames
+            clear_signs_of_zeros(stored[rows])
         self.action[rows] = np.append(episode.actions, episode.actions[-1])
         self.reward[rows][1:] = episode.rewards
+        clear_signs_of_zeros(self.reward[rows])
         self.returns[index] = np.sum(episode.rewards, dtype=np.float64)
         if self.mask is not None and episode.masks is not None:
             self.mask[rows] = episode.masks
@@ -141,8 +159,9 @@ class Log:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of all that is learnt from. It does not depend on how the data was saved."""
-        words = [self.spaces.actions.labels, [column.categories for column in self.spaces.columns]]
-        words[1] = [categories for categories in words[1] if categories]
+        actions = self.spaces.actions
+        words: list[object] = [actions.starts, actions.labels]
+        words += [column.categories for column in self.spaces.columns if column.categories]
         digest = hashlib.sha256(json.dumps(words).encode())
         masks = () if self.mask is None else (self.mask,)
         for array in (*self.frames, self.action, self.reward, self.terminal, self.last, *masks):
@@ -157,12 +176,35 @@ class Log:
         if rest := actions.count - len(shown):
             share = 1 - counts[shown].sum() / counts.sum()
             shares.append(f"{rest:,} others {_percent(share)} ({(counts == 0).sum():,} never)")
+        size = f" in {self.episodes:,} episodes, with a mean return of {self.mean_return:,.5g}"
+        if not self.whole:
+            mean = self.reward.sum(dtype=np.float64) / self.transitions
+            size = f", with a mean reward of {mean:,.5g}"
+        features = [
+            column.name + f" ({len(column.categories):,} categories)" * bool(column.categories)
+            for column in self.spaces.columns
+        ]
         return [
-            f"{self.transitions:,} transitions in {self.episodes:,} episodes, "
-            f"with a mean return of {self.mean_return:,.5g}",
+            f"{self.transitions:,} transitions{size}",
+            *([f"features: {listed(features, _SHOWN_FEATURES)}"] if features else []),
             f"actions: {', '.join(shares)}",
             *self.notes,
         ]
+
+
+def require_room(name: str, rows: int, bytes_per_row: int) -> None:
+    """Refuse data that cannot be held in memory. Reading takes up to 24 more bytes a row."""
+    if (needed := rows * (bytes_per_row + _SPARE_BYTES)) > (free := free_host_memory()):
+        raise UserError(
+            f"{name} cannot fit in memory: its {rows:,} rows or so need {in_units(needed)}, and "
+            f"{in_units(free)} is free. Use fewer episodes, or fewer columns with data.ignore."
+        )
+
+
+def clear_signs_of_zeros(values: np.ndarray) -> None:
+    """Turn −0 into 0. Some formats keep the sign, and it must not change a fingerprint."""
+    if values.dtype.kind == "f":
+        values += 0
 
 
 def row_bytes(spaces: Spaces) -> int:

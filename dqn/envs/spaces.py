@@ -147,7 +147,7 @@ class Actions:
     starts: tuple[int, ...]
     dtype: str = "int64"
     mask_layout: MaskLayout = "auto"
-    labels: tuple[str, ...] = ()  # the actions' names, where logged data gave them as text
+    labels: tuple[str | float, ...] = ()  # where logged data names them, or skips numbers
 
     @classmethod
     def of(cls, space: spaces.Space[Any], mask_layout: MaskLayout = "auto") -> "Actions":

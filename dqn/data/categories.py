@@ -1,0 +1,119 @@
+"""Numbers the values of a column of categories, or of actions."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from dqn.common.errors import suggestion
+from dqn.data import cells
+from dqn.data.names import category, listed, setting
+from dqn.data.reader import Reader
+from dqn.data.rows import unseen
+from dqn.data.tables import Block
+from dqn.envs.spaces import Column
+
+MAX_CATEGORIES = 10_000
+_FEW = 50  # So many different values may well be categories, however few the rows.
+_BLANKS = ("nan", "n/a", "#n/a", "null", "<na>", "\\n")
+_FORMULA_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!")
+
+
+class Categories:
+    """The values of one column and its twin. They are learnt from the rows, unless `known`."""
+
+    def __init__(
+        self, reader: Reader, at: int, known: Sequence[str] = (), most: int = MAX_CATEGORIES
+    ) -> None:
+        self._reader, self._at, self._most, self._fixed = reader, at, most, bool(known)
+        self._name, self._forced = reader.table.names[at], at in reader.layout.categories
+        self._is_action = at == reader.layout.roles["action"]
+        self._places = {name: place for place, name in enumerate(known)}
+        self._spellings: dict[str, str] = {}
+        self._first_row = 0
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._places)
+
+    def places(self, block: Block, at: int) -> np.ndarray:
+        """Where among the values seen so far each of a column's cells is."""
+        self._first_row = self._first_row if self._places else int(block.rows[0])
+        with self._reader.column(block, at) as column:
+            names, places = cells.as_categories(column)
+            if not self._forced and self._at not in self._reader.text and self._is_action:
+                names = self._as_numbers(block, at, places)
+            new = [place for place, name in enumerate(names) if name not in self._places]
+            numbers = cells.as_numbers(
+                pa.array([names[at] for at in new], pa.string()), self._reader.decimal
+            )
+            for place, number in zip(new, numbers, strict=True):
+                if problem := self._problem(names[place], number):
+                    raise cells.CellError(int((places == place).argmax()), problem)
+                self._places.setdefault(names[place], len(self._places))
+        return np.array([self._places[name] for name in names])[places]
+
+    def _as_numbers(self, block: Block, at: int, places: np.ndarray) -> list[str]:
+        """The values of a column of numbers, each in one spelling."""
+        _, first = np.unique(places, return_index=True)
+        some = Block([block.columns[at].take(first)] * (at + 1), block.rows[first])
+        return [category(value + 0) for value in self._reader.numbers(some, at, at)[:, 0].tolist()]
+
+    def _problem(self, name: str, number: float) -> str | None:
+        if name in self._places:
+            return None
+        if self._fixed and self._is_action:
+            known = list(self._places)
+            return f"{name!r} is none of the actions: {listed(known)}.{suggestion(name, known)}"
+        if self._fixed:
+            return unseen(Column(self._name, tuple(self._places)), name)
+        if len(self._places) >= self._most:
+            return f"the column has more than {self._most:,} different values. {self._way_out()}"
+        if self._forced or self._at not in self._reader.text:
+            return None
+        mend = f"If it is a category of its own, set {setting('categories', [self._name])}."
+        if np.isfinite(number) and name.lower() not in ("true", "false"):
+            other = next((each for each in self._places), None)
+            beside = f", such as {other!r}" if other else ""
+            return f"{name!r} is a number, but the column mostly holds text{beside}. {mend}"
+        if name.lower() in (*_BLANKS, *_FORMULA_ERRORS):
+            return f"{name!r} stands for a missing value. {mend}"
+        if (other := self._spellings.setdefault(_gist(name), name)) != name:
+            return f"{name!r} is spelt {other!r} in other rows. {mend}"
+        return None
+
+    def _way_out(self) -> str:
+        if self._is_action:
+            return "Q-learning chooses among a few actions, so round them to a few levels."
+        return (
+            f"An id or a remark is no feature: leave it out with {setting('ignore', [self._name])}."
+        )
+
+    def finish(self, rows: int) -> tuple[tuple[str, ...], np.ndarray]:
+        """The values in their final order, and for each place so far its final one."""
+        names = list(self._places)
+        if not (self._fixed or self._forced) and len(names) > max(_FEW, rows // 2):
+            problem = (
+                f"the column has {len(names):,} different values in {rows:,} rows. "
+                f"{self._way_out()} To use it as it is, set {setting('categories', [self._name])}."
+            )
+            raise self._reader.table.error(self._first_row, self._at, problem)
+        # Sorted, so that the order of the rows does not change what a network is given.
+        ordered = names if self._fixed else sorted(names, key=_sort_key)
+        final = {name: place for place, name in enumerate(ordered)}
+        return tuple(ordered), np.array([final[name] for name in names], np.int64)
+
+
+def _gist(name: str) -> str:
+    """What the slips of typing a word leave as it is."""
+    text = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(filter(str.isprintable, text)).strip(".,;:'\" ") or text
+
+
+def _sort_key(name: str) -> tuple[float, str]:
+    try:
+        number = float(name)
+    except ValueError:
+        number = np.inf
+    return number if np.isfinite(number) else np.inf, name

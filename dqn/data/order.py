@@ -1,0 +1,164 @@
+"""Puts a table's rows in episodes, and finds each row's place in a log."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dqn.common.errors import UserError
+from dqn.data.names import setting
+from dqn.data.reader import Reader
+from dqn.data.survey import APART, ENDED, NO_TWINS, TERMINATED, Survey
+
+ORDER_HINT = "If a column gives the order of the rows, set data.columns.step to its name."
+
+
+@dataclass
+class Plan:
+    """Where the N rows of a table go, in a log of E episodes.
+
+    Attributes:
+        place: The log's row for each of the table's, or −1 if it makes no transition, [N].
+        lengths: Each episode's transitions, [E].
+        terminated: Whether each episode reaches a real end, [E].
+        notes: Sentences on what is not learnt from.
+        whole: As for `Log`.
+    """
+
+    place: np.ndarray
+    lengths: np.ndarray
+    terminated: np.ndarray
+    notes: list[str]
+    whole: bool
+
+
+class Order:
+    """The rows by episode, and within an episode by step, or else as they come."""
+
+    def __init__(self, reader: Reader, found: Survey) -> None:
+        self._reader, self._found, self._roles = reader, found, reader.layout.roles
+        self._index: np.ndarray | None = None  # None, if the table's order is that already
+        episode, step = found.episode, found.clocks.get(self._roles.get("step", -1))
+        if step is not None and episode is None:
+            raise UserError(
+                f"data.columns.step puts each episode's rows in order, but {reader.table.name} has "
+                "no column 'episode'. Name it with data.columns.episode."
+            )
+        if episode is not None:
+            wrong = episode[1:] < episode[:-1]
+            if step is not None:
+                wrong |= (episode[1:] == episode[:-1]) & (step[1:] < step[:-1])
+            if wrong.any():
+                index = np.lexsort((episode,) if step is None else (step, episode))
+                self._index = index.astype(_integers(len(index)))
+                del index
+        self._bits = self._sorted(found.bits)
+        self._last = np.ones(len(self._bits), bool)
+        if episode is not None:
+            episode = self._sorted(episode)
+            self._last[:-1] = episode[1:] != episode[:-1]
+        else:
+            ended, apart = self._bits[:-1] & ENDED != 0, self._bits[1:] & APART != 0
+            self._last[:-1] = ended | apart & (self._bits[:-1] & NO_TWINS == 0)
+
+    def _sorted(self, values: np.ndarray) -> np.ndarray:
+        return values if self._index is None else values[self._index]
+
+    def _original(self, at: int) -> int:
+        return at if self._index is None else int(self._index[at])
+
+    def _error(self, at: int, column: int | None, problem: str) -> UserError:
+        return self._reader.table.error(self._found.row(self._original(at)), column, problem)
+
+    def _row(self, at: int) -> str:
+        return self._reader.table.row(self._found.row(self._original(at)))
+
+    def _episode(self, at: int) -> str:
+        episode, ids = self._found.episode, self._found.ids
+        if episode is None or ids is None:
+            return "the episode"
+        return f"episode {ids[int(episode[self._original(at)])].as_py()}"
+
+    def check(self) -> None:
+        """Refuse an order that contradicts itself."""
+        names, goes_on = self._reader.table.names, ~self._last[:-1]
+        for column in list(self._found.clocks):
+            clock = self._sorted(self._found.clocks.pop(column))
+            if "step" in self._roles and (wrong := goes_on & (clock[1:] == clock[:-1])).any():
+                at = int(wrong.argmax())
+                problem = f"{self._episode(at)} has the same value in {self._row(at)}"
+                raise self._error(at + 1, column, f"{problem}, so their order is ambiguous.")
+            if (wrong := goes_on & (clock[1:] < clock[:-1])).any():
+                at = int(wrong.argmax())
+                raise self._error(
+                    at + 1,
+                    column,
+                    f"it is less than in {self._row(at)}, so the order is ambiguous. To put the "
+                    f"rows in its order, set data.columns.step={names[column]}. If the table's "
+                    "order is right, set data.columns.step=false.",
+                )
+        if (wrong := goes_on & (self._bits[:-1] & ENDED != 0)).any():
+            at, column = int(wrong.argmax()), self._roles["episode"]
+            hint = "" if "step" in self._roles else f" {ORDER_HINT}"
+            raise self._error(
+                at + 1,
+                column,
+                f"{self._episode(at)} has already ended in {self._row(at)}, so the order is "
+                f"ambiguous.{hint} If names are used again for later episodes, whose rows are "
+                f"together and in order, set {setting('ignore', [names[column]])}.",
+            )
+        twins = self._reader.layout.twins
+        if twins and (wrong := goes_on & (self._bits[:-1] & NO_TWINS != 0)).any():
+            raise self._error(int(wrong.argmax()), twins[0], "the cell is empty.")
+
+    def plan(self, keep_unfinished: bool) -> Plan:
+        ends = np.flatnonzero(self._last).astype(_integers(2 * len(self._last)))
+        bits, notes = self._bits[ends], []
+        unfinished = bits & ENDED == 0
+        whole = self._found.episode is not None or not unfinished[:-1].any()
+        if not whole:
+            notes.append(
+                f"in {unfinished[:-1].sum():,} places, first after "
+                f"{self._row(ends[unfinished.argmax()])}, the next_ columns do not lead to the row "
+                "below. Each transition is learnt from, but where episodes start is not known"
+            )
+        elif unfinished.any() and keep_unfinished:
+            notes.append(f"{unfinished.sum():,} episodes have no end, and count as truncated")
+        elif unfinished.any():
+            at, others = ends[unfinished.argmax()], unfinished.sum() - 1
+            raise self._error(
+                at,
+                self._roles["terminated"],
+                f"{self._episode(at)} has no end: its last row is neither terminated nor "
+                f"truncated{f', and nor are those of {others:,} more' * bool(others)}. If the log "
+                "stops while episodes go on, set data.unfinished=truncate.",
+            )
+        # After a real end nothing is needed. After a cut, a row with no twins leads nowhere, so
+        # it is itself the last observation.
+        terminated = bits & TERMINATED != 0
+        cut = ~terminated & (bits & NO_TWINS != 0)
+        sizes = np.diff(ends, prepend=ends.dtype.type(-1))
+        kept = sizes > cut
+        if not kept.any():
+            raise UserError(
+                f"{self._reader.table.name} holds no transition: each episode is one row that is "
+                "truncated, and has no next observation."
+            )
+        if cut.any():
+            alone = f" ({(~kept).sum():,} have no other row, and are left out)" * (not kept.all())
+            notes.append(
+                f"in {cut.sum():,} of the episodes, the last row is truncated and has no next "
+                f"observation, so its action and reward are not learnt from{alone}"
+            )
+        place = np.ones(len(self._last), ends.dtype)
+        place[0] = 0
+        place[ends[:-1] + 1] += ~cut[:-1]
+        place[ends[:-1] + 1] -= ~kept[:-1]
+        np.cumsum(place, dtype=place.dtype, out=place)
+        place[ends[~kept]] = -1
+        if self._index is not None:
+            place[self._index] = place.copy()
+        return Plan(place, (sizes - cut)[kept], terminated[kept], notes, whole)
+
+
+def _integers(most: int) -> type[np.integer]:
+    return np.int32 if most < 2**31 else np.int64

@@ -1,0 +1,135 @@
+"""Turns a table's rows into the observations of an agent that has learnt from the table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dqn.common.errors import UserError, suggestion
+from dqn.data.names import Names, category, listed
+from dqn.envs.spaces import Column, Field, Spaces
+
+NUMBERS, CATEGORIES = "numbers", "categories"
+
+
+def fields_for(columns: Sequence[Column], low: np.ndarray, high: np.ndarray) -> tuple[Field, ...]:
+    """One vector if all features are numbers, and otherwise a dict of numbers and categories.
+
+    Args:
+        columns: The features.
+        low: The least value of each of the N features that are numbers, [N].
+        high: The greatest, [N].
+    """
+    sizes = np.array([len(column.categories) for column in columns if column.categories], float)
+    fields = [Field((NUMBERS,) if len(sizes) else (), "float32", low, high)] if len(low) else []
+    if len(sizes):
+        fields.append(Field((CATEGORIES,), "int64", 0 * sizes, sizes - 1, categorical=True))
+    return tuple(fields)
+
+
+def observation_of(spaces: Spaces, row: Any) -> Any:
+    """The observation for one row of features.
+
+    Args:
+        spaces: Spaces that have `columns`.
+        row: The features in the table's order, or anything that gives them by name: a dict, a
+            pandas row or a named tuple. Other names are passed over.
+    """
+    if hasattr(row, "_asdict"):
+        row = row._asdict()
+    if hasattr(row, "keys") and _has_names(row):
+        values = _by_name(spaces, row)
+    else:
+        values = list(np.atleast_1d(row if isinstance(row, np.ndarray) else np.array(row, object)))
+    _require_width(spaces, np.shape(np.array(values, object)))
+    batch = _encoded(spaces, [[value] for value in values], many=False)
+    return {key: part[0] for key, part in batch.items()} if isinstance(batch, dict) else batch[0]
+
+
+def observations_of(spaces: Spaces, rows: Any) -> Any:
+    """As `observation_of`, for a DataFrame, a dict of columns, a 2-D array or a list of rows."""
+    if hasattr(rows, "keys") and _has_names(rows):
+        return _encoded(spaces, _by_name(spaces, rows), many=True)
+    if isinstance(rows, list | tuple):
+        each = []
+        for at, row in enumerate(rows):
+            try:
+                each.append(observation_of(spaces, row))
+            except UserError as error:
+                raise UserError(f"row {at}: {error}") from None
+        return each
+    if (array := np.asarray(rows)).ndim != 2:
+        raise UserError(f"act_batch takes a row for each case, not an array of {array.shape}.")
+    _require_width(spaces, array.shape[1:])
+    return _encoded(spaces, list(array.T), many=True)
+
+
+def _has_names(row: Any) -> bool:
+    """pandas numbers what has no names."""
+    return isinstance(row, Mapping) or any(isinstance(key, str) for key in list(row.keys()))
+
+
+def _by_name(spaces: Spaces, row: Any) -> list[Any]:
+    keys = list(row.keys())
+    names, values = Names([str(key) for key in keys]), []
+    for column in spaces.columns:
+        if (at := names.find(column.name)) is None:
+            raise UserError(f"the feature {column.name!r} is missing. {_takes(spaces)}")
+        values.append(row[keys[at]])
+    return values
+
+
+def _require_width(spaces: Spaces, shape: tuple[int, ...]) -> None:
+    if shape != (len(spaces.columns),):
+        found = f"{shape[0]} values" if len(shape) == 1 else f"shape {shape}"
+        raise UserError(f"the row has {found}. {_takes(spaces)}")
+
+
+def _takes(spaces: Spaces) -> str:
+    names = listed((column.name for column in spaces.columns), 24)
+    return f"This agent takes {len(spaces.columns)}: {names}."
+
+
+def _encoded(spaces: Spaces, values: Sequence[Any], many: bool) -> Any:
+    parts: dict[str, list[np.ndarray]] = {NUMBERS: [], CATEGORIES: []}
+    for column, cells in zip(spaces.columns, values, strict=True):
+        if np.ndim(cells) != 1 or len(cells) != len(values[0]):
+            raise UserError(f"the feature {column.name!r} must have one value for each row.")
+        key, encode = (CATEGORIES, _places) if column.categories else (NUMBERS, _numbers)
+        parts[key].append(encode(column, list(cells), many))
+    arrays = {key: np.stack(part, 1) for key, part in parts.items() if part}
+    return arrays if CATEGORIES in arrays else arrays[NUMBERS]
+
+
+def _numbers(column: Column, cells: list[Any], many: bool) -> np.ndarray:
+    numbers = np.array([_number(cell) for cell in cells], np.float64)
+    if (wrong := ~(np.abs(numbers) <= np.finfo(np.float32).max)).any():
+        at = int(wrong.argmax())
+        raise UserError(f"{f'row {at}: ' * many}{column.name} must be a number, not '{cells[at]}'.")
+    return numbers.astype(np.float32)
+
+
+def _number(cell: Any) -> float:
+    """Text counts too: a NumPy array that holds a category holds its numbers as text."""
+    if isinstance(cell, str) and cell.strip().lower() in ("true", "false"):
+        return float(cell.strip().lower() == "true")
+    try:
+        return float(cell)
+    except (TypeError, ValueError):
+        return np.nan
+
+
+def _places(column: Column, cells: list[Any], many: bool) -> np.ndarray:
+    known = {name: place for place, name in enumerate(column.categories)}
+    places = np.array([known.get(category(cell), -1) for cell in cells], np.int64)
+    if (places < 0).any():
+        at = int(places.argmin())
+        raise UserError(f"{f'row {at}: ' * many}{unseen(column, category(cells[at]))}")
+    return places
+
+
+def unseen(column: Column, value: str) -> str:
+    return (
+        f"the agent has never seen {value!r} as {column.name}. It knows "
+        f"{listed(column.categories)}.{suggestion(value, column.categories)}"
+    )

@@ -1,0 +1,110 @@
+"""Writes episodes as a CSV or Parquet file, with a row for each transition.
+
+Cells are numbers, and every name starts with a word of ours, so no spreadsheet finds a formula.
+"""
+
+import collections
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from dqn.common.errors import UserError
+from dqn.data.features import action_names
+from dqn.data.log import Episode
+from dqn.data.names import MASK, NEXT, field_columns, field_name
+from dqn.data.tables import SPACES_KEY
+from dqn.envs.spaces import Spaces
+
+MAX_CSV_COLUMNS = 16_384  # as in Excel
+_GROUP_BYTES = 1 << 24
+
+
+def write_table(path: Path, spaces: Spaces, episodes: Iterable[Episode]) -> None:
+    """Write a new file, which appears under its name only once it is whole."""
+    is_csv = path.suffix.lower() == ".csv"
+    blank = [field.blank(2) for field in spaces.fields]
+    masks = np.ones((2, spaces.actions.count), bool) if spaces.masked else None
+    if is_csv and (width := 2 * sum(each[0].size for each in blank)) > MAX_CSV_COLUMNS:
+        raise UserError(
+            f"these observations would take {width:,} columns, and a CSV may have "
+            f"{MAX_CSV_COLUMNS:,}. Write a .parquet file or a Minari data set."
+        )
+    sample = Episode(blank, np.zeros(1, np.int64), np.zeros(1), True, masks)
+    schema = _rows(spaces, [sample], 0, is_csv).schema
+    if (most := collections.Counter(schema.names).most_common(1)[0])[1] > 1:
+        raise UserError(f"two columns would be named {most[0]!r}. Write a Minari data set.")
+    if any(map(pa.types.is_nested, schema.types)):  # A list has lost the shape of its image.
+        schema = schema.with_metadata({SPACES_KEY: json.dumps(spaces.describe())})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            if is_csv:
+                writer = pyarrow.csv.CSVWriter(file, schema)
+            else:
+                writer = pq.ParquetWriter(file, schema, compression="zstd")
+            with writer:
+                count = 0
+                for group in _groups(episodes):
+                    writer.write_table(_rows(spaces, group, count, is_csv))
+                    count += len(group)
+            file.flush()
+            os.fsync(file.fileno())
+        try:
+            path.touch(exist_ok=False)
+        except FileExistsError:
+            raise UserError(f"{path} has been made meanwhile, and was left as it is.") from None
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _groups(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
+    group, size = [], 0
+    for episode in episodes:
+        group.append(episode)
+        size += sum(frames.nbytes for frames in episode.frames)
+        if size > _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _rows(spaces: Spaces, episodes: list[Episode], first: int, is_csv: bool) -> pa.Table:
+    def observations(prefix: str, rows: slice) -> Iterator[tuple[str, pa.Array]]:
+        for at, field in enumerate(spaces.fields):
+            values = np.concatenate([episode.frames[at][rows] for episode in episodes])
+            values = values.view(np.uint8) if values.dtype == bool else values
+            size = math.prod(field.shape)
+            if len(field.shape) > 1 and not is_csv:
+                lists = pa.FixedSizeListArray.from_arrays(values.ravel(), size)
+                yield prefix + field_name(field), lists
+            else:
+                names = [prefix + name for name in field_columns(field)]
+                yield from zip(names, values.reshape(-1, size).T, strict=True)
+        if masks := [each.masks[rows] for each in episodes if each.masks is not None]:
+            names = [prefix + MASK + name for name in action_names(spaces.actions)]
+            yield from zip(names, np.concatenate(masks).view(np.uint8).T, strict=True)
+
+    actions, lengths = spaces.actions, [len(episode.actions) for episode in episodes]
+    start = 0 if actions.shape else actions.starts[0]
+    flags = np.concatenate([episode.flags for episode in episodes], 1)
+    terminated, truncated = flags.view(np.uint8) if is_csv else flags
+    columns = [
+        ("episode", np.repeat(first + np.arange(len(episodes)), lengths)),
+        *observations("", slice(-1)),
+        ("action", start + np.concatenate([episode.actions for episode in episodes])),
+        ("reward", np.concatenate([episode.rewards for episode in episodes], dtype=np.float64)),
+        ("terminated", terminated),
+        ("truncated", truncated),
+        *observations(NEXT, slice(1, None)),
+    ]
+    return pa.table([values for _, values in columns], names=[name for name, _ in columns])
