@@ -1,0 +1,143 @@
+"""`dqn.record`: write a run's play as logged data."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dqn.api.policy import Policy
+from dqn.api.stored import open_with, policy_of
+from dqn.common.errors import UserError
+from dqn.common.import_path import keeping_import_path
+from dqn.config.parts import build_env
+from dqn.config.settings import Settings
+from dqn.data import Episode, writing
+from dqn.envs import Envs, Step
+from dqn.envs.batch import Purpose
+from dqn.runs.folder import RunFolder
+from dqn.training.evaluation import evaluate
+from dqn.training.evaluation.budget import episode_cap
+
+EPISODES = 100
+
+
+class Recording(NamedTuple):
+    """What `dqn.record` has written.
+
+    Attributes:
+        path: The file, or the Minari data set's folder.
+        returns: The total reward of each episode, [episodes].
+        lengths: The steps of each episode, [episodes].
+    """
+
+    path: Path
+    returns: np.ndarray
+    lengths: np.ndarray
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def record(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    episodes: int = EPISODES,
+    *,
+    epsilon: float = 0.0,
+    seed: int | None = None,
+    max_steps: int | None = None,
+    best: bool = False,
+    trust: bool = False,
+    **parts: Any,
+) -> Recording:
+    """Play episodes with a run's policy in its env, and write them down.
+
+    Nothing is overwritten, and nothing appears under the name until all is written.
+
+    Args:
+        run: A `Run`, or a run folder.
+        out: A `.csv` or `.parquet` file, or the id of a new Minari data set, such as `mine-v0`.
+        episodes: How many to play.
+        epsilon: The share of random actions.
+        seed: Picks the episodes. By default, the run's seed.
+        max_steps: The step at which an episode is truncated. By default, the env's own limit,
+            or else that of the run's evaluations.
+        best: The policy that did best in evaluation, rather than the latest.
+        trust: Let a run from somebody else import the code that it names.
+        **parts: The `env` and the other parts that the folder cannot name, as for `dqn.resume`.
+
+    Returns:
+        The path and the episodes' returns and lengths. It can be passed on as `data`.
+    """
+    writing.new_place(out)
+    folder = RunFolder(Path(run))
+    with keeping_import_path():
+        settings = open_with(folder, trust, parts)
+        policy = policy_of(settings, folder.load_policy(best), folder.policy(best))
+        if policy.spaces.two_player:
+            raise UserError("a two-player game cannot be recorded: a log has one side only.")
+        spec = build_env(settings)
+        if max_steps is None:
+            cap = episode_cap(settings.eval.max_steps, settings.total_steps, spec)
+            max_steps = getattr(spec, "max_episode_steps", None) or cap
+        protocol = {"episodes": episodes, "epsilon": epsilon, "max_steps": max_steps}
+        settings = settings.changed(
+            eval=dict(settings.eval) | protocol, seed=settings.seed if seed is None else seed
+        )
+        if "auto" in (settings.eval.episodes, settings.eval.max_steps):
+            raise UserError("episodes and max_steps must be numbers.")
+        at_once = min(settings.eval.episodes, settings.eval.num_envs)
+        count = getattr(spec, "fixed_count", None) or at_once
+        totals: list[tuple[float, int]] = []
+        with contextlib.closing(_TapedEnvs(spec, count, [settings.seed])) as envs:
+            about = f"{spec.name}, played by a dqn agent with epsilon={settings.eval.epsilon}"
+            path = writing.write(out, envs.spaces, _play(policy, envs, settings, totals), about)
+    return Recording(path, *map(np.array, zip(*totals, strict=True)))
+
+
+class _TapedEnvs(Envs):
+    """Keeps every tick since the last reset."""
+
+    def reset(self, *stream: int) -> Step:
+        self.steps: list[Step] = []
+        self.actions: list[np.ndarray] = []
+        return super().reset(*stream)
+
+    def send(self, actions: np.ndarray) -> None:
+        self.actions.append(actions.copy())
+        super().send(actions)
+
+    def recv(self) -> Step:
+        self.steps.append(step := super().recv())
+        return step
+
+    def episode(self, env: int, length: int) -> Episode:
+        steps = self.steps[: length + 1]
+        masks = [step.mask[env] for step in steps if step.mask is not None]
+        return Episode(
+            [np.stack([step.obs[at][env] for step in steps]) for at in range(len(steps[0].obs))],
+            np.array([actions[env] for actions in self.actions[1 : length + 1]]),
+            np.array([step.reward[env] for step in steps[1:]], np.float64),
+            bool(steps[-1].terminated[env]),
+            np.stack(masks) if masks else None,
+            bool(steps[-1].truncated[env]),
+        )
+
+
+def _play(
+    policy: Policy, envs: _TapedEnvs, settings: Settings, totals: list[tuple[float, int]]
+) -> Iterator[Episode]:
+    """One episode from each env at a time, so that only those are in memory."""
+    protocol = settings.eval
+    for first in range(0, protocol.episodes, envs.count):
+        # Other streams than those of `dqn eval`, whose episodes must not be in an agent's data.
+        stream, count = (Purpose.REVIEW, 1, first), min(envs.count, protocol.episodes - first)
+        [scores] = evaluate(
+            policy.q_function, envs, stream, count, protocol.max_steps, protocol.epsilon
+        )
+        totals += zip(scores.returns, scores.lengths, strict=True)
+        for env, length in enumerate(scores.lengths):
+            yield envs.episode(env, length)
