@@ -26,12 +26,14 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "record",
     "resume",
     "train",
 ]
 
 if TYPE_CHECKING:
     from dqn.api.policy import Policy
+    from dqn.api.record import record
     from dqn.api.run import Run
     from dqn.api.stored import load
     from dqn.api.train import resume, train
@@ -51,6 +53,7 @@ else:
         "evaluate": "dqn.api.use",
         "export": "dqn.api.use",
         "load": "dqn.api.stored",
+        "record": "dqn.api.record",
         "resume": "dqn.api.train",
         "train": "dqn.api.train",
     }

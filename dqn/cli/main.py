@@ -15,6 +15,7 @@ COMMANDS = {
     "resume": "carry on a stopped run, or extend a finished one",
     "eval": "play episodes with a trained agent",
     "export": "write a trained agent as ONNX or a torch.export program",
+    "record": "write a trained agent's play as CSV, Parquet or a Minari data set",
     "solve": "compute the exact values of a finite MDP",
     "report": "draw curves and statistics for a set of runs",
 }
