@@ -58,10 +58,34 @@ def observations_of(spaces: Spaces, rows: Any) -> Any:
             except UserError as error:
                 raise UserError(f"row {at}: {error}") from None
         return each
-    if (array := np.asarray(rows)).ndim != 2:
+    array = np.asarray(rows)
+    if array.ndim == len(spaces.columns) == 1:
+        array = array[:, None]
+    if array.ndim != 2:
         raise UserError(f"act_batch takes a row for each case, not an array of {array.shape}.")
     _require_width(spaces, array.shape[1:])
     return _encoded(spaces, list(array.T), many=True)
+
+
+def encoding_of(spaces: Spaces) -> dict[str, Any]:
+    """What the numbers in a model's inputs and outputs stand for. It is empty for an env's agent.
+
+    Returns:
+        Under `inputs`, the columns of each input in order, with the categories of those that have
+        them. Under `actions`, the action that each entry of `q_values` is the value of.
+    """
+    if not spaces.columns:
+        return {}
+    inputs = {
+        field.name: [
+            {"name": column.name} | ({"categories": column.categories} if column.categories else {})
+            for column in spaces.columns
+            if bool(column.categories) == field.categorical
+        ]
+        for field in spaces.fields
+    }
+    actions = [spaces.actions.decode(index) for index in range(spaces.actions.count)]
+    return {"inputs": inputs, "actions": actions}
 
 
 def _has_names(row: Any) -> bool:
