@@ -11,6 +11,8 @@ defaults:
   - target: double
   - memory: null
   - hindsight: null
+  - data: null
+  - offline: null
   - learner: deep
   - env: cartpole
   - optional tuning: ${learner}_${env}

@@ -17,12 +17,14 @@ from dqn.common.errors import UserError
 
 __all__ = [
     "Callback",
+    "Estimate",
     "LossTerm",
     "Policy",
     "Prediction",
     "Run",
     "UserError",
     "__version__",
+    "estimate",
     "evaluate",
     "export",
     "load",
@@ -32,6 +34,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from dqn.api.estimate import estimate
     from dqn.api.policy import Policy
     from dqn.api.record import record
     from dqn.api.run import Run
@@ -40,16 +43,19 @@ if TYPE_CHECKING:
     from dqn.api.use import evaluate, export
     from dqn.objectives import LossTerm, Prediction
     from dqn.training.callbacks import Callback
+    from dqn.training.estimation import Estimate
 
     __version__: str
 else:
     # Importing torch takes seconds, which `dqn --help` and env workers should not pay.
     _MODULES = {
         "Callback": "dqn.training.callbacks",
+        "Estimate": "dqn.training.estimation",
         "LossTerm": "dqn.objectives",
         "Policy": "dqn.api.policy",
         "Prediction": "dqn.objectives",
         "Run": "dqn.api.run",
+        "estimate": "dqn.api.estimate",
         "evaluate": "dqn.api.use",
         "export": "dqn.api.use",
         "load": "dqn.api.stored",

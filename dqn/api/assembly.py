@@ -15,9 +15,9 @@ from dqn.api.banner import command
 from dqn.api.opponents import as_evaluated
 from dqn.common.errors import UserError
 from dqn.config.build import build_loop
+from dqn.config.logged import envs_and_log, has_env
 from dqn.config.parts import build_callbacks, build_env, build_eval_env
 from dqn.config.settings import Settings
-from dqn.envs import Envs
 from dqn.networks.population import CannotBatch
 from dqn.runs import CHANGEABLE
 from dqn.runs.checkpoints import Checkpoints
@@ -28,6 +28,7 @@ from dqn.training.callbacks.progress import Progress
 from dqn.training.callbacks.stop import StopAtReturn
 from dqn.training.console import say
 from dqn.training.device import choose_device, using_device
+from dqn.training.estimation.estimator import Estimator
 from dqn.training.evaluation.budget import Protocol
 from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.evaluation.truth import truth_gauges
@@ -37,7 +38,7 @@ from dqn.video.clips import Clips
 
 # These may differ from a checkpoint's. An env that no longer repeats is dealt with on restoring.
 _NOT_THE_AGENT = {*CHANGEABLE, "run_dir", "init_from", "experiment", "choices", "eval", "env"}
-_NOT_THE_AGENT |= {"log_info", "callbacks", "format_version"}
+_NOT_THE_AGENT |= {"log_info", "callbacks", "data", "format_version"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Parts:
 
     settings: Settings
     loop: Loop
-    evaluator: Evaluator
+    evaluator: Evaluator | Estimator
     clips: Clips | None
     callbacks: dict[str, Any]
 
@@ -115,9 +116,10 @@ def _parts(
     if fixed and fixed != settings.num_envs:
         say(f"Training with num_envs={fixed}, since that is how many of {spec.name} there can be.")
         settings = settings.changed(num_envs=fixed)
-    envs = Envs(spec, settings.num_envs, range(settings.seed, settings.seed + settings.seeds))
-    stack.callback(envs.close)
-    loop = build_loop(settings, envs, device, weights, say)
+    envs, log = envs_and_log(settings, spec, stack)
+    loop = build_loop(settings, envs, device, weights, say, log)
+    if log is not None and not has_env(settings):
+        return Parts(settings, loop, Estimator(loop, log, settings.gamma), None, callbacks)
     if loop.playing:
         loop.playing.play_back = settings.play_back
     protocol = Protocol(**settings.eval.model_dump(exclude={"env", "clip_steps"}))

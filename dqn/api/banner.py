@@ -4,17 +4,21 @@ from typing import Any
 
 import torch
 
+from dqn.api import logged
 from dqn.common.hardware import in_units
 from dqn.config.settings import Settings
 from dqn.learners import PQNLearner
 from dqn.runs.folder import RunFolder
+from dqn.training.estimation.estimator import Estimator
 from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.loop import Loop
 
 _REPLAYS_BY_DEFAULT = ("dqn.replay.Uniform", "dqn.replay.Recent")
 
 
-def banner(settings: Settings, loop: Loop, evaluator: Evaluator, folder: RunFolder) -> str:
+def banner(
+    settings: Settings, loop: Loop, evaluator: Evaluator | Estimator, folder: RunFolder
+) -> str:
     learner, ring = loop.learner, loop.learner.ring
     choices = settings.choices.items()
     parts = [f"{group}={option}" for group, option in choices if group not in ("env", "tuning")]
@@ -33,22 +37,30 @@ def banner(settings: Settings, loop: Loop, evaluator: Evaluator, folder: RunFold
     stored = "rollouts" if rolls_out else "replay"
     stored += " (compressed, so this is an estimate)" * ring.on_host
     spec, tuning = loop.envs.spec, settings.choices.get("tuning")
-    elsewhere = f" on {evaluator.envs.spec.name} as eval.env changes it" * bool(settings.eval.env)
-    if setting := getattr(evaluator.envs.spec, "setting", None):
-        elsewhere += f", {setting}"
+    if isinstance(evaluator, Estimator):
+        judged = evaluator.describe()
+    else:
+        played = evaluator.envs.spec
+        elsewhere = f" on {played.name} as eval.env changes it" * bool(settings.eval.env)
+        if setting := getattr(played, "setting", None):
+            elsewhere += f", {setting}"
+        judged = evaluator.budget.describe(elsewhere)
     rows = {
         "agent": " ".join([*parts, f"n_step={settings.n_step}"]),
         "tuning": tuning and f"the settings of tuning/{tuning}.yaml, which is made for this env",
         "env": f"{spec.name}, {settings.num_envs} at a time{seeds}",
+        "data": "",
         "note": f"\n{'':<8}".join(getattr(spec, "notes", ())),
         "plan": f"{settings.total_steps:,} steps{start}; {learner.describe()}",
-        "eval": evaluator.budget.describe(elsewhere),
+        "eval": judged,
         "device": device,
         "memory": f"{in_units(ring.nbytes)} of {stored} on {ring.device.type}, and "
         f"{in_units(weights * learner.bytes_per_weight)} for {weights:,} weights",
         "run": folder.quoted,
         "watch": f"tensorboard --logdir {folder.quoted}",
     }
+    if loop.reading:
+        rows |= logged.banner_rows(settings, loop, rows)
     cadence = getattr(getattr(learner, "sampler", learner), "cadence", settings)
     if cadence.warmup_steps >= settings.total_steps:  # Without a replay there is no warm-up.
         rows["warning"] = (
@@ -64,7 +76,7 @@ def banner(settings: Settings, loop: Loop, evaluator: Evaluator, folder: RunFold
 def command(settings: Settings, name: str, folder: RunFolder) -> str:
     """How to `resume` or `eval` a run. One that was given objects in Python needs them again."""
     keys = {key[1:].partition(":")[0].partition(".")[0] for key in settings.sources.objects}
-    if name == "eval" and keys - {"callbacks", "losses"}:
+    if name == "eval" and keys - {"callbacks", "losses", "data"}:
         return "dqn.evaluate(run.policy, env)"
     if name == "resume" and keys:
         return f"dqn.resume({str(folder.path)!r}, {', '.join(f'{k}=...' for k in sorted(keys))})"
@@ -80,6 +92,8 @@ def closing_lines(settings: Settings, summaries: list[dict[str, Any]], first: Ru
     lines, one = [], summaries[0]
     if one["stopped_by"]:
         lines.append(f"Stopped at step {one['env_steps']:,} by {one['stopped_by']}.")
+    if one.get("estimate"):
+        return "\n".join([*lines, logged.closing_lines(summaries, first)])
     if capped := sum(summary["capped"] for summary in summaries):
         lines.append(
             f"{capped} episodes of the final evaluation were stopped at {one['eval_cap']:,} steps, "

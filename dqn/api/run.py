@@ -124,6 +124,9 @@ class Run:
         means = [summary.get("eval_return_mean") for summary in summaries]
         returns = ", ".join("unfinished" if mean is None else f"{mean:.5g}" for mean in means)
         steps = summaries[0].get("env_steps", 0)
+        if summaries[0].get("estimate"):
+            values = ", ".join(f"{each['estimate']['start_value']:.5g}" for each in summaries)
+            return f"<Run {self.path}: {steps:,} steps, estimated value {values}>"
         return f"<Run {self.path}: {steps:,} steps, final return {returns}>"
 
     def _require_one_seed(self, name: str) -> None:

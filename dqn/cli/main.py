@@ -14,6 +14,7 @@ COMMANDS = {
     "train": "train an agent; settings are Hydra overrides such as env=acrobot",
     "resume": "carry on a stopped run, or extend a finished one",
     "eval": "play episodes with a trained agent",
+    "estimate": "estimate a trained agent's return from logged data",
     "export": "write a trained agent as ONNX or a torch.export program",
     "record": "write a trained agent's play as CSV, Parquet or a Minari data set",
     "solve": "compute the exact values of a finite MDP",
@@ -26,7 +27,7 @@ _ABOUT_THE_DISK = {
 
 
 def usage() -> str:
-    rows = "\n".join(f"  {name:<8}{purpose}" for name, purpose in COMMANDS.items())
+    rows = "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
     more = "`dqn COMMAND --help` tells more, and `dqn --version` gives the version."
     return f"usage: dqn COMMAND [ARGUMENTS]\n\n{rows}\n\n{more}"
 

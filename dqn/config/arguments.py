@@ -45,6 +45,8 @@ class Arguments:
     def _top(self, key: str, value: Any) -> Any:
         if key == "env":
             return self._env(key, value)
+        if key == "data" and value is not None:
+            return self._logged(value)
         if key in LISTS:
             named = _named(value).items()
             return {name: self._part(f"{key}.{name}", each) for name, each in named}
@@ -67,6 +69,14 @@ class Arguments:
             else:
                 node["id"] = self._label(key, _env_title(source), _env_maker(source))
         plain: Node = self._data(key, node)
+        return plain
+
+    def _logged(self, data: Any) -> Node:
+        """A dict without `source` is a table by columns. A table is kept aside, and not copied."""
+        node = dict(data) if isinstance(data, Mapping) and "source" in data else {"source": data}
+        if not isinstance(source := _ordinary(node["source"]), str):
+            node["source"] = {"_target_": self._label("data", _title(source), lambda: source)}
+        plain: Node = self._data("data", node)
         return plain
 
     def _part(self, key: str, value: Any) -> Any:

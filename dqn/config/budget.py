@@ -11,6 +11,7 @@ _SHORTEST_PERIOD = 50  # Targets that follow faster than new data arrives chase 
 # The fewer steps there are to an update, the more a high rate learns them by heart.
 _LR_PER_STEP, _HIGHEST_LR = 4e-4, 2e-3
 _LONGEST_WARMUP = 1000
+_PRETRAINING = 0.1  # of a run with demonstrations
 # The poor play of a run's start is worth forgetting: fitting it costs precision where it matters.
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
 
@@ -33,6 +34,9 @@ def with_budget(config: dict[str, Any]) -> dict[str, Any]:
         config["replay"] = replay | {"capacity": capacity}
     if isinstance(encoder := config.get("encoder"), dict) and encoder.get("rescale") == "auto":
         config["encoder"] = encoder | {"rescale": not config.get("scale_inputs")}
+    shown = config.get("demonstrations")
+    if isinstance(shown, dict) and shown.get("pretrain_steps") == "auto":
+        config["demonstrations"] = shown | {"pretrain_steps": int(total * _PRETRAINING)}
     return config
 
 

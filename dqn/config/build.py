@@ -9,10 +9,12 @@ from torch import nn
 
 from dqn.common.errors import UserError
 from dqn.config.instantiate import call, parameters_of
+from dqn.config.logged import experience_with, reading_of
 from dqn.config.memory import learner_parts, memory_maker
 from dqn.config.parts import part, part_factory
 from dqn.config.settings import Settings
 from dqn.config.trials import try_out, weights_within_memory
+from dqn.data import Log
 from dqn.envs import Envs, Spaces
 from dqn.envs.batch import Purpose, derive_seed
 from dqn.exploration import Exploration
@@ -61,7 +63,10 @@ def build_network(
         return _of_kind(part(settings, "head", **offered, **sizes), "head", Head)
 
     def head(features: int) -> Head:
-        return exploration.make_head(features, chosen_head, new_torso, spaces.actions.count)
+        made = exploration.make_head(features, chosen_head, new_torso, spaces.actions.count)
+        if settings.action_filter:
+            made = part(settings, "action_filter", head=made, features=features, **sizes)
+        return made
 
     make = part_factory(settings, "network")
     if readout.keywords["linear"] is not nn.Linear and "head" not in parameters_of(make):
@@ -109,8 +114,9 @@ def build_learner(
     spaces: Spaces,
     device: torch.device,
     weights: Sequence[dict[str, torch.Tensor]] = (),
+    log: Log | None = None,
 ) -> Learner:
-    """`weights`, one set per member, replace the random ones."""
+    """`weights`, one set per member, replace the random ones. `log` is the run's data."""
     exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
     make = part_factory(settings, "learner")
     replay = _of_kind(part(settings, "replay"), "replay", Sampler)
@@ -124,7 +130,8 @@ def build_learner(
             "learner=deep."
         )
     ring = Ring
-    if "replay" in parameters_of(make) and not isinstance(replay, Recent):
+    stores = log is None or settings.demonstrations
+    if stores and "replay" in parameters_of(make) and not isinstance(replay, Recent):
         # Before the network: huge frames make that huge too, but this is the cause to name.
         ring = ring_for(spaces, replay.capacity, settings.seeds, settings.compress_replay)
     # On a CPU each weight has a gradient, a target copy and Adam's two averages beside it.
@@ -150,9 +157,7 @@ def build_learner(
     reading = {"replay": replay}
     if settings.memory:
         reading |= learner_parts(settings, spaces, network.network.state_size, replay)
-    return call(
-        make,
-        "learner",
+    parts: dict[str, Any] = dict(
         network=network,
         encoder=encoder,
         exploration=exploration,
@@ -172,6 +177,9 @@ def build_learner(
         spaces=spaces,
         device=device,
     )
+    if log is not None:
+        parts |= experience_with(log, settings, device, parts)
+    return call(make, "learner", **parts)
 
 
 def build_loop(
@@ -180,9 +188,10 @@ def build_loop(
     device: torch.device,
     weights: Sequence[dict[str, torch.Tensor]] = (),
     say: Callable[[str], None] = print,
+    log: Log | None = None,
 ) -> Loop:
     """The agent on `device`, ready to train on `envs`. This sets torch's thread count for it."""
-    learner = build_learner(settings, envs.spaces, device, weights)
+    learner = build_learner(settings, envs.spaces, device, weights, log)
     torch.set_num_threads(choose_threads(settings.threads, learner.network, settings.batch_size))
     return Loop(
         envs,
@@ -192,6 +201,7 @@ def build_loop(
         cuda_graphs=settings.cuda_graphs and not settings.deterministic,
         cpu_graphs=settings.cpu_graphs,
         say=say,
+        reading=None if log is None else reading_of(log, settings),
     )
 
 

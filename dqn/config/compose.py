@@ -15,6 +15,7 @@ from dqn.config.budget import with_budget
 from dqn.config.folders import IN_USE
 from dqn.config.instantiate import call, factory, parameters_of
 from dqn.config.loading import composed
+from dqn.config.logged import refuse_what_data_rules_out
 from dqn.config.mistakes import refuse_hidden_files, refuse_unread_presets
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
@@ -88,6 +89,7 @@ def settings_of(
     plain.pop("preset", None)
     _refuse_bare_parts(plain)
     choices = {group: str(chosen[group]) for group in GROUPS if chosen.get(group)}
+    choices |= {"offline": str(chosen["offline"])} if chosen.get("offline") else {}
     # Hydra lists an optional file as chosen whether or not it exists.
     if any(
         (f / f"tuning/{chosen.get('tuning')}.yaml").is_file() for f in (_SHIPPED, *IN_USE.get())
@@ -100,7 +102,9 @@ def settings_of(
     plain |= {"experiment": chosen.get("experiment"), "choices": choices}
     if plain.get("gamma") is None and isinstance(plain.get("env"), dict):
         plain["gamma"] = getattr(call(factory(plain["env"], "env", sources), "env"), "gamma", None)
-    settings = _without_unused_choices(Settings.of(with_budget(plain), sources), typed)
+    settings = Settings.of(with_budget(plain), sources)
+    refuse_what_data_rules_out(settings, typed)
+    settings = _without_unused_choices(settings, typed)
     _refuse_unasked_replay(settings, typed)
     return _self_contained(settings)
 
@@ -179,7 +183,7 @@ def _refuse_unasked_replay(settings: Settings, typed: set[str]) -> None:
 
 def _without_unused_choices(settings: Settings, typed: set[str]) -> Settings:
     """Refuse to ignore a part that the user asked for, and list only those in use."""
-    taken = {"env", "learner", "tuning"}
+    taken = {"env", "learner", "tuning", "offline"}
     for key in ("learner", "network"):
         taken |= set(parameters_of(settings.sources.target(getattr(settings, key), (key,))))
     if "descent" in taken:
@@ -203,8 +207,10 @@ def _without_unused_choices(settings: Settings, typed: set[str]) -> Settings:
 
 def _self_contained(settings: Settings) -> Settings:
     """So that the run opens from any folder, whatever becomes of the files that it began with."""
-    if embed := getattr(settings.sources.target(settings.env, ("env",)), "embed", None):
-        settings = settings.changed(env=embed(settings.env))
+    for key in ("env", "data"):
+        node = getattr(settings, key)
+        if embed := node and getattr(settings.sources.target(node, (key,)), "embed", None):
+            settings = settings.changed(**{key: embed(node)})
     if settings.init_from:
         settings = settings.changed(init_from=str(Path(settings.init_from).expanduser().resolve()))
     return settings

@@ -36,7 +36,8 @@ def settings_from(
         if key not in (known := {*Settings.model_fields, *groups}):
             nested = f" Write overrides=['{key}=...'], or a dict." if "." in key else ""
             raise UserError(f"unknown key {key!r}.{nested or suggestion(key, known)}")
-        if key == "env" and not (isinstance(value, str) and value in groups[key]):
+        is_option = isinstance(value, str) and value in groups.get(key, ())
+        if key in ("env", "data") and not is_option:
             others[key] = value
         elif key in groups and (value is None or isinstance(value, str)):
             options[key] = "null" if value is None else value
@@ -76,6 +77,8 @@ def with_objects(settings: Settings, keywords: Mapping[str, Any]) -> Settings:
             changes[key] = config[key] | value
             if "env" in value:
                 changes[key]["env"] = _with_env(settings, config[key]["env"], value["env"])
+        elif key == "data" and config[key]:  # A checkpoint tells whether it holds the same steps.
+            changes[key] = config[key] | value
         elif key == "callbacks":
             changes[key] = value
         elif not _within(value, config[key]) and value != settings.choices.get(key, ...):

@@ -42,10 +42,8 @@ def refuse_what_data_rules_out(settings: Settings, typed: set[str]) -> None:
     if settings.demonstrations:
         return
     for key in sorted(typed):
-        if (
-            key in _ABOUT_PLAYING
-            or (key.startswith("exploration.epsilon")
-            and not _on_policy(settings))
+        if key in _ABOUT_PLAYING or (
+            key.startswith("exploration.epsilon") and not _on_policy(settings)
         ):
             raise UserError(f"{key} is about playing an env, and an offline run plays none.")
         if key.partition(".")[0] in _ABOUT_EVALUATION and not has_env(settings):

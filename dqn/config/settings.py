@@ -131,6 +131,9 @@ class Settings(_Strict):
     augmentation: Node | None = None
     memory: Node | None = None
     hindsight: Node | None = None
+    data: Node | None = None
+    demonstrations: Node | None = None
+    action_filter: Node | None = None
     losses: dict[str, Node] = {}
     callbacks: dict[str, Node] = {}
 

@@ -33,6 +33,7 @@ class Batch(NamedTuple):
         next_action: The index of the action taken on `next_obs`, [B].
         mask: Which of the A actions are legal on `obs`, [B, A], or None if the env has no masks.
         next_mask: The same for `next_obs`.
+        demonstrated: Which rows come from demonstrations, [B], or None if the run has none.
     """
 
     obs: Any
@@ -43,6 +44,7 @@ class Batch(NamedTuple):
     next_action: Tensor
     mask: Tensor | None
     next_mask: Tensor | None
+    demonstrated: Tensor | None = None
 
 
 class Rows(NamedTuple):
