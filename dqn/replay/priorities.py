@@ -14,7 +14,10 @@ from dqn.schedules import Clock, Scheduled
 
 
 class Prioritized(Sampler):
-    """p ∝ (|δ| + eps)^α. A loss weighs (N·p)^−β, scaled so that the batch's largest is 1."""
+    """p ∝ (|δ| + eps)^α. A loss weighs (N·p)^−β, scaled so that the batch's largest is 1.
+
+    The share `uniform` of the draws ignores the priorities, and p in the weights allows for that.
+    """
 
     unit = 2**20  # the integer mass that stands for 1
 
@@ -25,14 +28,17 @@ class Prioritized(Sampler):
         alpha: Fraction = 0.6,
         beta: Any = 0.4,
         eps: NonNegative = 1e-6,
+        uniform: Fraction = 0.0,
     ) -> None:
         super().__init__(capacity)
-        self.alpha, self.eps = alpha, eps
+        self.alpha, self.eps, self.uniform = alpha, eps, uniform
         self.beta = Scheduled("replay.beta", beta, high=1)
 
     def attach(self, ring: Ring) -> None:
         super().attach(ring)
         self.tree = SumTree(ring.members, ring.length * ring.envs)
+        if self.uniform:
+            self.even = SumTree(ring.members, ring.length * ring.envs)  # 1 for each valid row
         self.highest = nn.Buffer(torch.ones(ring.members, 1))  # the highest |δ| so far
         slices = torch.arange(self.cadence.batch_size, dtype=torch.float64)
         self.slices = nn.Buffer(slices.repeat(ring.members, 1), persistent=False)
@@ -43,13 +49,19 @@ class Prioritized(Sampler):
     def admit(self, new: Rows, expired: Rows) -> None:
         index = self.ring.to_local(torch.cat([new.rows, expired.rows], 1))
         masses = self._units(self.highest) * new.valid
-        self.tree.set(index, torch.cat([masses, torch.zeros_like(expired.rows)], 1))
+        masses = torch.cat([masses, torch.zeros_like(expired.rows)], 1)
+        self.tree.set(index, masses)
+        if self.uniform:
+            self.even.set(index, masses.sign())
 
     def sample(self) -> tuple[Tensor, Tensor]:
         # One draw from each of `batch_size` equal slices of the total mass.
         shares = (self.slices + torch.rand_like(self.slices)) / self.cadence.batch_size
         index = self.tree.find(shares)
-        masses = self.tree.leaves.gather(1, index)
+        if self.uniform:
+            index, masses = self._mixed_with_uniform(index)
+        else:
+            masses = self.tree.leaves.gather(1, index)
         weights = (masses.amin(1, keepdim=True) / masses) ** self.beta.tensor
         return self.ring.from_local(index), weights
 
@@ -62,6 +74,14 @@ class Prioritized(Sampler):
 
     def metrics(self) -> dict[str, float]:
         return {"beta": self.beta.number}
+
+    def _mixed_with_uniform(self, index: Tensor) -> tuple[Tensor, Tensor]:
+        """`index` with some of its rows drawn again evenly, and each one's overall probability."""
+        again = torch.rand_like(self.slices) < self.uniform
+        index = torch.where(again, self.even.find(torch.rand_like(self.slices)), index)
+        total, count = (tree.top.sum(1, keepdim=True) for tree in (self.tree, self.even))
+        by_priority = self.tree.leaves.gather(1, index) / total
+        return index, (1 - self.uniform) * by_priority + self.uniform / count
 
     def _record(self, index: Tensor, priorities: Tensor) -> None:
         self.highest.clamp_(min=priorities.amax(1, keepdim=True))
