@@ -49,6 +49,8 @@ def _model(loop: Loop) -> "MDP | None":
             return None
         from dqn.mdp import MDPEnv, require_model
 
+        if getattr(loop.learner.network.network, "state_size", 0):
+            raise UserError("the values of an agent with a memory depend on more than the state.")
         mdp = require_model(env, masked=spaces.masked)
         knows_masks = callable(getattr(env.unwrapped, "action_mask", None))
         if spaces.masked and not (knows_masks or isinstance(env.unwrapped, MDPEnv)):
