@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dqn.common.ranks import mean_over_ranks
 from dqn.networks.encoder import Inputs
 from dqn.networks.heads import BoundedHead, Head
 from dqn.networks.return_scale import LEAST_UNIT, GrowingRange, ReturnScale
@@ -50,8 +51,8 @@ class PriorScale(ReturnScale):
     def follow(self, reward: Tensor, discount: Tensor, size: Tensor) -> None:
         """Follow a batch's `reward` [B] and `discount` [B]."""
         rate = self.count.add_(1).reciprocal().clamp_(min=_SLOWEST_RATE)
-        self.reward.lerp_(self._by_seed(reward.abs()).mean(-1), rate)
-        self.ending.lerp_(1 - self._by_seed(discount.abs()).mean(-1), rate)
+        self.reward.lerp_(mean_over_ranks(self._by_seed(reward.abs()).mean(-1)), rate)
+        self.ending.lerp_(1 - mean_over_ranks(self._by_seed(discount.abs()).mean(-1)), rate)
         typical = self.reward / self.ending.clamp(min=1 / _LONGEST_HORIZON)
         torch.mul(typical.clamp_(min=_LEAST_SIZE), self.size.copy_(size), out=self.unit)
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from dqn.common.ranks import max_over_ranks, mean_over_ranks
 from dqn.values import Atoms
 
 _SLOWEST_RATE = 0.003
@@ -59,11 +60,14 @@ class RunningMoments(ReturnScale):
 
     def update(self, target: Atoms) -> None:
         rate = self.count.add_(1).reciprocal().clamp_(min=_SLOWEST_RATE)
-        self.offset.lerp_(self._by_seed(target.mean()).mean(-1), rate)
+        self.offset.lerp_(self._batch_mean(target), rate)
         squares = (target.values - self._rows(self.offset, target.values)).square_()
-        self.variance.lerp_(self._by_seed(Atoms(squares, target.weights).mean()).mean(-1), rate)
+        self.variance.lerp_(self._batch_mean(Atoms(squares, target.weights)), rate)
         least = torch.addcmul(self.variance, self.offset, self.offset, value=_LEAST_SPREAD**2)
         torch.sqrt(least, out=self.unit)
+
+    def _batch_mean(self, atoms: Atoms) -> Tensor:
+        return mean_over_ranks(self._by_seed(atoms.mean()).mean(-1))
 
 
 class GrowingRange(ReturnScale):
@@ -89,4 +93,4 @@ class GrowingRange(ReturnScale):
 
     def _worst_loss(self, beyond: Tensor, target: Atoms) -> Tensor:
         lost = Atoms(beyond.clamp(min=0), target.weights).mean()
-        return self._by_seed(lost).amax(-1) * _HEADROOM
+        return max_over_ranks(self._by_seed(lost).amax(-1)) * _HEADROOM
