@@ -7,6 +7,7 @@ import torch
 from dqn.api import logged
 from dqn.common.hardware import in_units
 from dqn.config.settings import Settings
+from dqn.envs.goals import has_goals
 from dqn.learners import PQNLearner
 from dqn.runs.folder import RunFolder
 from dqn.training.estimation.estimator import Estimator
@@ -45,12 +46,15 @@ def banner(
         if setting := getattr(played, "setting", None):
             elsewhere += f", {setting}"
         judged = evaluator.budget.describe(elsewhere)
+    notes = list(getattr(spec, "notes", ()))
+    if has_goals(loop.envs.spaces) and not (settings.hindsight or loop.reading):
+        notes.append("The env has goals. If they are seldom reached, add hindsight=future.")
     rows = {
         "agent": " ".join([*parts, f"n_step={settings.n_step}"]),
         "tuning": tuning and f"the settings of tuning/{tuning}.yaml, which is made for this env",
         "env": f"{spec.name}, {settings.num_envs} at a time{seeds}",
         "data": "",
-        "note": f"\n{'':<8}".join(getattr(spec, "notes", ())),
+        "note": f"\n{'':<8}".join(notes),
         "plan": f"{settings.total_steps:,} steps{start}; {learner.describe()}",
         "eval": judged,
         "device": device,

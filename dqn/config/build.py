@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from dqn.common.errors import UserError
+from dqn.config.hindsight import build_hindsight
 from dqn.config.instantiate import call, parameters_of
 from dqn.config.logged import experience_with, reading_of
 from dqn.config.memory import learner_parts, memory_maker
@@ -15,11 +16,12 @@ from dqn.config.parts import part, part_factory
 from dqn.config.settings import Settings
 from dqn.config.trials import try_out, weights_within_memory
 from dqn.data import Log
-from dqn.envs import Envs, Spaces
+from dqn.envs import Envs, EnvSpec, Spaces
 from dqn.envs.batch import Purpose, derive_seed
 from dqn.exploration import Exploration
 from dqn.learners import Descent, Learner
 from dqn.networks import Head, Population, Readout
+from dqn.networks.goal_gaps import with_goal_gaps
 from dqn.replay import Cadence, Recent, Ring, Sampler
 from dqn.replay.compressed import ring_for
 from dqn.training.device import choose_threads
@@ -39,7 +41,10 @@ def build_exploration(settings: Settings) -> Exploration:
 
 
 def build_encoder(settings: Settings, spaces: Spaces) -> Any:
-    return part(settings, "encoder", spaces=spaces)
+    def make(spaces: Spaces) -> Any:
+        return part(settings, "encoder", spaces=spaces)
+
+    return with_goal_gaps(make, spaces) if settings.hindsight else make(spaces)
 
 
 def build_network(
@@ -115,6 +120,7 @@ def build_learner(
     device: torch.device,
     weights: Sequence[dict[str, torch.Tensor]] = (),
     log: Log | None = None,
+    env: EnvSpec | None = None,
 ) -> Learner:
     """`weights`, one set per member, replace the random ones. `log` is the run's data."""
     exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
@@ -177,6 +183,8 @@ def build_learner(
         spaces=spaces,
         device=device,
     )
+    if settings.hindsight:
+        parts["reader"] = build_hindsight(settings, spaces, replay, env)
     if log is not None:
         parts |= experience_with(log, settings, device, parts)
     return call(make, "learner", **parts)
@@ -191,7 +199,7 @@ def build_loop(
     log: Log | None = None,
 ) -> Loop:
     """The agent on `device`, ready to train on `envs`. This sets torch's thread count for it."""
-    learner = build_learner(settings, envs.spaces, device, weights, log)
+    learner = build_learner(settings, envs.spaces, device, weights, log, envs.spec)
     torch.set_num_threads(choose_threads(settings.threads, learner.network, settings.batch_size))
     return Loop(
         envs,

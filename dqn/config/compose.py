@@ -188,6 +188,8 @@ def _without_unused_choices(settings: Settings, typed: set[str]) -> Settings:
         taken |= set(parameters_of(settings.sources.target(getattr(settings, key), (key,))))
     if "descent" in taken:
         taken |= {"optimizer", "lr", "lr_schedule", "max_grad_norm", "scale_values"}
+    if "reader" in taken:
+        taken.add("hindsight")
     if "head" in taken:
         taken |= {"dueling", "stream_hidden"}
     if "bfloat16" in taken:

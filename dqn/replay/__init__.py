@@ -1,6 +1,7 @@
 """One ring of experience, and the samplers that choose its rows."""
 
 from dqn.replay.batch import Batch, Rows, Timestep
+from dqn.replay.hindsight import Hindsight
 from dqn.replay.priorities import Prioritized, Rank
 from dqn.replay.reader import Reader
 from dqn.replay.ring import Column, Ring
@@ -10,6 +11,7 @@ __all__ = [
     "Batch",
     "Cadence",
     "Column",
+    "Hindsight",
     "Prioritized",
     "Rank",
     "Reader",
