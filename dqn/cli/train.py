@@ -11,6 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 
 from dqn.common.errors import UserError
+from dqn.common.ranks import Place
 from dqn.config.loading import VERSION_BASE, composed, config_loader, own_hydra
 from dqn.config.mistakes import explained, refuse_added_groups
 from dqn.config.syntax import quoted
@@ -29,6 +30,12 @@ def main(argv: list[str]) -> None:
         elif _is_sweep(overrides, options) or not _lone_run(overrides, options):
             from dqn.sweeps.sweep import run_sweep
 
+            if Place.here().size > 1:
+                raise UserError(
+                    "a sweep starts its own jobs, so leave torchrun out. To give each job several "
+                    "ranks, use hydra/launcher=submitit_slurm or submitit_local, with "
+                    "hydra.launcher.tasks_per_node=N."
+                )
             with config_loader(options.config_dir) as loader:
                 run_sweep(loader, outline(loader, options.config_name, overrides))
 

@@ -18,6 +18,7 @@ from dqn.common.errors import UserError
 from dqn.common.hardware import usable_cores
 from dqn.config.syntax import key_of
 from dqn.sweeps import job
+from dqn.sweeps.gpus import Gpus
 from dqn.sweeps.supervisor import STOPS, handling, supervise
 from dqn.training.signals import SECONDS_OF_ONE_PRESS
 
@@ -77,6 +78,7 @@ def side_by_side(
     at_once = max(1, min(asked if asked > 0 else cores + 1 + asked, len(jobs)))
     requests: list[tuple[int, float]] = []
     stop, abandon = threading.Event(), threading.Event()
+    share, gpus = max(1, cores // at_once), Gpus()
 
     def request_stop(number: int) -> None:
         requests.append((number, time.monotonic()))
@@ -87,7 +89,8 @@ def side_by_side(
     def run(config: dict[str, Any]) -> str | None:
         if not stop.is_set():
             print(f"Training {config['run_dir']}\n", end="", flush=True)  # one write, one line
-        return supervise(config, max(1, cores // at_once), stop.is_set, abandon.is_set)
+        with gpus.lent(config) as variables:
+            return supervise(config, share, stop.is_set, abandon.is_set, variables)
 
     with handling(STOPS, request_stop):
         pool = Parallel(at_once, backend="threading", batch_size=1)

@@ -6,7 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +23,24 @@ def supervise(
     cores: int | None,
     stop: Callable[[], bool],
     abandon: Callable[[], bool] = lambda: False,
+    variables: Mapping[str, str] | None = None,
 ) -> str | None:
     """Train until the end or until `stop`, and then await its save unless `abandon` says not to.
+
+    The job gets the environment `variables` too, which may give it a GPU or make it a rank.
 
     Returns:
         What went wrong, if anything.
     """
     if stop():
         return STOPPED
-    log = Path(config["run_dir"], LOG)
+    variables = dict(variables or {})
+    # The other ranks print only if they fail.
+    rank = variables.get("RANK", "0")
+    log = Path(config["run_dir"], LOG if rank == "0" else f"errors_rank{rank}.log")
     log.parent.mkdir(parents=True, exist_ok=True)
     limits = ("DQN_CORES", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-    environment = os.environ | (dict.fromkeys(limits, str(cores)) if cores else {})
+    environment = os.environ | variables | (dict.fromkeys(limits, str(cores)) if cores else {})
     # -P, or a stray file in the working folder could stand in for an installed package.
     command = [sys.executable, "-P", "-u", "-m", "dqn.sweeps.job"]
     with log.open("ab") as output:

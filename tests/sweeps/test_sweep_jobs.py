@@ -1,10 +1,12 @@
 import contextlib
+import io
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import types
 from pathlib import Path
@@ -12,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 import submitit
+import torch
 import yaml
 from harness import TINY, settings
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -20,10 +23,11 @@ from submitit.core.utils import UncompletedJobError
 from dqn.cli.train import main
 from dqn.common.errors import UserError
 from dqn.common.hardware import usable_cores
+from dqn.common.ranks import Place
 from dqn.envs.atari import rom_name
 from dqn.report.atari import BASELINES
 from dqn.runs.folder import RunFolder
-from dqn.sweeps import job, slurm
+from dqn.sweeps import job, launchers, slurm
 from dqn.sweeps.folders import job_folder
 from dqn.sweeps.supervisor import STOPPED, handling
 
@@ -152,7 +156,7 @@ def test_slurm_gets_the_launchers_settings_and_a_lost_job_fails_alone(monkeypatc
 def test_a_preempted_job_saves_first_and_never_ends_by_itself(monkeypatch, number, expected):
     events = []
 
-    def supervise(config, cores, stop):
+    def supervise(config, cores, stop, variables):
         if not events:
             signal.raise_signal(number)
         events.append("saved" if stop() else "finished")
@@ -171,6 +175,71 @@ def test_a_preempted_job_saves_first_and_never_ends_by_itself(monkeypatch, numbe
     with handling([signal.SIGUSR2], requeue), contextlib.suppress(SystemExit):
         slurm.Allocation(cores=1)({})
     assert events == expected
+
+
+def test_each_task_of_a_slurm_job_is_a_rank_of_one_run(monkeypatch):
+    allocations, started = [], []
+
+    def map_array(executor, allocation, configs):
+        allocations.append((executor._executor.parameters, allocation, configs[0]))
+        return []
+
+    class Ended:
+        returncode = 0
+
+        def __init__(self, command, stdin, stdout, stderr, env):
+            self.stdin, self.poll = io.BytesIO(), lambda: 0
+            self.kill = self.wait = lambda: None
+            started.append((env, Path(stdout.name).name))
+
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(submitit.AutoExecutor, "map_array", map_array)
+    with pytest.raises(ValueError, match="shorter"):  # The mock has given no result.
+        tasks = "hydra.launcher.nodes=2", "hydra.launcher.tasks_per_node=4"
+        sweep("hydra/launcher=submitit_slurm", *tasks)
+    ((asked, allocation, config),) = allocations
+    assert (asked["nodes"], asked["ntasks_per_node"]) == (2, 4)
+
+    monkeypatch.setattr(subprocess, "Popen", Ended)
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
+    task = {"JOB_ID": 7, "NTASKS": 8, "JOB_NUM_NODES": 2, "JOB_NODELIST": "node[3-4]"}
+    for rank in (0, 6):
+        for name, value in (task | {"PROCID": rank, "LOCALID": rank % 4}).items():
+            monkeypatch.setenv(f"SLURM_{name}", str(value))
+        assert allocation(config) is None
+    (first, log), (other, other_log) = started
+    assert (log, other_log) == ("train.log", "errors_rank6.log")
+    assert (first["MASTER_ADDR"], first["MASTER_PORT"]) == ("node3", other["MASTER_PORT"])
+    monkeypatch.setattr(os, "environ", other)
+    assert (Place.here(), usable_cores()) == (Place(6, 8, 2, 4), 4)
+    with pytest.raises(UserError, match="leave torchrun out"):
+        sweep("seed=0,1")
+
+
+def test_local_jobs_are_spread_over_the_gpus_unless_they_name_their_device(monkeypatch):
+    given, together = [], threading.Barrier(4)
+
+    def supervise(config, cores, stop, abandon=None, variables=None):
+        given.append(variables.get("CUDA_VISIBLE_DEVICES"))
+        if abandon:
+            together.wait(120)
+        return "not trained"
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(launchers, "supervise", supervise)
+    for device, expected in (("auto", ["2", "2", "5", "5"]), ("cuda:1", [None] * 4)):
+        given.clear()
+        joblib = "hydra/launcher=joblib", "hydra.launcher.n_jobs=4"
+        with pytest.raises(UserError, match="4 of 4 jobs failed"):
+            sweep(*joblib, "seed=0,1,2,3", f"device={device}")
+        assert sorted(given, key=str) == expected
+
+    given.clear()
+    monkeypatch.setattr(slurm, "supervise", supervise)
+    for folder in "abc":
+        slurm.Allocation(1, turns={"a": 0, "b": 1, "c": 2})({"run_dir": folder, "device": "cuda"})
+    assert given == ["5", "2", "5"]
 
 
 def test_optuna_maximises_survives_failed_trials_and_repeats_without_training():
