@@ -46,10 +46,14 @@ class Playing:
     def steps(self) -> int:
         return self._steps_of_all // len(self._envs.seeds)
 
+    @property
+    def unanswered(self) -> bool:
+        """Whether actions are chosen and stored, and the envs still owe their step."""
+        return self._actions is not None
+
     def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
         """If the envs fail, all else has been done, and a resume has only to ask them again."""
-        if self._behind:
-            self._catch_up()
+        self.catch_up()
         if self._actions is None:
             self.can_be_saved = False
             self._actions = self.actor.act(self.step)
@@ -68,7 +72,10 @@ class Playing:
         self._returns[which] = self._lengths[which] = 0
         self._envs.restart(which)
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
+        """Play the envs back to the loaded state, unless they are there."""
+        if not self._behind:
+            return
         lost, reason = self._envs.play_back(self.step, self.play_back, self._check)
         self._behind = False
         if lost.any():
