@@ -51,8 +51,11 @@ class Objective:
         bonuses = (_per_row(term, term.call("bonus", seen), batch) for term in self._bonuses)
         return sum(bonuses, batch.reward)
 
-    def __call__(self, batch: Batch, target: Atoms) -> Losses:
-        """The losses of moving Q(`batch.obs`, `batch.action`) towards `target` [B, M]."""
+    def __call__(self, batch: Batch, target: Atoms, weights: Tensor | None = None) -> Losses:
+        """The losses of moving Q(`batch.obs`, `batch.action`) towards `target` [B, M].
+
+        The head is told the rows' `weights` [B], but it is the caller who multiplies by them.
+        """
         network, head = self._network, self._network.network.head
         with torch.no_grad():
             scaled_target = head.update_scale(target)
@@ -64,6 +67,8 @@ class Objective:
             values = ActionValues(head, every_output)
             outputs = values.outputs_of(batch.action)
             total = td_loss = head.loss(outputs, scaled_target)
+            if weights is not None:
+                total = head.loss_before_weights(td_loss, outputs, scaled_target, weights)
             extra = self._extra(batch, features, values, target) if self._terms else {}
             for losses in extra.values():
                 total = total + losses
