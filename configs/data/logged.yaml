@@ -2,3 +2,8 @@ _target_: dqn.data.DataSet
 source: ???
 columns: {action: null, reward: null, terminated: null, truncated: null, episode: null, step: null}
 ignore: []
+categories: []
+actions: []
+unfinished: refuse
+decimal: null
+encoding: null
