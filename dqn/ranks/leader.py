@@ -74,6 +74,7 @@ class Leader(Member):
             episodes += [Episode(*episode) for episode in report.episodes]
             errors += [UserError(f"rank {rank}: {report.error}")] if report.error else []
             self._say(rank, report.lines)
+        episodes.sort(key=lambda episode: episode.env)
         self._held = episodes if errors else None
         self._note_agent()
         if errors:
