@@ -30,7 +30,10 @@ class GRU(Cell):
         self.recurrent = nn.Parameter(torch.empty(size, 3 * size))
         nn.init.uniform_(self.recurrent, -(size**-0.5), size**-0.5)
         with torch.no_grad():
-            self.input_gates.bias[size:] = torch.linspace(-2, math.log(_LONGEST_TIMESCALE), size)
+            holding = torch.linspace(-2, math.log(_LONGEST_TIMESCALE), size)
+            self.input_gates.bias[size:] = holding
+            # An episode's first step has nothing to hold on to, so it fills the slow units too.
+            self.input_gates.weight[size:, -1] = -2 - holding
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         gates, news = (state @ self.recurrent).split([2 * self.state_size, self.state_size], 1)

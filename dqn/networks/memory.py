@@ -63,7 +63,7 @@ class Memory(nn.Module):
         self, cell: Callable[[int], Cell], features: int, num_actions: int, clip_rewards: bool
     ) -> None:
         super().__init__()
-        inputs = features + num_actions + 2
+        inputs = features + num_actions + 3
         self.cell, self.clip_rewards = cell(inputs), clip_rewards
         outputs = _count_outputs(self.cell, inputs)
         self.sizes = [self.cell.state_size, num_actions]
@@ -98,8 +98,9 @@ class Memory(nn.Module):
 
     def _inputs(self, features: Tensor, action: Tensor, reward: Tensor, known: Tensor) -> Tensor:
         reward = reward.clamp(-1, 1) if self.clip_rewards else reward
-        flag = known.float().unsqueeze(1)
-        return torch.cat([features, action, self.reward_scale(reward.unsqueeze(1)) * flag, flag], 1)
+        flag, first = known.float().unsqueeze(1), 1 - action.sum(1, keepdim=True)
+        scaled = self.reward_scale(reward.unsqueeze(1)) * flag
+        return torch.cat([features, action, scaled, flag, first], 1)
 
 
 def _count_outputs(cell: Cell, inputs: int) -> int:
