@@ -38,6 +38,14 @@ def _count_features(torso: nn.Module, input_shape: InputShape) -> int:
     return features.shape[1]
 
 
+def _draw_as_xavier(network: nn.Module) -> None:
+    for layer in network.modules():
+        # A subclass of Linear, such as a noisy layer, has a published start of its own.
+        if isinstance(layer, nn.Conv2d) or type(layer) is nn.Linear:
+            for weight in layer.parameters():
+                (nn.init.xavier_uniform_ if weight.ndim > 1 else nn.init.zeros_)(weight)
+
+
 class QNetwork(nn.Module):
     """Encoded observations in, a head's outputs [B, A, K] out.
 
@@ -51,6 +59,8 @@ class QNetwork(nn.Module):
         scale_inputs: Standardizes the inputs by running statistics, kept with the weights.
         newest: The encoder's `newest`, which those statistics need if frames are stacked.
         memory: Makes a memory from F, to stand between the torso and the head.
+        xavier: Starts convolutions and dense layers as Keras does, with Xavier's uniform weights
+            and biases of 0.
 
     Attributes:
         state_size: How many numbers S it carries from step to step; 0 without a memory.
@@ -68,6 +78,7 @@ class QNetwork(nn.Module):
         scale_inputs: bool = False,
         newest: Tensor | None = None,
         memory: Callable[[int], Memory] | None = None,
+        xavier: bool = False,
     ) -> None:
         super().__init__()
         self.input_scale = InputScale(input_shape, newest) if scale_inputs else None
@@ -76,6 +87,9 @@ class QNetwork(nn.Module):
             self.memory = memory(self.num_features)
             self.num_features, self.state_size = self.memory.num_features, sum(self.memory.sizes)
         self.torso, self.head = torso.train(), head(self.num_features)
+        if xavier:
+            _draw_as_xavier(self.torso)
+            _draw_as_xavier(self.head)
         self.low_precision = bfloat16  # for the torso only: values need more digits than it has
         for module in torso.modules():
             if isinstance(module, nn.Conv2d):
