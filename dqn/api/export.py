@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import io
+import json
 import logging
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 
 from dqn.api.policy import Policy
 from dqn.common.errors import UserError
+from dqn.data.rows import encoding_of
 from dqn.envs import Spaces
 from dqn.runs.storage import replacing
 from dqn.values import greedy
@@ -38,7 +40,12 @@ class Agent(nn.Module):
         self.state_size = policy.q_function.state_size
         self.output_names = ["q_values", "action", *["next_state"] * bool(self.state_size)]
         actions = policy.spaces.actions
-        decoded = np.array([actions.decode(index) for index in range(actions.count)], np.int64)
+        decoded = np.array([actions.decode(index) for index in range(actions.count)])
+        # A name cannot be an output, so the model gives its place in the list that it carries.
+        self.gives_places = decoded.dtype.kind not in "iu"
+        decoded = np.arange(actions.count) if self.gives_places else decoded.astype(np.int64)
+        encoding = encoding_of(policy.spaces)
+        self.metadata = {"dqn.encoding": json.dumps(encoding)} if encoding else {}
         self.actions = nn.Buffer(torch.from_numpy(decoded))
         # For each dimension, where each action's flag is in a joined mask.
         choices = np.unravel_index(np.arange(actions.count), actions.sizes)
@@ -145,7 +152,7 @@ def _traced(agent: Agent) -> torch.export.ExportedProgram:
 
 def _as_pt2(agent: Agent) -> tuple[bytes, Model]:
     buffer = io.BytesIO()
-    torch.export.save(_traced(agent), buffer)
+    torch.export.save(_traced(agent), buffer, extra_files=agent.metadata)
     module = torch.export.load(io.BytesIO(buffer.getvalue())).module()
     return buffer.getvalue(), lambda inputs: [each.detach().numpy() for each in module(*inputs)]
 
@@ -167,6 +174,8 @@ def _as_onnx(agent: Agent) -> tuple[bytes, Model]:
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # where in the source each one came from
+    for key, value in agent.metadata.items():
+        proto.metadata_props.add(key=key, value=value)
     content = proto.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     return content, lambda inputs: session.run(

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from dqn.common.errors import UserError
+from dqn.data.rows import observation_of, observations_of
 from dqn.envs import Spaces
 from dqn.envs.spaces import Field
 from dqn.networks import QFunction
@@ -20,6 +21,9 @@ class Policy:
     agent that stacks frames takes either a whole stack, oldest frame first, or one frame at a
     time; in that case `act` remembers the frames, and `reset` starts an episode. An agent with a
     memory always remembers, so call `reset` before each of its episodes.
+
+    An agent that has learnt from a table, with no env, takes a row's features in the table's order
+    or by name, and answers as the table's `action` column does.
     """
 
     def __init__(self, q_function: QFunction, spaces: Spaces, device: torch.device) -> None:
@@ -43,7 +47,8 @@ class Policy:
                 and has also learnt to do without. Other agents ignore it.
 
         Returns:
-            An action of the env's own space: an int, or an array for `MultiDiscrete`.
+            An action of the env's own space: an int, or an array for `MultiDiscrete`. If it has
+            learnt from a table that names its actions, the name.
         """
         arrays, stacked = self._one(obs)
         legal = self._legal(action_mask, arrays, 0, stacked)
@@ -64,6 +69,7 @@ class Policy:
         Args:
             observations: A list of B observations, or a batch as a vector env gives it: an array
                 `[B, ...]`, or a dict or tuple of such. With stacks, `[B, frame_stack, ...]`.
+                An agent that has learnt from a table also takes a DataFrame.
             action_masks: B masks, each as for `act`: an array `[B, flags]`, or a list, in which
                 None allows every action.
             rewards: For an agent with a memory, the rewards that came with the observations, `[B]`.
@@ -141,6 +147,8 @@ class Policy:
         """Each field as a batch of one, and whether it is a whole stack."""
         fields, stack = self.spaces.fields, self.spaces.frame_stack
         try:
+            if self.spaces.columns:
+                obs = observation_of(self.spaces, obs)
             arrays = [field.pick(obs) for field in fields]
             stacked = stack > 1 and arrays[0].shape == (stack, *fields[0].shape)
             for field, array in zip(fields, arrays, strict=True):
@@ -159,6 +167,8 @@ class Policy:
     def _batch(self, observations: Any) -> list[np.ndarray]:
         stack, arrays = self.spaces.frame_stack, list[np.ndarray]()
         try:
+            if self.spaces.columns:
+                observations = observations_of(self.spaces, observations)
             for field in self.spaces.fields:
                 shape = (stack, *field.shape) if stack > 1 else field.shape
                 if field.path and isinstance(observations, list):

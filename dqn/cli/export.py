@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 
 def main(argv: list[str]) -> None:
@@ -17,6 +18,7 @@ def main(argv: list[str]) -> None:
     from dqn.api.export import Agent
     from dqn.api.stored import load
     from dqn.api.use import export
+    from dqn.data.rows import encoding_of
 
     policy = load(arguments.run, arguments.best, trust=arguments.trust)
     export(policy, arguments.out)
@@ -28,3 +30,20 @@ def main(argv: list[str]) -> None:
         for name, tensor in tensors.items():
             shape = ", ".join(["batch", *map(str, tensor.shape[1:])])
             print(f"  {role:<4}{name}: {tensor.numpy().dtype} [{shape}]")
+            for line in _meanings(encoding_of(policy.spaces), name, agent.gives_places):
+                print(f"        {line}")
+
+
+def _meanings(encoding: dict[str, Any], name: str, gives_places: bool) -> list[str]:
+    """What the numbers in an input or output stand for, if the agent has learnt from a table."""
+    from dqn.data.names import listed
+
+    def numbered(values: list[Any]) -> str:
+        return listed((f"{at} = {value}" for at, value in enumerate(values)), 24)
+
+    if encoding and (name == "q_values" or (name == "action" and gives_places)):
+        return [numbered(encoding["actions"])]
+    columns = encoding.get("inputs", {}).get(name, [])
+    if columns and "categories" not in columns[0]:
+        return [listed((column["name"] for column in columns), 24)]
+    return [f"{column['name']}: {numbered(column['categories'])}" for column in columns]
