@@ -6,3 +6,6 @@ epsilon:
   end: 0.0
   over: ${oc.select:preset.epsilon_over,20%}
   after: ${oc.select:preset.epsilon_after,0}
+per_batch: ${oc.select:preset.noise_per_batch,false}
+truncate: ${oc.select:preset.noise_truncate,null}
+last_bias: ${oc.select:preset.noise_last_bias,true}

@@ -93,6 +93,12 @@ class Head(nn.Module):
         """The loss [B] of the `outputs` [B, K] of the actions taken, against `target` [B, M]."""
         raise NotImplementedError
 
+    def loss_before_weights(
+        self, loss: Tensor, outputs: Tensor, target: Atoms, weights: Tensor
+    ) -> Tensor:
+        """What the replay's `weights` [B] will multiply: by default, `loss` [B] as it is."""
+        return loss
+
     def error(self, outputs: Tensor, target: Atoms) -> Tensor:
         """|δ| [B] of the `outputs` [B, K] of the actions taken, against `target` [B, M]."""
         return (self.expected(outputs) - target.mean()).abs()
@@ -111,7 +117,11 @@ class Head(nn.Module):
 
 
 class ScalarHead(Head):
-    """One number per action. The loss is δ²/2, which `huber` makes linear beyond `delta`."""
+    """One number per action. The loss is δ²/2, which `huber` makes linear beyond `delta`.
+
+    Huber's gradient under a replay's weight w is w · clip(δ). With `clip_weighted` it is
+    clip(w · δ), as in DeepMind's prioritized DQN.
+    """
 
     @checked
     def __init__(
@@ -121,9 +131,10 @@ class ScalarHead(Head):
         loss: Literal["huber", "squared"] = "squared",
         delta: Positive = 1.0,
         scale_values: bool = False,
+        clip_weighted: bool = False,
     ) -> None:
         super().__init__(features, readout, 1, scale_values)
-        self.huber, self.delta = loss == "huber", delta
+        self.huber, self.delta, self.clip_weighted = loss == "huber", delta, clip_weighted
 
     def atoms(self, outputs: Tensor) -> Atoms:
         return Atoms(outputs)
@@ -136,6 +147,16 @@ class ScalarHead(Head):
         if self.huber:
             return functional.huber_loss(q, y, reduction="none", delta=self.delta)
         return functional.mse_loss(q, y, reduction="none") / 2
+
+    def loss_before_weights(
+        self, loss: Tensor, outputs: Tensor, target: Atoms, weights: Tensor
+    ) -> Tensor:
+        if not (self.huber and self.clip_weighted):
+            return loss
+        # Huber's loss again, with a threshold of delta / w in each row.
+        error, limit = outputs.squeeze(-1) - target.mean(), self.delta / weights
+        clipped = error.detach().clamp(-limit, limit)
+        return clipped * (error - clipped / 2)
 
 
 class BoundedHead(Head):

@@ -57,12 +57,16 @@ class Readout(nn.Module):
         value, advantage = outputs.split([1, self.num_actions], 1)
         return combine(value, advantage, self.dueling, expected)
 
+    def last_layers(self) -> list[Any]:
+        """Each stream's last layer; the value's comes first."""
+        return [s[-1] if isinstance(s, nn.Sequential) else s for s in self.streams]
+
     def transform(self, factor: Tensor, shift: Tensor) -> None:
         """Change the last weights so that each output x becomes factor · x + shift.
 
         Both are scalars, or have one number per seed. A noisy layer keeps the size of its noise.
         """
-        layers: list[Any] = [s[-1] if isinstance(s, nn.Sequential) else s for s in self.streams]
+        layers = self.last_layers()
         for layer in layers:
             layer.weight.mul_(factor[..., None, None])
             layer.bias.mul_(factor[..., None])
