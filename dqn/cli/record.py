@@ -29,8 +29,11 @@ def main(argv: list[str]) -> None:
 
     torch.set_num_threads(1)
     # As an exception, so that the unfinished file is removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    written = record(**{key: value for key, value in arguments.items() if value is not None})
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        written = record(**{key: value for key, value in arguments.items() if value is not None})
+    finally:
+        signal.signal(signal.SIGTERM, before)
     print(
         f"{written.path}\n  {written.lengths.sum():,} transitions in {len(written.lengths):,} "
         f"episodes, with a mean return of {written.returns.mean():,.5g}"

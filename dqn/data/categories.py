@@ -57,7 +57,10 @@ class Categories:
     def _as_numbers(self, block: Block, at: int, places: np.ndarray) -> list[str]:
         """The values of a column of numbers, each in one spelling."""
         _, first = np.unique(places, return_index=True)
-        some = Block([block.columns[at].take(first)] * (at + 1), block.rows[first])
+        values = block.columns[at].take(first)
+        if values.type == pa.float32():  # so that 0.1 is not named 0.10000000149
+            values = values.cast(pa.string()).cast(pa.float64())
+        some = Block([values] * (at + 1), block.rows[first])
         return [category(value + 0) for value in self._reader.numbers(some, at, at)[:, 0].tolist()]
 
     def _problem(self, name: str, number: float) -> str | None:

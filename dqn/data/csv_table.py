@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from dqn.common.errors import UserError
@@ -46,7 +47,7 @@ class CsvTable(Table):
         spare = len(cells) - len(names) if not any(cells[len(names) :]) else 0
         self.names = names + [""] * max(0, spare)
         self.size = len(lines) * max(len(head), path.stat().st_size) // len(head)
-        self._block_bytes = max(_HEAD_BYTES * 2, 16 * len(below))
+        self._block_bytes = max(_HEAD_BYTES, 16 * len(below))  # Arrow reads 32 blocks ahead.
         titles = [line for line in lines[: self._header - 1] if line.strip(f' "{_DELIMITERS}')]
         if titles:
             self.notes = (f"the header is row {self._header}; what is above it is not read",)
@@ -65,6 +66,8 @@ class CsvTable(Table):
             problem = f"it should have {row.expected_columns} cells, not {row.actual_columns}."
             if row.actual_columns > row.expected_columns:
                 problem += f" A cell that holds {self.delimiter!r} must be in quotes."
+            if re.search("[\r\n]", row.text):
+                problem += " Is a quote left open?"
             ragged.append(self.error(row.number, None, problem))
             return "error"
 
@@ -91,7 +94,8 @@ class CsvTable(Table):
                     if len(rows):
                         count = int(rows[-1])
                         skipped[:] = [number for number in skipped if number > count]
-                        yield Block(batch.columns, rows)
+                        self._refuse_open_quote(block := Block(batch.columns, rows))
+                        yield block
         except UnicodeError:
             raise self._undecodable(None) from None
         except (pa.ArrowException, OSError) as error:
@@ -106,6 +110,20 @@ class CsvTable(Table):
             raise UserError(
                 f"{self.name} cannot be read after row {count:,}: {error}.{hint}"
             ) from None
+
+    def _refuse_open_quote(self, block: Block) -> None:
+        """A quote that is never closed takes the rows below it into its cell."""
+        cell = f"[^{self.delimiter}\r\n]*"
+        whole_row = f"[\r\n]({cell}[{self.delimiter}]){{{min(len(self.names) - 1, 100)}}}"
+        for at, column in enumerate(block.columns):
+            text = np.frombuffer(column.buffers()[2] or b"", np.uint8)
+            if text.min(initial=255) <= ord("\r"):  # Most columns are spared the search.
+                found = pc.index(pc.match_substring_regex(column, whole_row), True).as_py()
+                if found >= 0:
+                    problem = (
+                        "a quote is left open, so the rows below have become part of the cell."
+                    )
+                    raise self.error(block.rows[found], at, problem)
 
     def _undecodable(self, row: int | None) -> UserError:
         return UserError(

@@ -89,9 +89,15 @@ def by_fields(reader: Reader, fields: Sequence[Field]) -> list[Feature]:
             * (len(entries) > len(wanted))
         )
     finder, prefix = Names([name for name, _ in entries]), f"{OBSERVATION}_"
-    places = [finder.find(name) for name, *_ in wanted]
-    if None in places:
-        places = [finder.find(name.removeprefix(prefix)) for name, *_ in wanted]
+
+    def find(name: str, field: Field) -> int | None:
+        spellings = [name, field_name(field)] if math.prod(field.shape) == 1 else [name]
+        spellings += [each.removeprefix(prefix) for each in spellings]
+        return next((at for at in map(finder.find, spellings) if at is not None), None)
+
+    places = [find(name, fields[index]) for name, index, _ in wanted]
+    if len(set(places)) < len(places):
+        places = [None] * len(places)
     if None in places and len(fields) > 1 and any(isinstance(f.path[0], str) for f in fields):
         # Gymnasium sorts a dict's keys, so the table's order is unlikely to be the env's.
         raise UserError(

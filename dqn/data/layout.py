@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dqn.common.errors import UserError, suggestion
-from dqn.data.names import MASK, NEXT, REQUIRED, ROLES, Names, listed, plain, setting
+from dqn.data.names import MASK, NEXT, REQUIRED, ROLES, Names, listed, plain, setting, typed
 from dqn.data.tables import Table
 
 _OTHER_NAMES = {
@@ -15,6 +15,7 @@ _OTHER_NAMES = {
     "episode": "(episode|ep|trajectory|traj)s?(_?(id|no|nr|number|index|idx))?",
     "step": "step|time_?step|time_?stamp",
 }
+_IDS = re.compile(r"(.*_)?id|(customer|user|client|patient|account|session)(_?(id|no|number))?")
 _ROW_NUMBERS = re.compile(r"|Unnamed: 0|__index_level_0__")
 
 
@@ -99,16 +100,21 @@ def layout_of(
 
     for role in REQUIRED:
         if role not in roles:
-            name = next((names[at] for at in alike(role)), "NAME")
+            name = next((typed(names[at]) for at in alike(role)), "NAME")
             raise UserError(
                 f"{table.name} has no column {role!r}. It has {listed(filter(None, names))}. If "
                 f"one of those is meant, set data.columns.{role}={name}."
             )
-    for role in ("truncated", "episode"):
-        for at in alike(role):
+    has_twins = any(finder.find(NEXT + names[at]) in free for at in free if names[at])
+    doubts = {role: alike(role) for role in ("truncated", "episode")}
+    if not (has_twins or "episode" in roles or "episode" in columns):
+        # Nothing else would show that the rows of several customers are mixed.
+        doubts["episode"] += [at for at in free if _IDS.fullmatch(plain(names[at]))]
+    for role, places in doubts.items():
+        for at in places:
             raise UserError(
                 f"{table.name} has a column {names[at]!r}, and none named {role!r}. If it is that, "
-                f"set data.columns.{role}={names[at]}. If it is a feature, set "
+                f"set data.columns.{role}={typed(names[at])}. If it is a feature, set "
                 f"data.columns.{role}=false."
             )
 
@@ -123,6 +129,11 @@ def layout_of(
         if (twin := finder.find(NEXT + names[at])) in free and twin is not None:
             notes.append(f"{names[twin]} is not read: a policy cannot know the next {role}")
             index.append(twin)
+    twinless = [at for at in alike("step") if finder.find(NEXT + names[at]) is None]
+    if has_twins and twinless and "episode" in roles:  # Without a twin it cannot be a feature.
+        roles["step"] = twinless[0]
+        free.remove(twinless[0])
+        notes.append(f"{names[twinless[0]]} puts the rows in order, and is no feature")
     pairs = _paired(table, finder, [at for at in free if names[at] and at not in index])
     masks = {
         names[pair.now][len(MASK) :]: pair

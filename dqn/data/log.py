@@ -84,7 +84,8 @@ class Log:
     @classmethod
     def blank(cls, spaces: Spaces, lengths: np.ndarray, terminated: np.ndarray) -> "Log":
         """A log of zeros for a reader to fill, for episodes with `lengths` transitions."""
-        ends = np.cumsum(lengths + 1) - 1
+        ends = np.cumsum(lengths + 1)
+        ends -= 1
         rows = int(ends[-1]) + 1
         terminal, last, first = (np.zeros(rows, bool) for _ in range(3))
         terminal[ends], last[ends], first[ends - lengths] = terminated, True, True

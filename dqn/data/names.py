@@ -60,6 +60,12 @@ def setting(key: str, names: Sequence[str]) -> str:
     return f"'data.{key}=[{','.join(words)}]'"
 
 
+def typed(name: str) -> str:
+    """A spelling of a column's name that needs no quotes in a shell, if there is one."""
+    bare = re.sub("[ .-]", "_", name)
+    return bare if re.fullmatch(r"\w+", bare, re.ASCII) else f"'{_quoted(name)}'"
+
+
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '\\"').replace("'", "'\\''") + '"'
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.data.names import setting
+from dqn.data.names import setting, typed
 from dqn.data.reader import Reader
-from dqn.data.survey import APART, ENDED, NO_TWINS, TERMINATED, Survey
+from dqn.data.survey import APART, ENDED, FINAL, NO_TWINS, TERMINATED, Survey
 
 ORDER_HINT = "If a column gives the order of the rows, set data.columns.step to its name."
 
@@ -93,8 +93,8 @@ class Order:
                     at + 1,
                     column,
                     f"it is less than in {self._row(at)}, so the order is ambiguous. To put the "
-                    f"rows in its order, set data.columns.step={names[column]}. If the table's "
-                    "order is right, set data.columns.step=false.",
+                    f"rows in its order, set data.columns.step={typed(names[column])}. If the "
+                    "table's order is right, set data.columns.step=false.",
                 )
         if (wrong := goes_on & (self._bits[:-1] & ENDED != 0)).any():
             at, column = int(wrong.argmax()), self._roles["episode"]
@@ -155,6 +155,7 @@ class Order:
         place[ends[:-1] + 1] -= ~kept[:-1]
         np.cumsum(place, dtype=place.dtype, out=place)
         place[ends[~kept]] = -1
+        self._found.bits[ends if self._index is None else self._index[ends]] |= FINAL
         if self._index is not None:
             place[self._index] = place.copy()
         return Plan(place, (sizes - cut)[kept], terminated[kept], notes, whole)

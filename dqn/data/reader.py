@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dqn.common.errors import UserError
 from dqn.data import cells
 from dqn.data.layout import Layout
-from dqn.data.names import setting
+from dqn.data.names import setting, typed
 from dqn.data.tables import Block, Table
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -55,7 +55,7 @@ class Reader:
                 block.rows[0],
                 at,
                 f"{str(column[0].as_py())!r} is a date or a time, which is no feature. To put "
-                f"the rows in its order, set data.columns.step={name}. To leave it out, set "
+                f"the rows in its order, set data.columns.step={typed(name)}. To leave it out, set "
                 f"{setting('ignore', [name])}.",
             )
 

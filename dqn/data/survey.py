@@ -13,8 +13,9 @@ from dqn.data.reader import Reader, rows_of
 from dqn.data.tables import Block
 
 # What is known of a row, as the bits of one byte.
-TERMINATED, TRUNCATED, NO_TWINS, APART = 1, 2, 4, 8
+TERMINATED, TRUNCATED, NO_TWINS, APART, FINAL = 1, 2, 4, 8, 16
 ENDED = TERMINATED | TRUNCATED
+CHUNK = 1 << 18
 _MERGE_EVERY = 1 << 20
 
 
@@ -25,6 +26,7 @@ class Survey:
     Attributes:
         bits: `TERMINATED`, `TRUNCATED`, `NO_TWINS` if the row's twins are empty or absent, and
             `APART` if there is no episode column and the row above has other twins, uint8 [N].
+            `FINAL` is set later, on each episode's last row.
         episode: The place of each row's episode in `ids`, int32 [N], if there is such a column.
         ids: The episodes' names, in ascending order.
         clocks: By column, the `step` column or those that look like one, as int64 [N].
@@ -96,15 +98,18 @@ def _apart(
 ) -> np.ndarray:
     """Which rows differ from the twins of the row above. `above` carries those between blocks."""
     apart, twinned = np.zeros(len(block.rows), bool), rows_of(block, ~no_twins)
+    masks = {pair.now for pair in reader.layout.masks.values()}
 
     def values(part: Block, at: int, feature: int) -> np.ndarray:
+        if feature in masks:
+            return reader.flags(part, at)[:, None]
         if feature not in reader.text:
             return reader.numbers(part, at, feature)
         with reader.column(part, at) as column:
             names, places = cells.as_categories(column)
         return np.array(names, object)[places, None]
 
-    for index, (at, twin) in enumerate(reader.layout.features):
+    for index, (at, twin) in enumerate(reader.layout.pairs):
         assert twin is not None
         now = values(block, at, at)
         later = now.copy()
@@ -120,7 +125,8 @@ def _clock(reader: Reader, block: Block, at: int) -> np.ndarray:
     """Integers in the order of a column's numbers, dates or times."""
     with reader.column(block, at) as column:
         if cells.is_text(column) and re.match(r"\s*\d{4}[-/]\d\d", column[0].as_py() or ""):
-            text = pc.replace_substring(pc.utf8_trim_whitespace(column), "/", "-")
+            text = pc.utf8_trim_whitespace(column)
+            text = pc.replace_substring_regex(text, r"^(\d{4})/(\d\d)/", r"\1-\2-")
             zoned = re.search(r":\d\d.*(Z|[-+]\d\d(:?\d\d)?)$", text[0].as_py())
             column = _times(text, pa.timestamp("ns", "UTC" if zoned else None))
         if pa.types.is_temporal(column.type):
@@ -166,18 +172,37 @@ class _Ids:
             self._merge()
 
     def _merge(self) -> None:
-        parts = [self._known, *(each.dictionary for each in self._waiting)]
-        merged, start = pa.concat_arrays(parts).dictionary_encode(), len(self._known)
-        for each in self._waiting:
-            self._places += merged.indices.to_numpy()[start + each.indices.to_numpy()].tobytes()
-            start += len(each.dictionary)
-        self._known, self._waiting = merged.dictionary, []
+        """By sorting, since Arrow's hash table would take many times the room of the names."""
+        names = pa.concat_arrays([self._known, *(each.dictionary for each in self._waiting)])
+        waiting = [(each.indices.to_numpy(), len(each.dictionary)) for each in self._waiting]
+        start, self._known, self._waiting = len(self._known), None, []
+        _release()
+        ranks = pc.rank(names, tiebreaker="dense").to_numpy().astype(np.int32) - 1
+        _release()
+        renumber(np.frombuffer(self._places, np.int32), ranks)
+        for places, count in waiting:
+            self._places += ranks[start + places].tobytes()
+            start += count
+        where = np.empty(ranks.max() + 1, np.int32)
+        where[ranks] = np.arange(len(ranks), dtype=np.int32)
+        self._known = names.take(where)
 
     def finish(self) -> tuple[np.ndarray, pa.Array]:
         """Sorted, so that the order of the rows does not matter. Shorter first puts 9 before 10."""
         self._merge()
-        keys = pa.table({"length": pc.binary_length(self._known), "name": self._known})
-        order = pc.sort_indices(keys, [("length", "ascending"), ("name", "ascending")]).to_numpy()
+        _release()
+        order = np.argsort(pc.binary_length(self._known).to_numpy(), kind="stable").astype(np.int32)
         ranks = np.empty(len(order), np.int32)
         ranks[order] = np.arange(len(order), dtype=np.int32)
-        return ranks[np.frombuffer(self._places, np.int32)], self._known.take(order)
+        renumber(places := np.frombuffer(self._places, np.int32), ranks)
+        return places, self._known.take(order)
+
+
+def renumber(values: np.ndarray, numbers: np.ndarray) -> None:
+    """`values[:] = numbers[values]`, without a copy of the whole."""
+    for start in range(0, len(values), CHUNK):
+        values[start : start + CHUNK] = numbers[values[start : start + CHUNK]]
+
+
+def _release() -> None:
+    pa.default_memory_pool().release_unused()

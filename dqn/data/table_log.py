@@ -13,11 +13,9 @@ from dqn.data.names import setting
 from dqn.data.order import ORDER_HINT, Order
 from dqn.data.reader import Reader, rows_of
 from dqn.data.rows import fields_for
-from dqn.data.survey import NO_TWINS, Survey, same, survey
+from dqn.data.survey import FINAL, NO_TWINS, Survey, renumber, same, survey
 from dqn.data.tables import Block
 from dqn.envs.spaces import Actions, Column, Spaces
-
-_CHUNK = 1 << 18
 
 
 def read_log(
@@ -73,14 +71,14 @@ class _Filler:
             rows = slice(start, start := start + len(block.rows))
             if start > len(place):
                 break
-            self._copy(block, place[rows].astype(np.int64), found.bits[rows] & NO_TWINS == 0)
+            self._copy(block, place[rows].astype(np.int64), found.bits[rows])
         if start != len(place):
             raise self._reader.table.error(found.row(0), None, "the file changed as it was read.")
         return dataclasses.replace(log, spaces=self._finish(len(place)))
 
-    def _copy(self, block: Block, place: np.ndarray, twinned: np.ndarray) -> None:
+    def _copy(self, block: Block, place: np.ndarray, bits: np.ndarray) -> None:
         reader, log, roles = self._reader, self._log, self._reader.layout.roles
-        kept = place >= 0
+        kept, twinned = place >= 0, bits & NO_TWINS == 0
         action = self._actions.places(block, roles["action"])[kept]
         reward = reader.numbers(block, roles["reward"])[kept, 0] + 0
         now = [values[kept] for values in self._observations(block, 0)]
@@ -89,12 +87,13 @@ class _Filler:
         np.add.at(log.returns, np.searchsorted(log.starts, here, "right") - 1, reward)
         moves = ~log.last[here]
         log.reward[here[moves] + 1] = reward[moves]
+        final = moves & (bits[kept] & FINAL != 0)
+        log.action[here[final] + 1] = action[final]
         self._store(here, now, overwrite=True)
         if twinned.any():
             self._store(after, self._observations(rows_of(block, twinned), 1), overwrite=False)
         # Where a real end has no twins, its observation is never valued, so any will do.
-        copied = moves & ~twinned[kept]
-        copied[copied] = log.terminal[here[copied] + 1]
+        copied = final & ~twinned[kept]
         self._store(here[copied] + 1, [values[copied] for values in now], overwrite=True)
         if log.mask is not None:
             if self.spaces.mask_fields and not self._masks:
@@ -169,30 +168,18 @@ class _Filler:
     def _finish(self, rows: int) -> Spaces:
         """Put categories and actions in their final order, and return the log's spaces."""
         log = self._log
-        unset = np.flatnonzero(log.last)
-        has_action = np.zeros(len(log), bool)
-        for start in range(0, rows, _CHUNK):
-            place = self._place[start : start + _CHUNK]
-            has_action[place[place >= 0]] = True
-        unset = unset[~has_action[unset]]
-        log.action[unset] = log.action[unset - 1]
         if self._given:
             return self.spaces
         names, final = self._actions.finish(rows)
-        _renumber(log.action, final)
+        renumber(log.action, final)
         columns = list(self.spaces.columns)
         texts = iter([at for at, column in enumerate(columns) if column.categories])
         for feature in self._features:
             if feature.categories:
                 at, (values, final) = next(texts), feature.categories.finish(rows)
                 columns[at] = Column(columns[at].name, values)
-                _renumber(log.frames[feature.field][:, feature.span.start], final)
+                renumber(log.frames[feature.field][:, feature.span.start], final)
         numbers = np.zeros((1, 0)) if self.spaces.fields[0].categorical else log.frames[0]
         low, high = numbers.min(0).astype(np.float64), numbers.max(0).astype(np.float64)
         fields, actions = fields_for(columns, low, high), features.actions_named(names)
         return Spaces(fields, actions, masked=self.spaces.masked, columns=tuple(columns))
-
-
-def _renumber(values: np.ndarray, final: np.ndarray) -> None:
-    for start in range(0, len(values), _CHUNK):
-        values[start : start + _CHUNK] = final[values[start : start + _CHUNK]]
