@@ -4,6 +4,7 @@ parts:
   suite   scores of the untuned default on many tasks, beside Stable-Baselines3's defaults
   speed   steps/s on the same work as the peers, and the limits on Pong
   replay  what priorities and a large replay cost
+  loading the time and memory that ten million logged rows take to read
   score   wall time of whole CartPole runs, ours against the SB3 zoo's
   atari   steps/s of every Atari preset, against the emulator alone (for a GPU)
   pong, breakout, der   scores against wall time, cut off within ten minutes (for a GPU)
@@ -14,6 +15,7 @@ import statistics
 import subprocess
 import sys
 
+from benchmarks.loading import loading
 from benchmarks.race import Entrant, race
 from benchmarks.suite import add_options, suite
 from benchmarks.whole_runs import breakout, der, pong, score
@@ -86,7 +88,7 @@ def atari(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    functions = speed, replay, score, atari, pong, breakout, der, suite
+    functions = speed, replay, score, atari, pong, breakout, der, suite, loading
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
