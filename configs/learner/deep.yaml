@@ -3,6 +3,7 @@ learner:
   _target_: dqn.learners.DeepLearner
 network:
   _target_: dqn.networks.QNetwork
+  xavier: ${oc.select:preset.xavier,false}
 encoder:
   _target_: dqn.networks.Encoder
   rescale: auto

@@ -50,7 +50,7 @@ class GradientLearner(Learner):
 
         Rows are weighted by `weights` [B] unless it is None. Returns their priorities [B].
         """
-        total, priority, figures = self.objective(batch, target)
+        total, priority, figures = self.objective(batch, target, weights)
         norms = self.descent.step(total, weights)
         if weights is not None:
             figures = self.averages.without_padding(weights, **figures)
