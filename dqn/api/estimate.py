@@ -64,6 +64,11 @@ def estimate(
         stored = {key: value for key, value in (settings.data or {}).items() if key != "_target_"}
     if policy.spaces.two_player:
         raise UserError("a two-player policy's value depends on its opponent, which a log lacks.")
+    if policy.q_function.state_size:
+        raise UserError(
+            "this policy has a memory, so its value is no function of a logged observation, and "
+            "fitted Q evaluation cannot find it. Play it instead: dqn eval RUN."
+        )
     gamma, seed, updates = call(_numbers, "", gamma=gamma, seed=seed, updates=updates)
     named = {role: name for role, name in (keys.get("columns") or {}).items() if name is not None}
     keys = stored | keys | {"columns": (stored.get("columns") or {}) | named}

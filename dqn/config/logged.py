@@ -14,6 +14,7 @@ from dqn.config.settings import Settings
 from dqn.data import Log
 from dqn.envs import Envs, EnvSpec
 from dqn.envs.none import NoEnv
+from dqn.objectives import LossTerm
 from dqn.replay import Reader, Recent, Sampler
 from dqn.replay.demonstrations import MixedReader, Mixing
 from dqn.replay.logged import Logged, LoggedRing
@@ -65,8 +66,6 @@ def _conflict(settings: Settings) -> str | None:
         return f"learner={settings.choices.get('learner')} cannot learn from logged data."
     if _target(settings, "replay") is Recent:
         return "logged data is read many times over, so it needs a replay: replay=uniform."
-    if settings.memory:
-        return "memory needs the state that the agent had in acting, which logged data lacks."
     if settings.demonstrations:
         if not has_env(settings):
             return (
@@ -93,7 +92,7 @@ def envs_and_log(
     data = settings.data and part(settings, "data")
     if data and isinstance(spec, NoEnv):
         log = data.load()
-        return spec.stand_in(getattr(data, "name", spec.name), log.spaces, seeds), log
+        return spec.stand_in(data.name, log.spaces, seeds), log
     envs = Envs(spec, settings.num_envs, seeds)
     stack.callback(envs.close)
     if data and envs.spaces.two_player:
@@ -107,6 +106,9 @@ def experience_with(
     log: Log, settings: Settings, device: torch.device, offered: dict[str, Any]
 ) -> dict[str, Any]:
     """The learner's `replay`, `reader` and `make_ring`, given what it would be `offered`."""
+    for term in offered["losses"].values():
+        if isinstance(term.network, LossTerm):
+            term.network.see_data(log)
     replay: Sampler = offered["replay"]
     make_data = functools.partial(
         LoggedRing.of,

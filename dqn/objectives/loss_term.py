@@ -5,6 +5,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from dqn.common.errors import UserError
+from dqn.data import Log
 from dqn.replay import Batch
 
 
@@ -44,6 +45,9 @@ class LossTerm(nn.Module):
             f"{type(self).__name__} needs a method forward(batch, prediction). If it only gives a "
             "bonus, return zeros there."
         )
+
+    def see_data(self, log: Log) -> None:
+        """Called before training, in a run that has logged data: once, for all seeds."""
 
     def bonus(self, batch: Batch) -> Tensor:
         """What to add to each row's reward, [B] in the user's units, if a subclass defines this."""

@@ -15,7 +15,13 @@ def caveats(agents: list[Agent]) -> Iterator[str]:
     every_run = [run for *_, runs in played for run in runs]
     if unfinished := sum(not run.finished for run in every_run):
         yield f"{counted(unfinished, 'unfinished run')}: dotted in the curves, and in no score."
-    if unscored := sum(run.finished and run.final_score is None for run in every_run):
+    if estimated := [run.estimated for run in every_run if run.estimated]:
+        yield (
+            f"{counted(len(estimated), 'run')} had no env, and so no score. The values under "
+            "Estimates come from logged data, were not measured, and are in no ranking."
+        )
+    unscored = sum(r.finished and r.final_score is None and not r.estimated for r in every_run)
+    if unscored:
         yield f"{counted(unscored, 'finished run')} with no final score to count."
     cut_off = [task.name for task, _, runs in played for run in runs if run.cut_off]
     if cut_off:

@@ -24,6 +24,17 @@ class Series(NamedTuple):
     y: np.ndarray
 
 
+class Estimated(NamedTuple):
+    """What a run with no env has in place of a score."""
+
+    start_value: float | None
+    low: float | None
+    high: float | None
+    gamma: float | None
+    data_value: float | None
+    unsupported: float | None
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     name: str
@@ -39,6 +50,11 @@ class Run:
     training: Series
     evaluation_by_step: Series
     evaluation_by_time: Series
+    estimated: Estimated | None = None
+
+    @property
+    def has_env(self) -> bool:
+        return bool(self.config["env"].get("_target_") != "dqn.envs.none.NoEnv")
 
 
 def load_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:
@@ -117,7 +133,14 @@ def _read_run(folder: Path, config: dict[str, Any]) -> Run:
         training=Series(episode_steps, returns),
         evaluation_by_step=Series(steps, means),
         evaluation_by_time=Series(seconds, means),
+        estimated=_estimated(summary.get("estimate")) if finished else None,
     )
+
+
+def _estimated(found: Any) -> Estimated | None:
+    if not isinstance(found, dict):
+        return None
+    return Estimated(*(_number(found, key) for key in Estimated._fields))
 
 
 def _matching(means: np.ndarray, score: float | None) -> np.ndarray:

@@ -11,7 +11,7 @@ from dqn.report.curves import Curve
 from dqn.report.document import Cell, Document, Image, Section, Table, counted
 from dqn.report.entries import UNSET
 from dqn.report.grouping import Agent
-from dqn.report.statistics import iqm_estimate
+from dqn.report.statistics import Estimate, iqm_estimate
 from dqn.report.tasks import Task
 
 LONG_TABLE = 25
@@ -27,13 +27,14 @@ def compose(agents: list[Agent], problems: list[str]) -> Document:
         _curves_section(agents, curves),
         _improvement_section(agents),
         _scores_section(agents),
+        _estimates_section(agents),
         _atari_section(agents),
         _settings_section(agents),
         _runs_section(agents),
     ]
     summary = (
         f"{counted(sum(len(runs) for *_, runs in pairings(agents)), 'run')} of "
-        f"{counted(len(agents), 'agent')} on {counted(len(curves), 'task')}. "
+        f"{counted(len(agents), 'agent')} on {counted(len(all_tasks(agents)), 'task')}. "
         "Bands, bars and brackets are 95% bootstrap intervals over runs."
     )
     return Document(
@@ -85,15 +86,18 @@ def _aggregate_section(agents: list[Agent], aggregates: list[Suite]) -> Section 
 
 
 def _curves(agents: list[Agent]) -> _Curves:
-    curves: _Curves = {task: {} for task in all_tasks(agents)}
-    for task, agent, runs in pairings(agents):
+    played = [pairing for pairing in pairings(agents) if pairing[2][0].has_env]
+    curves: _Curves = {task: {} for task, _, _ in played}
+    for task, agent, runs in played:
         for panel in figures.PANELS:
             if curve := figures.panel_curve([run for run in runs if run.finished], panel):
                 curves[task][agent, panel] = curve
     return curves
 
 
-def _curves_section(agents: list[Agent], curves: _Curves) -> Section:
+def _curves_section(agents: list[Agent], curves: _Curves) -> Section | None:
+    if not curves:
+        return None
     text = (
         "The IQM of the n finished runs, over the range that all of them cover. Training returns "
         "include exploration. Wall times compare only on equal hardware under equal load."
@@ -145,9 +149,11 @@ def _improvement_section(agents: list[Agent]) -> Section | None:
     )
 
 
-def _scores_section(agents: list[Agent]) -> Section:
+def _scores_section(agents: list[Agent]) -> Section | None:
     rows: list[list[Cell]] = []
     for task, agent, runs in pairings(agents):
+        if not runs[0].has_env:
+            continue
         final, best = (scores(agent, task, kind) for kind in KINDS)
         unfinished = sum(not run.finished for run in runs)
         row: list[Cell] = [task.name, agent.label, len(final), unfinished]
@@ -157,7 +163,29 @@ def _scores_section(agents: list[Agent]) -> Section:
         rows.append([*row, iqm_estimate([best]) if best else None])
     header = "task agent runs unfinished final_iqm* final_mean final_min final_max best_iqm*"
     text = "Raw returns. The mean and the minimum show failed runs, which the IQM drops."
-    return Section("Scores by task", text, table=_table("scores.csv", header, rows))
+    return (
+        Section("Scores by task", text, table=_table("scores.csv", header, rows)) if rows else None
+    )
+
+
+def _estimates_section(agents: list[Agent]) -> Section | None:
+    rows: list[list[Cell]] = [
+        [run.name, task.name, agent.label, Estimate(value, found.low, found.high), *found[3:]]
+        for task, agent, runs in pairings(agents)
+        for run in runs
+        if (found := run.estimated) and (value := found.start_value) is not None
+    ]
+    if not rows:
+        return None
+    text = (
+        "Estimated, not measured: each policy's discounted return by fitted Q evaluation on the "
+        "data that it learnt from, beside that of the data's own episodes. The brackets cover "
+        "chance in that data, but not what it lacks. Unsupported is the share of its states in "
+        "which the policy takes an action that it hardly holds; if that is large, the estimate is "
+        "a guess."
+    )
+    header = "run data agent estimated_value* gamma data_value unsupported"
+    return Section("Estimates", text, table=_table("estimates.csv", header, rows))
 
 
 def _atari_section(agents: list[Agent]) -> Section | None:

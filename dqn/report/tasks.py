@@ -29,6 +29,7 @@ def tasks_of(runs: list[Run]) -> list[Task]:
         run.env_name or recorded.get(frozenset(env.items())) or _env_name(env)
         for run, env in zip(runs, envs, strict=True)
     ]
+    names = [name + " (no env)" * (not run.has_env) for run, name in zip(runs, names, strict=True)]
     variants: dict[str, set[frozenset[tuple[str, str]]]] = defaultdict(set)
     rules = [
         frozenset(item for item in flatten(run.config).items() if changes_the_task(item[0]))
@@ -69,6 +70,8 @@ def _env_class(env: dict[str, str]) -> str:
 
 def _env_name(env: dict[str, str]) -> str:
     kind = _env_class(env)
+    if kind == "NoEnv":
+        return "logged data"
     if "env.game" in env:
         return f"{_ENV_PREFIXES.get(kind, kind)}/{env['env.game']}"
     return env.get("env.id", kind)

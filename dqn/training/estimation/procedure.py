@@ -86,7 +86,7 @@ def _warnings(log: Log, unsupported: float) -> Iterator[str]:
             f"hardly holds (in {unsupported:.0%} of its states). Their values are guesses, so the "
             "estimate may be far outside its interval."
         )
-    if not getattr(log, "whole", True):
+    if not log.whole:
         yield (
             "the data is loose transitions, not whole episodes. So start_value is a mean over the "
             "first observations of its fragments, and data_value cannot be compared with it."
