@@ -23,6 +23,8 @@ Factory = Callable[..., Any]
 def find(name: str) -> Registration | Factory:
     """What `Id`, `module:Id` or `module:factory` stands for."""
     module_name, _, env_id = name.rpartition(":")
+    if not module_name and env_id.startswith("popgym-") and env_id not in gymnasium.registry:
+        module_name = "popgym"  # Its ids carry the name of the package that registers them.
     module = _import(module_name, name) if module_name else None
     if env_id in gymnasium.registry:
         return _loaded(gymnasium.registry[env_id])
