@@ -16,3 +16,6 @@ env:
   instances: auto
   seed_globals: auto
 eval: {num_envs: 100}
+gamma: 0.95  # so that a quick win is clearly worth more than a slow one
+# Good play meets few positions, and an opponent may lead into any other.
+preset: {epsilon_end: 0.3}
