@@ -3,6 +3,7 @@
 from __future__ import annotations  # A build of torch may have no `distributed.Store`.
 
 import contextlib
+import itertools
 import mmap
 import os
 import secrets
@@ -14,7 +15,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, distributed
 
-from dqn.common.ranks import Place, Reduction
+from dqn.common.ranks import Place, Reduce, Reduction
 
 # An evaluation may keep the others waiting for hours. The watch decides who is lost.
 _NO_TIMEOUT = timedelta(days=365)
@@ -167,7 +168,7 @@ class MemoryLink:
 
     def __init__(self, store: distributed.Store, place: Place) -> None:
         self._place, self._size = place, 0
-        self._regions: dict[Any, tuple[list[Tensor], Tensor, Tensor, list[Tensor]]] = {}
+        self._reducers: dict[Any, Reduce] = {}
         if place.rank:
             address, key = store.get("socket").split()
             self._peers = [connection.Client(f"\0{address.decode()}", authkey=key)]
@@ -198,34 +199,55 @@ class MemoryLink:
         return [peer.recv_bytes() for peer in self._peers]
 
     def reduce(self, tensors: list[Tensor], how: Reduction) -> None:
-        """Each rank writes its own row, reduces its share of the columns, and reads the result."""
-        if (layout := _layout(tensors)) not in self._regions:
-            self._regions[layout] = self._new_region(tensors)
-        row, columns, share, result = self._regions[layout]
-        torch._foreach_copy_(row, tensors)
-        self._barrier()
-        if how == "max":
-            torch.amax(columns, 0, out=share)
-        else:
-            torch.add(columns[0], columns[1], out=share)
-            for other in columns[2:]:
-                share.add_(other)
-            share.div_(len(columns))
-        self._barrier()
-        torch._foreach_copy_(tensors, result)
+        if (layout := _layout(tensors)) not in self._reducers:
+            make = self._swapping if self._place.size == 2 else self._by_columns
+            self._reducers[layout] = make(tensors)
+        self._reducers[layout](tensors, how)
 
-    def _new_region(
-        self, tensors: list[Tensor]
-    ) -> tuple[list[Tensor], Tensor, Tensor, list[Tensor]]:
+    def _swapping(self, like: list[Tensor]) -> Reduce:
+        """Two ranks each write their tensors, and take in the other's. a + b is exactly b + a."""
+        rank, rows = self._place.rank, [_views(row, like) for row in self._table(4, like)]
+        # Two pairs of rows take turns, so that the next call cannot overwrite what is being read.
+        turns = itertools.cycle([(rows[pair + rank], rows[pair + 1 - rank]) for pair in (0, 2)])
+        half = like[0].new_tensor(0.5)
+
+        def reduce(tensors: list[Tensor], how: Reduction) -> None:
+            ours, theirs = next(turns)
+            torch._foreach_copy_(ours, tensors)
+            self._barrier()
+            if how == "max":
+                torch._foreach_maximum_(tensors, theirs)
+            else:
+                torch._foreach_add_(tensors, theirs)
+                torch._foreach_mul_(tensors, half)
+
+        return reduce
+
+    def _by_columns(self, like: list[Tensor]) -> Reduce:
+        """Each rank writes its own row, reduces its share of the columns, and reads the result."""
         rank, size = self._place.rank, self._place.size
-        count = (size + 1) * sum(tensor.numel() for tensor in tensors)
-        pages = count * tensors[0].element_size() // mmap.ALLOCATIONGRANULARITY + 1
+        table = self._table(size + 1, like)
+        row, result = _views(table[rank], like), _views(table[-1], like)
+        columns = table.tensor_split(size, 1)[rank]
+        of_all, share = columns[:-1], columns[-1]
+
+        def reduce(tensors: list[Tensor], how: Reduction) -> None:
+            torch._foreach_copy_(row, tensors)
+            self._barrier()
+            (torch.amax if how == "max" else torch.mean)(of_all, 0, out=share)
+            self._barrier()
+            torch._foreach_copy_(tensors, result)
+
+        return reduce
+
+    def _table(self, rows: int, like: list[Tensor]) -> Tensor:
+        """New shared memory, in which each row can hold all of `like`."""
+        count = rows * sum(tensor.numel() for tensor in like)
+        pages = count * like[0].element_size() // mmap.ALLOCATIONGRANULARITY + 1
         start, self._size = self._size, self._size + pages * mmap.ALLOCATIONGRANULARITY
         os.ftruncate(self._memory, self._size)  # Every rank asks for the same size.
         memory = mmap.mmap(self._memory, self._size - start, offset=start)
-        table = torch.frombuffer(memory, dtype=tensors[0].dtype, count=count).view(size + 1, -1)
-        own = table.tensor_split(size, 1)[rank]
-        return _views(table[rank], tensors), own[:-1], own[-1], _views(table[-1], tensors)
+        return torch.frombuffer(memory, dtype=like[0].dtype, count=count).view(rows, -1)
 
     def _barrier(self) -> None:
         *others, last = self._peers
@@ -238,7 +260,7 @@ class MemoryLink:
             peer.send_bytes(b"")
 
     def close(self) -> None:
-        self._regions.clear()
+        self._reducers.clear()
         os.close(self._memory)
         for peer in self._peers:
             with contextlib.suppress(OSError):

@@ -33,7 +33,7 @@ def learn(learner, rank=0, size=1):
 
 
 @pytest.mark.parametrize(
-    ("head", "size", "one_machine"), [("scalar", 2, False), ("categorical", 3, True)]
+    ("head", "size", "one_machine"), [("scalar", 2, False), ("categorical", 2, True)]
 )
 def test_the_update_of_ranks_equals_that_of_one_process_on_the_joined_batch(
     head, size, one_machine
