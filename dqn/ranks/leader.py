@@ -86,7 +86,7 @@ class Leader(Member):
 
         def after_update() -> None:
             self._note_agent()
-            with self.team.watch.timing(on=False), reducing(None):
+            with self.team.watch.timing(None), reducing(None):
                 assert callbacks
                 callbacks()
             self.team.broadcast(self._changes())

@@ -28,8 +28,7 @@ class Member:
 
     def __init__(self, team: Team, loop: Loop) -> None:
         self.team, self.loop = team, loop
-        learner = adapt(loop.learner, team.place, plays=loop.reading is None)
-        self.exchange = Exchange(learner, team.reduce)
+        self.exchange = Exchange(adapt(loop.learner, team.place), team.reduce)
         self.env_error: BaseException | None = None
         loop.sources = [SharedSource(source, self) for source in loop.sources]
 
@@ -44,7 +43,7 @@ class Member:
             learnt = True
 
         try:
-            with self.team.watch.timing():
+            with self.team.watch.timing("step"):
                 return source.tick(clock, learn_together)
         except BaseException as error:
             if not (learnt and self.unanswered):

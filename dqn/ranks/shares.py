@@ -15,7 +15,7 @@ from dqn.config.settings import Settings
 from dqn.envs.batch import derive_seed
 from dqn.learners import Learner
 from dqn.learners.gradient import GradientLearner
-from dqn.replay import Recent
+from dqn.replay import Recent, Sampler
 from dqn.runs.incidental import INCIDENTAL
 
 
@@ -27,13 +27,20 @@ def share_of(settings: Settings, place: Place) -> Settings:
             f"seeds={settings.seeds} are separate agents, and ranks train one agent together. Use "
             "seeds=1, or leave torchrun out."
         )
-    if (batch := settings.batch_size) % size:
+    # With a memory, a replay hands out whole sequences.
+    in_sequences = settings.memory is not None and "rollout_steps" not in settings.learner
+    batch, piece = settings.batch_size, settings.sequence_length if in_sequences else 1
+    if batch % (multiple := size * piece):
         raise UserError(
-            f"batch_size={batch} cannot be split evenly among {size} ranks. Use a multiple of "
-            f"{size}, such as batch_size={math.ceil(batch / size) * size}."
+            f"batch_size={batch} cannot be split evenly among {size} ranks"
+            f"{f' in sequences of {piece}' * in_sequences}. Use a multiple of {multiple}, such as "
+            f"batch_size={math.ceil(batch / multiple) * multiple}."
         )
     envs = math.ceil(settings.num_envs / size)
     changes: dict[str, Any] = {"num_envs": envs, "batch_size": batch // size}
+    if in_sequences:  # The first sequence must be whole on each rank.
+        ticks = piece + settings.burn_in + settings.n_step
+        changes["warmup_steps"] = max(settings.warmup_steps, ticks * envs * size)
     if isinstance(capacity := settings.replay.get("capacity"), int | float):
         changes["replay"] = settings.replay | {"capacity": _part(capacity, size)}
     if isinstance(rollout := settings.learner.get("rollout_steps"), int | float):
@@ -61,30 +68,36 @@ def _device_of(name: str, place: Place) -> str:
     return f"cuda:{place.local_rank % gpus}" if name in ("auto", "cuda") and gpus > 1 else name
 
 
-def adapt(learner: Learner, place: Place, plays: bool) -> GradientLearner:
+def adapt(learner: Learner, place: Place) -> GradientLearner:
     """Refuse a learner that ranks cannot share, and let it count the envs of all ranks."""
     if not isinstance(learner, GradientLearner):
         raise UserError(
             f"ranks share gradients, and {type(learner).__name__} has none. Leave torchrun out."
         )
-    if isinstance(sampler := getattr(learner, "sampler", None), Recent):
-        raise UserError(
-            "replay=none learns from each step in the order of one process's envs, which ranks "
-            "cannot share. Use another replay or learner=pqn, or leave torchrun out."
-        )
-    if sampler is not None and plays:
+    for sampler in _innermost(getattr(learner, "sampler", None)):
+        if isinstance(sampler, Recent):
+            raise UserError(
+                "replay=none learns from each step in the order of one process's envs, which "
+                "ranks cannot share. Use another replay or learner=pqn, or leave torchrun out."
+            )
         # The clock counts the steps of all ranks, and the first windows must be whole on each.
-        least = (learner.ring.ahead + 1) * learner.ring.envs * place.size
+        least = (sampler.ring.ahead + 1) * sampler.ring.envs * place.size
         warmup = max(least, sampler.cadence.warmup_steps)
         sampler.cadence = dataclasses.replace(sampler.cadence, warmup_steps=warmup)
     return learner
+
+
+def _innermost(sampler: Sampler | None) -> list[Sampler]:
+    """A sampler may hand the drawing on to others, such as one for logged data and one for play."""
+    inner = [part for part in sampler.children() if isinstance(part, Sampler)] if sampler else []
+    return [each for part in inner for each in _innermost(part)] or ([sampler] if sampler else [])
 
 
 def require_same(settings: Settings, of_rank_0: dict[str, Any], rank: int) -> None:
     """Machines may differ in how they carry a run out, but not in what it is."""
     ours, theirs = _flat(settings.model_dump()), _flat(of_rank_0)
     for key in sorted((ours.keys() | theirs.keys()) - INCIDENTAL - {"precision"}):
-        if (own := ours.get(key)) != theirs.get(key):
+        if (own := ours.get(key)) != theirs.get(key) and not key.startswith("callbacks."):
             raise UserError(
                 f"{key} is {own!r:.80} on rank {rank}, and {theirs.get(key)!r:.80} on rank 0. The "
                 "ranks train one run, so give them all the same settings, `seed` too."

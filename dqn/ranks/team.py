@@ -19,7 +19,7 @@ from dqn.common.errors import UserError
 from dqn.common.hardware import usable_cores
 from dqn.common.ranks import Place, Reduction
 from dqn.ranks.links import NcclReduce, connect
-from dqn.ranks.watch import RankLost, Watch, timeout_seconds
+from dqn.ranks.watch import RankLost, Task, Watch, timeout_seconds
 
 Result = TypeVar("Result")
 
@@ -48,7 +48,8 @@ class Team:
         self.watch = Watch(store, place, timeout)
         self._nccl: NcclReduce | None = None
         try:
-            self._link = connect(store, place)
+            with self.watch.timing("exchange"):
+                self._link = connect(store, place)
         except BaseException as error:
             self.watch.announce(f"rank {place.rank} could not connect: {_first_line(error)}")
             self.watch.close()
@@ -72,23 +73,23 @@ class Team:
 
     def answers(self, answer: Any = None) -> list[Any]:
         """End an order. Rank 0 gets the `answer` of each other rank."""
-        answers = self._wait(self._link.gather, pickle.dumps(answer))
+        answers = self._wait(None, self._link.gather, pickle.dumps(answer))
         self.in_step = True
         return list(map(pickle.loads, answers))
 
     def broadcast(self, value: Any = None) -> Any:
         """Rank 0's `value`."""
         if self.place.rank:
-            return pickle.loads(self._wait(self._link.broadcast, b""))
-        self._wait(self._link.broadcast, pickle.dumps(value))
+            return pickle.loads(self._wait(None, self._link.broadcast, b""))
+        self._wait(None, self._link.broadcast, pickle.dumps(value))
         return value
 
     def reduce(self, tensors: list[Tensor], how: Reduction) -> None:
-        self._wait(self._nccl or self._link.reduce, tensors, how)
+        self._wait("exchange", self._nccl or self._link.reduce, tensors, how)
 
-    def _wait(self, collective: Callable[..., Result], *arguments: Any) -> Result:
+    def _wait(self, task: Task, collective: Callable[..., Result], *arguments: Any) -> Result:
         try:
-            with self.watch.timing(on=False):
+            with self.watch.timing(task):
                 return collective(*arguments)
         except (OSError, EOFError, RuntimeError) as error:
             self.in_step = False

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 from torch import distributed
 
@@ -19,6 +20,9 @@ _TIMEOUT = 40.0  # With the time to leave, the others stop within a minute.
 _BEATS_PER_TIMEOUT = 40
 _LONGEST_BEAT = 1.0
 _SECONDS_TO_LEAVE = 10.0
+_WAITING = 1.15  # times the timeout, so that a rank that is the cause is named first
+
+Task = Literal["step", "exchange"] | None
 
 
 class RankLost(UserError):
@@ -55,7 +59,7 @@ class Watch:
         self.on_lost: Callable[[RankLost], None] = lambda error: None
         self.signal: Callable[[], int | None] = lambda: None
         self.on_signal: Callable[[int], None] = lambda number: None
-        self._task: object = None  # a new object for each piece of work that should be short
+        self._task: tuple[Task, object] = None, None  # the object tells one from the next
         self._heard = self._answers = 0
         self._over = threading.Event()
         self._threads = [threading.Thread(target=f, daemon=True) for f in (self._talk, self._judge)]
@@ -63,13 +67,16 @@ class Watch:
             thread.start()
 
     @contextlib.contextmanager
-    def timing(self, on: bool = True) -> Iterator[None]:
-        """With `on`, work that lasts for the timeout is a hang. Without, it may take any time."""
-        was_on, self._task = self._task is not None, object() if on else None
+    def timing(self, task: Task) -> Iterator[None]:
+        """A `task` that lasts for the timeout is a hang. None may take any time.
+
+        The time of a task around this one starts anew afterwards.
+        """
+        outer, self._task = self._task[0], (task, object())
         try:
             yield
         finally:
-            self._task = object() if was_on else None
+            self._task = outer, object()
 
     def check(self) -> None:
         if self.lost is not None:
@@ -115,11 +122,18 @@ class Watch:
     def _judge(self) -> None:
         rank, wait = self._place.rank, f"{self._timeout:g} s"
         hint = f"If that is normal here, set {TIMEOUT_VARIABLE} to more seconds."
+
+        def doing(task: Task) -> Callable[[], object]:
+            return lambda: present if (present := self._task)[0] == task else None
+
+        # Each sign must keep changing, or be None.
+        unreachable = f"rank {rank} has waited in vain to exchange data with the others. {hint}"
         signs: dict[str, Callable[[], object]] = {
             f"the first machine has not answered for {wait}.": lambda: self._answers,
             f"rank {self._next} has given no sign of life for {wait}.": lambda: self._heard,
             f"an env of rank {rank} has not answered for {wait}. {hint}": _present_env_step,
-            f"rank {rank} has been stuck in one step for {wait}. {hint}": lambda: self._task,
+            f"rank {rank} has been stuck in one step for {wait}. {hint}": doing("step"),
+            unreachable: doing("exchange"),
         }
         unchanged = dict.fromkeys(signs, (object(), 0.0))
         while self.lost is None and not self._over.wait(self._beat):
@@ -127,7 +141,7 @@ class Watch:
                 now, (before, seconds) = look(), unchanged[reason]
                 seconds = seconds + self._beat if now is not None and now == before else 0.0
                 unchanged[reason] = now, seconds
-                if seconds >= self._timeout:
+                if seconds >= self._timeout * (_WAITING if reason == unreachable else 1):
                     self._lose(reason)
         if not self._over.wait(_SECONDS_TO_LEAVE):
             # The main thread is stuck, or waits in a collective that nothing can break off.
