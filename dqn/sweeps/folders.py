@@ -62,5 +62,6 @@ def final_returns(settings: Settings) -> list[float] | None:
         ended = summary.get("stopped_by") or summary.get("env_steps", 0) >= settings.total_steps
         if not (summary.get("finished") and ended):
             return None
-        returns.append(summary["eval_return_mean"])
+        estimate = summary.get("estimate")  # all that a run without an env has
+        returns.append(estimate["start_value"] if estimate else summary["eval_return_mean"])
     return returns
