@@ -217,6 +217,7 @@ def test_a_script_has_its_callbacks_run_once_and_their_changes_reach_all_ranks(
         own = weights_sha256(loops[0].learner.network.weights(0))
         assert own == run.summary["weights_sha256"]
         assert 200 < run.summary["env_steps"] <= 204
+        assert dqn.resume(run, callbacks=[meddler]).summary == run.summary  # It is finished.
         with pytest.raises(UserError, match="ranks share gradients"):
             dqn.train("frozen_lake", learner="tabular", batch_size=2, run_dir=tmp_path / "table")
         pqn = [*GUESS, "learner.rollout_steps=64", "total_steps=200"]
