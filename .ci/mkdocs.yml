@@ -39,6 +39,7 @@ nav:
       - sweeps.md
       - reports.md
       - gpu.md
+      - distributed.md
   - Agents:
       - concepts.md
       - presets.md

@@ -5,6 +5,7 @@ parts:
   speed   steps/s on the same work as the peers, and the limits on Pong
   replay  what priorities and a large replay cost
   loading the time and memory that ten million logged rows take to read
+  ranks   two ranks on two cores against one process, and the cost of their exchange
   score   wall time of whole CartPole runs, ours against the SB3 zoo's
   atari   steps/s of every Atari preset, against the emulator alone (for a GPU)
   pong, breakout, der   scores against wall time, cut off within ten minutes (for a GPU)
@@ -17,6 +18,7 @@ import sys
 
 from benchmarks.loading import loading
 from benchmarks.race import Entrant, race
+from benchmarks.ranks import ranks
 from benchmarks.suite import add_options, suite
 from benchmarks.whole_runs import breakout, der, pong, score
 
@@ -88,7 +90,7 @@ def atari(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    functions = speed, replay, score, atari, pong, breakout, der, suite, loading
+    functions = speed, replay, ranks, score, atari, pong, breakout, der, suite, loading
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
