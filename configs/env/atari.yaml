@@ -11,6 +11,7 @@ env:
   screen_size: 84
   threads: 0
   reseed_after: 10_000
+  terminal_on_life_loss: false
 # Clipped rewards and bytes have known scales, and every published score rests on them.
 clip_rewards: true
 scale_inputs: false

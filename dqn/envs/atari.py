@@ -34,6 +34,7 @@ class AtariEnv:
     """`sticky` repeats the last action with probability 0.25 and plays whole games.
 
     `classic` starts with up to 30 no-ops, and a lost life is terminal for the learner.
+    `terminal_on_life_loss` makes it so under `sticky` too. Scores are always of whole games.
 
     A seeded reset takes as long as 200 steps, so an env gets one only at its first ending after
     `reseed_after` steps. A resume plays the steps since then again.
@@ -51,8 +52,10 @@ class AtariEnv:
         screen_size: Annotated[int, Field(ge=8, le=210)] = 84,
         threads: CountOrZero = 0,
         reseed_after: Count = 10_000,
+        terminal_on_life_loss: bool = False,
     ) -> None:
         self.game, self.protocol = rom_name(game), protocol
+        self.terminal_on_life_loss = terminal_on_life_loss or protocol == "classic"
         self.full_action_space, self.max_episode_steps = full_action_space, max_episode_steps
         self.screen = (screen_size, screen_size)
         self.threads, self.reseed_after = threads, reseed_after
@@ -101,7 +104,7 @@ def _emulator(spec: AtariEnv, count: int, for_people: bool = False) -> AtariVect
 class AtariBackend:
     def __init__(self, spec: AtariEnv, count: int, for_people: bool = False) -> None:
         self.count, self.reseed_after = count, spec.reseed_after
-        self._classic = spec.protocol == "classic"
+        self._counts_lives = spec.terminal_on_life_loss
         self.emulator = _emulator(spec, count, for_people)
         fields = tuple(fields_of(Box(0, 255, spec.screen, np.uint8)))
         self.spaces = Spaces(fields, Actions.of(self.emulator.single_action_space), FRAME_STACK)
@@ -126,7 +129,7 @@ class AtariBackend:
             frames, info = self.emulator.reset(seed=seeds, options={"reset_mask": seeded})
             first = first | seeded
         playing = ~first
-        life_lost = (info["lives"] < self._lives) & playing & self._classic
+        life_lost = (info["lives"] < self._lives) & playing & self._counts_lives
         step = Step(
             [frames[:, 0]],
             np.where(playing, reward, 0.0),
