@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from typing import Any, Literal
 
 import numpy as np
@@ -87,7 +88,7 @@ class _Image(nn.Module):
             frames = frames.flatten(1, 2)
         # Convolutions are fastest with the channels innermost, and bytes are the cheapest to move.
         if not self.channels_last:
-            pixels = torch.stack(frames.reshape(-1, *self.shape).unbind(1), -1)
+            pixels = _channels_innermost(frames.reshape(-1, *self.shape))
         elif frames.shape[1] > 1:
             pixels = torch.cat(frames.unbind(1), -1)
         else:
@@ -95,6 +96,18 @@ class _Image(nn.Module):
         if self.scale != 1:
             pixels = pixels.to(torch.float32, copy=True).mul_(self.scale)
         return pixels.float().permute(0, 3, 1, 2)
+
+
+def _channels_innermost(images: Tensor) -> Tensor:
+    """[B, C, H, W] as [B, H, W, C]."""
+    four_bytes = images.shape[1] == 4 and images.dtype == torch.uint8 and sys.byteorder == "little"
+    if not (four_bytes and images.is_cpu) or torch.compiler.is_compiling():
+        return torch.stack(images.unbind(1), -1)
+    # A CPU interleaves bytes one by one, but adds whole vectors of integers.
+    words = images[:, 3].view(torch.int8).int()  # signed, so that the sum cannot overflow
+    for channel in (2, 1, 0):
+        torch.add(images[:, channel].int(), words, alpha=256, out=words)
+    return words.unsqueeze(-1).view(torch.uint8)
 
 
 class _Vector(nn.Module):

@@ -1,0 +1,173 @@
+"""Other ways to compute a convolutional torso's layers on a CPU, where torch's own are slow."""
+
+import contextlib
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+# With AVX2 alone, oneDNN's matrix products are no faster than MKL's.
+_ONEDNN_IS_FASTER = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+_LEAST_WEIGHTS = 100_000  # of a dense layer; oneDNN takes longer to start than MKL
+_LEAST_FILTERS_FOR_PATCHES = 32
+
+
+def convolves(module: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Conv2d) for layer in module.modules())
+
+
+def torso_kernels(device: torch.device, bfloat16: bool) -> contextlib.ExitStack:
+    """The context in which a torso runs. It also serves the layers of a user's own torso."""
+    contexts = contextlib.ExitStack()
+    if bfloat16:
+        # Autocast's cache of cast weights does not survive graph capture.
+        contexts.enter_context(torch.autocast(device.type, torch.bfloat16, cache_enabled=False))
+    transformed = torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling()
+    if device.type == "cpu" and not transformed and not torch.jit.is_tracing():
+        contexts.enter_context(_CpuKernels())
+    return contexts
+
+
+class _CpuKernels(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not kwargs and not torch._C._are_functorch_transforms_active():
+            if func is functional.linear and len(args) == 3 and _suits_dense(*args):
+                return _dense(*args)
+            if func is functional.conv2d and len(args) == 7 and _suits_convolution(*args):
+                return _convolution(*args[:5])
+        return func(*args, **(kwargs or {}))
+
+
+def _suits_dense(rows: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    return (
+        _ONEDNN_IS_FASTER
+        and bias is not None
+        and rows.ndim == weight.ndim == 2
+        and rows.shape[1] == weight.shape[1]
+        and weight.numel() >= _LEAST_WEIGHTS
+        and 0 < len(rows) < len(weight)
+    )
+
+
+def _dense(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """oneDNN copies the right side of a product into blocks, so the rows are put there."""
+    if not torch.is_autocast_enabled("cpu") and rows.dtype == weight.dtype == torch.float32:
+        return _Dense.apply(rows, weight, bias)
+    return torch.addmm(bias.unsqueeze(1), weight, rows.T).T.contiguous()
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, by oneDNN. On a Zen 5, torch's own MKL takes twice as long."""
+    if torch.is_grad_enabled():  # for a gradient of the gradient, which oneDNN's does not have
+        return left @ right
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+
+
+class _Dense(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return _product(weight, rows.T).T.contiguous() + bias
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        rows, weight = ctx.saved_tensors
+        return _product(gradient, weight), _product(gradient.T, rows), gradient.sum(0)
+
+
+def _suits_convolution(
+    images: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+) -> bool:
+    return (
+        torch.is_grad_enabled()
+        and bias is not None
+        and images.ndim == 4
+        and images.shape[1] == weight.shape[1]
+        and weight.dtype == torch.float32
+        and all(isinstance(pair, tuple) and len(pair) == 2 for pair in (stride, padding))
+        and (dilation, groups) == ((1, 1), 1)
+    )
+
+
+def _convolution(images: Tensor, weight: Tensor, bias: Tensor, stride: Any, padding: Any) -> Tensor:
+    """One that will be asked for its gradients."""
+    step = stride[1]
+    whole_steps = not any(size % step for size in (images.shape[3], weight.shape[3], padding[1]))
+    if step > 1 and whole_steps and images.is_contiguous(memory_format=torch.channels_last):
+        # The same sums on the same memory, but oneDNN's gradients prefer channels to strides.
+        images, weight = _columns_as_channels(images, step), _columns_as_channels(weight, step)
+        stride, padding = (stride[0], 1), (padding[0], padding[1] // step)
+    if torch.is_autocast_enabled("cpu") and torch.get_num_threads() > 1:
+        narrow = images.bfloat16(), weight.bfloat16(), bias.bfloat16()
+        return _Convolution.apply(*narrow, stride, padding)
+    return functional.conv2d(images, weight, bias, stride, padding)
+
+
+def _columns_as_channels(maps: Tensor, columns: int) -> Tensor:
+    """[N, C, H, W] as [N, columns · C, H, W / columns]."""
+    return maps.permute(0, 2, 3, 1).unflatten(2, (-1, columns)).flatten(3).permute(0, 3, 1, 2)
+
+
+class _Convolution(torch.autograd.Function):
+    """A convolution in bfloat16 that stays clear of oneDNN's kernel for the weights' gradient.
+
+    That kernel's threads spin as they wait for each other, after every few images. When another
+    process has taken a core from one of them, it runs a hundred times more slowly.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, images: Tensor, weight: Tensor, bias: Tensor, stride: Any, padding: Any
+    ) -> Tensor:
+        ctx.save_for_backward(images, weight)
+        ctx.steps = stride, padding
+        return functional.conv2d(images, weight, bias, stride, padding)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (images, weight), (stride, padding) = ctx.saved_tensors, ctx.steps
+        filters, channels, *kernel = weight.shape
+        for_images = None
+        if ctx.needs_input_grad[0]:
+            for_images = _backward(gradient, images, weight, stride, padding, 0)
+        rows = gradient.permute(0, 2, 3, 1).reshape(-1, filters)
+        if filters >= _LEAST_FILTERS_FOR_PATCHES or stride != (1, 1):
+            for_weight = rows.T @ _patches(images, kernel, stride, padding)
+            for_weight = for_weight.view(filters, *kernel, channels).permute(0, 3, 1, 2)
+        else:  # The patches would take longer to copy than float32 takes to compute.
+            wide = gradient.float(), images.float(), weight.float()
+            for_weight = _backward(*wide, stride, padding, 1)
+        return for_images, for_weight, rows.sum(0), None, None
+
+
+def _backward(
+    gradient: Tensor, images: Tensor, weight: Tensor, stride: Any, padding: Any, which: int
+) -> Tensor:
+    """torch's own gradient for the images (`which` is 0) or for the weight (1)."""
+    wanted = [index == which for index in range(3)]
+    return torch.ops.aten.convolution_backward(
+        gradient, images, weight, None, stride, padding, (1, 1), False, (0, 0), 1, wanted
+    )[which]
+
+
+def _patches(images: Tensor, kernel: list[int], stride: Any, padding: Any) -> Tensor:
+    """Each window of `images` [B, C, H, W] as a row, with its channels innermost."""
+    pixels = images.permute(0, 2, 3, 1)
+    if any(padding):
+        pixels = functional.pad(pixels, (0, 0, padding[1], padding[1], padding[0], padding[0]))
+    # Four channels at a time, as one number, are copied faster.
+    packs = pixels.shape[3] % 4 == 0 and pixels.is_contiguous() and not torch.is_grad_enabled()
+    windows = pixels.view(torch.int64) if packs else pixels
+    windows = windows.unfold(1, kernel[0], stride[0]).unfold(2, kernel[1], stride[1])
+    patches = windows.permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(0, 2)
+    return patches.contiguous().view(images.dtype) if packs else patches

@@ -1,0 +1,76 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from dqn.envs import AtariEnv
+from dqn.networks import Encoder, kernels
+from dqn.networks.standardize import Standardize
+
+CPU = torch.device("cpu")
+
+
+def gradients(layer, inputs, context, order=1):
+    inputs = inputs.clone().requires_grad_()
+    with context:
+        outputs = layer(inputs).float()
+    wanted = [inputs, *layer.parameters()]
+    found = torch.autograd.grad(outputs.square().sum(), wanted, create_graph=order == 2)
+    if order == 2:
+        found = torch.autograd.grad(sum(each.square().sum() for each in found), wanted)
+    return [outputs, *found]
+
+
+def assert_as_in_plain_torch(layer, inputs, bfloat16, order):
+    ours = gradients(copy.deepcopy(layer), inputs, kernels.torso_kernels(CPU, bfloat16), order)
+    plain = gradients(layer, inputs, torch.enable_grad(), order)
+    for found, wanted in zip(ours, plain, strict=True):
+        assert (found - wanted).norm() <= (0.03 if bfloat16 else 1e-5) * wanted.norm()
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize(("bfloat16", "count"), [(False, 1), (True, 1), (True, 2)])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (4, 8, 8, 4),
+        (4, 8, (2, 4), (1, 2), (1, 2)),
+        (3, 8, 3, 2, 1),
+        (4, 32, 3, 1, 1),
+        (4, 8, 3, 1, 1),
+        (4, 8, 3, 1, "same"),
+        (4, 8, 2, 2, 0, 2, 2),
+    ],
+)
+def test_a_convolution_has_the_values_and_gradients_of_torchs(
+    arguments, bfloat16, count, order, monkeypatch
+):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: count)
+    torch.manual_seed(0)
+    layer = nn.Conv2d(*arguments).to(memory_format=torch.channels_last)
+    images = torch.randn(3, 12, 16, layer.in_channels).permute(0, 3, 1, 2)
+    assert_as_in_plain_torch(layer, images, bfloat16, order)
+    assert_as_in_plain_torch(layer, images.contiguous(), bfloat16, order)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_large_dense_layer_has_the_values_and_gradients_of_torchs(rows, bfloat16, order):
+    torch.manual_seed(0)
+    layer = nn.Sequential(nn.Linear(500, 256), nn.ELU(inplace=True))
+    assert_as_in_plain_torch(layer, torch.randn(rows, 500), bfloat16, order)
+
+
+def test_a_stack_of_four_frames_keeps_every_byte():
+    spaces = (backend := AtariEnv(screen_size=16).make(1)).spaces
+    backend.close()
+    frames = torch.randint(256, (9, 4, 16, 16), generator=torch.manual_seed(0), dtype=torch.uint8)
+    frames[0] = 255
+    assert torch.equal(Encoder(spaces, rescale=False)((frames,)), frames.float())
+
+
+def test_standardized_images_are_their_distance_from_the_mean_in_spreads():
+    images = torch.tensor([1.0, 5.0]).view(2, 1, 1, 1)
+    assert Standardize((1, 1, 1))(images).flatten().tolist() == pytest.approx([-1, 1], abs=1e-4)
