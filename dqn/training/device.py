@@ -17,6 +17,8 @@ from dqn.common.hardware import reusing_freed_memory, usable_cores
 _WORK_FOR_THREADS = 5e7
 # Below this, half of the cores do as well as all, and the envs can step on the other half.
 _WORK_FOR_ALL_CORES = 2e8
+# Below this, a graph shares its kernels out between two cores, which beats splitting each one.
+_WORK_FOR_TWO_CORES = 5e8
 _MOST_THREADS = 8
 _CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 
@@ -130,6 +132,8 @@ def choose_threads(setting: int | str, network: nn.Module, batch_size: int) -> i
     # A convolution uses each of its weights many times.
     work = sum(weight.numel() for weight in weights) * batch_size * (5 if convolves else 1)
     if weights[0].is_cuda or work < _WORK_FOR_THREADS:
+        return 1
+    if usable_cores() == 2 and work < _WORK_FOR_TWO_CORES:
         return 1
     cores = usable_cores() if work >= _WORK_FOR_ALL_CORES else max(1, usable_cores() // 2)
     return min(cores, _MOST_THREADS)

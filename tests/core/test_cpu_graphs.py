@@ -94,7 +94,7 @@ def test_the_python_of_a_users_own_part_runs_at_every_update():
         (lambda x: x.copy_(x + torch.zeros(2, 2).add_(x)), True),
         (lambda x: x.mul_(nn.functional.pad(x, (1, 1)).max(1).values.sign() * 2), True),
         (lambda x: x.add_(x[0, 0].item()), False),
-        (lambda x: x.mul_(2 * torch.ones(5 << 20)[0]), False),
+        (lambda x: x.mul_(2 * torch.ones(33 << 20)[0]), False),
     ],
 )
 def test_six_doublings_make_64(step, captured):

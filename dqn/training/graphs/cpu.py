@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from dqn.common.hardware import usable_cores
+from dqn.training.graphs.parallel import Kernel, ParallelLaunch
 from dqn.training.graphs.trace import Trace, address
 
 aten = torch.ops.aten
@@ -27,7 +29,10 @@ _COPY = (aten._to_copy, aten.clone)
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 # In bytes for each call. Beyond this the arithmetic outweighs Python, and keeping every tensor
 # would only crowd the cache.
-_MOST_ALLOCATED = 16 << 20
+_MOST_ALLOCATED = 128 << 20
+# In bytes for a call, and for its mean kernel. Smaller ones are over before another thread wakes.
+_LEAST_FOR_TWO_THREADS, _LEAST_PER_KERNEL = 16 << 20, 160 << 10
+_GENERATOR = -1  # stands for the memory of the random generator
 
 
 class CpuRecorder:
@@ -46,7 +51,17 @@ class CpuRecorder:
     def capture(self, function: Callable[[], None], trace: Trace) -> Callable[[], None]:
         assert isinstance(trace, _Recording)
         trace.fold_constants()
-        return trace.launch
+        has_a_core_to_spare = torch.get_num_threads() == 1 and usable_cores() > 1
+        least = max(_LEAST_FOR_TWO_THREADS, _LEAST_PER_KERNEL * len(trace.kernels))
+        if has_a_core_to_spare and trace.allocated >= least:
+            return ParallelLaunch(trace.kernels)
+        return functools.partial(_launch, [kernel.run for kernel in trace.kernels])
+
+
+def _launch(calls: list[Callable[[], Any]]) -> None:
+    with torch.inference_mode():
+        for call in calls:
+            call()
 
 
 class _Recording(Trace):
@@ -54,7 +69,7 @@ class _Recording(Trace):
 
     def __init__(self) -> None:
         super().__init__(torch.device("cpu"))
-        self._kernels: list[Callable[[], Any]] = []
+        self.kernels: list[Kernel] = []
         # For each kernel: the memory that it reads, if nothing else decides its result, and makes.
         self._sources: list[tuple[set[int] | None, set[int]]] = []
         self._overwritten: set[int] = set()
@@ -62,17 +77,12 @@ class _Recording(Trace):
     def fold_constants(self) -> None:
         """Drop the kernels that would only write again what is there, such as autograd's ones."""
         constant: set[int] = set()
-        kernels, self._kernels = self._kernels, []
+        kernels, self.kernels = self.kernels, []
         for kernel, (reads, makes) in zip(kernels, self._sources, strict=True):
             if reads is not None and reads <= constant and not makes & self._overwritten:
                 constant |= makes
             else:
-                self._kernels.append(kernel)
-
-    def launch(self) -> None:
-        with torch.inference_mode():
-            for kernel in self._kernels:
-                kernel()
+                self.kernels.append(kernel)
 
     def note(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         super().note(func, args, kwargs, result)
@@ -80,16 +90,38 @@ class _Recording(Trace):
             return
         # Aliases, which keep their shapes even if the originals are later reshaped in place.
         args, kwargs, result = tree_map_only(Tensor, Tensor.detach, (args, kwargs, result))
+        given, changed = _memory_of((args, kwargs)), _changed_by(func, args, kwargs)
         if func._schema.is_mutable:
-            self._kernels.append(_in_place(func, args, kwargs))
+            self.kernels.append(Kernel(_in_place(func, args, kwargs), given, changed))
             self._sources.append((None, set()))
-            self._overwritten |= _memory_of((args, kwargs))
+            self._overwritten |= given
         # A view needs no repeating, as it still shows the same memory.
-        elif _memory_of(result) - _memory_of((args, kwargs)):
-            self._kernels.append(_writing_into(result, func, args, kwargs))
-            reads = set() if func.overloadpacket in _FILL else _memory_of((args, kwargs))
-            foldable = func.overloadpacket in (*_FILL, aten.div, aten.mul)
-            self._sources.append((reads if foldable else None, _memory_of(result)))
+        elif _memory_of(result) - given:
+            for part, own_args in _independent_parts(result, func, args):
+                run, made = _writing_into(part, func, own_args, kwargs), _memory_of(part)
+                self.kernels.append(Kernel(run, given, changed | made))
+                reads = set() if func.overloadpacket in _FILL else given
+                foldable = func.overloadpacket in (*_FILL, aten.div, aten.mul)
+                self._sources.append((reads if foldable else None, made))
+
+
+def _changed_by(func: Any, args: Any, kwargs: dict[str, Any]) -> set[int]:
+    """The memory, of what was there before, that a call may write to."""
+    # Batch norm updates its running statistics without saying so, and others' operations may too.
+    if "batch_norm" in func.__name__ or func.namespace not in ("aten", "mkldnn"):
+        return _memory_of((args, kwargs)) | {_GENERATOR}
+    arguments = func._schema.arguments
+    values = dict(zip((argument.name for argument in arguments), args, strict=False)) | kwargs
+    changed = _memory_of([values.get(argument.name) for argument in arguments if argument.is_write])
+    return changed | {_GENERATOR} if torch.Tag.nondeterministic_seeded in func.tags else changed
+
+
+def _independent_parts(result: Any, func: Any, args: Any) -> list[tuple[Any, Any]]:
+    """Results, and the arguments that give them. Earlier layers need not wait for a weight's."""
+    if func is not aten.convolution_backward.default or not all(args[-1][:2]):
+        return [(result, args)]
+    for_input = (result[0], None, None), (*args[:-1], [True, False, False])
+    return [for_input, ((None, *result[1:]), (*args[:-1], [False, *args[-1][1:]]))]
 
 
 def _in_place(func: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any]:
