@@ -16,9 +16,10 @@ from dqn.envs.spaces import Field, Spaces
 Shape = tuple[int, ...]
 InputShape = Shape | dict[str, Shape]
 Inputs = Tensor | dict[str, Tensor]
-Images = Literal["auto", "grids", "none"]
+Images = Literal["auto", "grids", "pictures", "none"]
 
 _LEAST_FLOAT_SIDE = 24
+_LEAST_PICTURE = 64 * 64  # cells, without a channel axis
 MAX_LABELS = 100_000
 _WIDEST_BOUND = 1e6  # anything wider stands for "unbounded"
 
@@ -33,6 +34,7 @@ class Encoder(nn.Module):
         rescale: Uses the bounds of a Box to bring vectors into [−1, 1] and images within ±1.
         images: Which arrays are images. "grids" takes every Box of 2 or 3 axes and 8×8 or more.
             "auto" leaves out floats that look like a table, and adds stacks of colour images.
+            "pictures" also leaves out an array of 2 axes that is smaller than 64×64, such as a map.
 
     Attributes:
         shape: That of one input, without the batch's axis.
@@ -167,5 +169,7 @@ def _looks_like_an_image(field: Field) -> bool:
 def _part(field: Field, images: Images) -> type[_Image | _Vector | _OneHot]:
     if field.categorical:
         return _OneHot
-    is_image = _looks_like_an_image(field) if images == "auto" else field.is_image
+    if images == "pictures" and len(field.shape) == 2 and math.prod(field.shape) < _LEAST_PICTURE:
+        return _Vector
+    is_image = field.is_image if images == "grids" else _looks_like_an_image(field)
     return _Image if is_image and images != "none" else _Vector
