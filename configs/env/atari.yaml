@@ -6,6 +6,8 @@ env:
   _target_: dqn.envs.AtariEnv
   game: pong
   protocol: ${oc.select:preset.protocol,sticky}
+  noop_max: ${oc.select:preset.noop_max,null}
+  auto_fire: ${oc.select:preset.auto_fire,false}
   full_action_space: false
   max_episode_steps: 27_000
   screen_size: 84

@@ -5,3 +5,4 @@ hidden: ${oc.select:preset.hidden,[512]}
 layer_norm: ${oc.select:preset.layer_norm,true}
 standardize: ${oc.select:preset.standardize,false}
 pad_to_fit: true
+pad_same: ${oc.select:preset.pad_same,false}

@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Literal
 
 import numpy as np
-from ale_py import ALEInterface, LoggerMode, roms
+from ale_py import Action, ALEInterface, LoggerMode, roms
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Box
 from pydantic import Field
@@ -38,6 +38,9 @@ class AtariEnv:
 
     A seeded reset takes as long as 200 steps, so an env gets one only at its first ending after
     `reseed_after` steps. A resume plays the steps since then again.
+
+    `noop_max` replaces the protocol's number of no-ops. With `auto_fire`, FIRE takes the place of
+    the first action of each life, in games that have it.
     """
 
     repeats = True
@@ -53,12 +56,16 @@ class AtariEnv:
         threads: CountOrZero = 0,
         reseed_after: Count = 10_000,
         terminal_on_life_loss: bool = False,
+        noop_max: Annotated[int, Field(ge=0, le=1000)] | None = None,
+        auto_fire: bool = False,
     ) -> None:
         self.game, self.protocol = rom_name(game), protocol
         self.terminal_on_life_loss = terminal_on_life_loss or protocol == "classic"
         self.full_action_space, self.max_episode_steps = full_action_space, max_episode_steps
         self.screen = (screen_size, screen_size)
         self.threads, self.reseed_after = threads, reseed_after
+        usual_noops = 30 if protocol == "classic" else 0
+        self.noop_max, self.auto_fire = usual_noops if noop_max is None else noop_max, auto_fire
 
     @property
     def name(self) -> str:
@@ -85,7 +92,7 @@ def _emulator(spec: AtariEnv, count: int, for_people: bool = False) -> AtariVect
         num_threads=min(spec.threads or usable_cores(), count),
         max_num_frames_per_episode=min(spec.max_episode_steps * FRAME_SKIP, MAX_FRAMES),
         repeat_action_probability=0.0 if classic else 0.25,
-        noop_max=30 if classic else 0,
+        noop_max=spec.noop_max,
         full_action_space=spec.full_action_space,
         img_height=height,
         img_width=width,
@@ -111,9 +118,14 @@ class AtariBackend:
         self._lives = np.zeros(count, np.int32)
         self._ended = np.zeros(count, bool)
         self._seeds: dict[int, int] = {}
+        keys = self.emulator.ale.get_action_set()
+        self._fire = keys.index(Action.FIRE) if spec.auto_fire and Action.FIRE in keys else None
+        self._new_life = np.zeros(count, bool)
 
     def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
         self._seeds = seeds
+        if self._fire is not None:
+            actions = np.where(self._new_life, self._fire, actions)
         if len(seeds) < self.count:
             self.emulator.send(np.maximum(actions, 0, dtype=np.int64))
 
@@ -138,6 +150,8 @@ class AtariBackend:
             first,
             life_lost,
         )
+        if self._fire is not None:
+            self._new_life = first | (info["lives"] < self._lives)
         self._lives, self._ended = info["lives"], step.ended
         if ended := self._ended.nonzero()[0].tolist():
             step.infos = {env: {"lives": self._lives.item(env)} for env in ended}

@@ -73,11 +73,17 @@ def _padding(side: int, kernel: int, stride: int) -> int:
     return next(pad for pad in range(stride) if (side + 2 * pad - kernel) % stride <= pad)
 
 
+def _same_padding(side: int, kernel: int, stride: int) -> int:
+    """The total, over both ends, with which there are ⌈side / stride⌉ windows."""
+    return max(0, kernel - (side % stride or stride))
+
+
 class ConvNet(nn.Sequential):
     """Convolutions, then dense layers. The defaults are the Nature DQN's.
 
     Where a stride does not fit an image, its last rows and columns are never seen. `pad_to_fit`
-    adds as little padding as brings them in.
+    adds as little padding as brings them in. `pad_same` instead pads as TensorFlow's and Flax's
+    "same" does, so that only the strides shrink the image.
     """
 
     @checked
@@ -89,13 +95,22 @@ class ConvNet(nn.Sequential):
         layer_norm: bool = False,
         standardize: bool = False,
         pad_to_fit: bool = False,
+        pad_same: bool = False,
     ) -> None:
         channels, height, width = image_shape(input_shape)
         layers: list[nn.Module] = [Standardize((channels, height, width))] if standardize else []
         for filters, kernel, stride in convolutions:
-            if min(height, width) < kernel:
+            if pad_same:
+                rows, columns = (_same_padding(side, kernel, stride) for side in (height, width))
+                # An odd pixel goes below and to the right, which a convolution cannot do itself.
+                if rows % 2 or columns % 2:
+                    layers.append(nn.ZeroPad2d((0, columns % 2, 0, rows % 2)))
+                height, width = height + rows % 2, width + columns % 2
+                pads = [rows // 2, columns // 2]
+            elif min(height, width) < kernel:
                 raise UserError(f"an image of shape {input_shape} is too small for this torso.")
-            pads = [_padding(side, kernel, stride) * pad_to_fit for side in (height, width)]
+            else:
+                pads = [_padding(side, kernel, stride) * pad_to_fit for side in (height, width)]
             height = (height + 2 * pads[0] - kernel) // stride + 1
             width = (width + 2 * pads[1] - kernel) // stride + 1
             convolution = nn.Conv2d(channels, filters, kernel, stride, (pads[0], pads[1]))
