@@ -31,6 +31,8 @@ def find(name: str) -> Registration | Factory:
     factories = dict(inspect.getmembers(module, callable)) if module else {}
     if env_id in factories:
         return factories[env_id]
+    if name.startswith("classic/"):  # PettingZoo's board and card games
+        raise NotASinglePlayerEnv(name)
     hint = suggestion(env_id, [*gymnasium.registry, *factories])
     if module:
         raise UserError(

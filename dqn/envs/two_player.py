@@ -1,8 +1,8 @@
 """Self-play on a PettingZoo game: one agent makes the moves of both players."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,7 +48,7 @@ class TwoPlayerEnv(GymEnv):
     """A turn-based, zero-sum game of two players, with PettingZoo's AEC interface.
 
     Args:
-        id: `module:function_or_class`, such a callable, or a game object.
+        id: An id of PettingZoo's, `module:function_or_class`, such a callable, or a game object.
         kwargs: The game's arguments.
         wrappers: Functions of a game that return a game, innermost first.
         opponents: Whom evaluation plays against, in turn: `random`, a run folder,
@@ -128,18 +128,15 @@ class TwoPlayerEnv(GymEnv):
     def _is_cartpole(self) -> bool:
         return False
 
-    @cached_property
+    @functools.cached_property
     def _maker(self) -> Maker:
         source: Any = self.id
         module = source.rpartition(":")[0] if isinstance(source, str) else ""
         if isinstance(source, str):
             with fixed_draws(loaded_generators() if self.seed_globals else ()):
-                source = find(source) if module else None
+                source = find(source) if module else _registered(source)
         if not callable(source):
-            raise UserError(
-                f"env.id={self.name} names no game. Write module:function, as in "
-                "pettingzoo.classic.tictactoe_v3:env. For a Gymnasium env, use env=gym."
-            )
+            raise _no_game(self.name)
         return GameMaker(
             self.name, source, self.kwargs, self.wrappers, self.max_episode_steps, module
         )
@@ -157,6 +154,29 @@ class TwoPlayerEnv(GymEnv):
         trial = dataclasses.replace(trial, handling=handling)
         self._spaces = trial.backend(env).spaces
         return trial
+
+
+def _registered(name: str) -> Callable[..., Any]:
+    """The maker of a game in PettingZoo's registry."""
+    try:
+        import pettingzoo
+        from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+    except ImportError:
+        raise UserError(f'{name} needs: pip install "dqn[games]"') from None
+    try:
+        entry_point = pettingzoo.spec("aec", name).entry_point
+    except (PettingZooRegistryError, ValueError):
+        raise _no_game(name) from None
+    if isinstance(entry_point, str):
+        find(entry_point)  # It explains a missing package.
+    return functools.partial(pettingzoo.make, "aec", name)
+
+
+def _no_game(name: str) -> UserError:
+    return UserError(
+        f"env.id={name} names no game. Write an id of PettingZoo's, such as classic/tictactoe_v3, "
+        "or module:function. For a Gymnasium env, use env=gym."
+    )
 
 
 def listed(opponents: Any) -> list[Any]:

@@ -14,6 +14,7 @@ NIM = ("env=two_player", "env.id=small_games:Nim", f"gamma={GAMMA}", "num_envs=3
 DEEP = (
     *("total_steps=8000", "batch_size=64", "steps_per_update=24", "warmup_steps=200", "lr=0.01"),
     *("torso.hidden=[32]", "target_sync.period=150", "exploration.epsilon.end=0.5"),
+    *("replay.capacity=2000", "torso.layer_norm=true"),
 )
 TABLE = ("learner=tabular", "total_steps=6000", "exploration.epsilon.end=0.5", "lr=0.9")
 

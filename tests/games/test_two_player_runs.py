@@ -115,9 +115,13 @@ def test_a_game_of_another_kind_is_refused_with_the_reason(game, keys, message):
         TwoPlayerEnv(game, **keys).make(1)
 
 
-def test_a_game_given_as_a_gymnasium_env_names_the_override():
+@pytest.mark.parametrize(
+    "name", ["pettingzoo.classic.tictactoe.tictactoe:env", "classic/tictactoe"]
+)
+def test_a_game_given_as_a_gymnasium_env_names_the_override(name):
     with pytest.raises(UserError, match=r"is a PettingZoo game\. Use env=two_player"):
-        GymEnv("pettingzoo.classic.tictactoe.tictactoe:env").make(1)
+        GymEnv(name).make(1)
+    assert TwoPlayerEnv(name).spaces.actions.count == 9
 
 
 def test_the_curve_and_the_verdict_come_from_games_against_the_opponent(trained):
