@@ -16,8 +16,10 @@ gamma: 0.997
 lr: 1e-4
 max_grad_norm: 10.0
 dueling: mean
-eval: {epsilon: 0.0}
+eval: {epsilon: 0.0, final_episodes: 100}
 preset:
+  noop_max: 30
+  xavier: false
   impala_width: 2
   spectral_norm: true
   pool: 6
@@ -29,6 +31,9 @@ preset:
   epsilon_after: 0
   capacity: 1_048_576
   alpha: 0.2
-  beta_end: 0.4
+  # The authors' code takes α as the exponent of the weights too.
+  beta_start: 0.2
+  beta_end: 0.2
+  uniform_share: 0.0
   adam_eps: 1.953125e-5 # 0.005 / 256
   target_period: 32_000 # 500 updates

@@ -49,7 +49,9 @@ preset:
   # For parts that a descendant or an override brings in.
   adam_eps: 3.125e-4 # 0.01 / 32
   alpha: 0.6
+  beta_start: 0.4
   beta_end: 1.0
+  uniform_share: 0.001
   atoms: 51
   quantiles: 201
   samples: 64
@@ -58,3 +60,4 @@ preset:
   mean_weight: 0.0
   sigma: 0.1
   noisy_epsilon_start: 0.0
+  noise_per_batch: true

@@ -10,5 +10,10 @@ defaults:
 
 n_step: 10
 max_grad_norm: null
-stream_hidden: 512
-preset: {target_period: 1, intensity: 0.05}
+stream_hidden: 0
+preset:
+  hidden: [512] # one layer, which the dueling streams share
+  pad_same: true
+  xavier: true
+  target_period: 1
+  intensity: 0.05

@@ -30,6 +30,7 @@ eval: {every: 1_000_000, epsilon: 0.0}
 
 preset:
   protocol: classic
+  auto_fire: true
   hidden: [512]
   layer_norm: true
   standardize: false

@@ -7,3 +7,4 @@ defaults:
 lr: 6.25e-5
 preset:
   rmsprop_eps: 6.103515625e-7 # 0.01 / 32² / 16
+  clip_weighted: true

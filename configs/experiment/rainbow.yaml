@@ -15,3 +15,5 @@ preset:
   adam_eps: 1.5625e-4 # 0.005 / 32
   target_period: 8000
   alpha: 0.5
+  noise_truncate: 2.0
+  noise_last_bias: false
