@@ -45,6 +45,7 @@ nav:
       - presets.md
       - rainbow.md
       - pqn.md
+      - two-player.md
       - tabular.md
       - mdps.md
   - Extend:

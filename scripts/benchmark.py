@@ -7,6 +7,7 @@ parts:
   loading the time and memory that ten million logged rows take to read
   ranks   two ranks on two cores against one process, and the cost of their exchange
   score   wall time of whole CartPole runs, ours against the SB3 zoo's
+  two_player   self-play at tic-tac-toe and connect four, with its plot
   atari   steps/s of every Atari preset, against the emulator alone (for a GPU)
   pong, breakout, der   scores against wall time, cut off within ten minutes (for a GPU)
 """
@@ -20,6 +21,7 @@ from benchmarks.loading import loading
 from benchmarks.race import Entrant, race
 from benchmarks.ranks import ranks
 from benchmarks.suite import add_options, suite
+from benchmarks.two_player import two_player
 from benchmarks.whole_runs import breakout, der, pong, score
 
 PEERS = {"sb3": "stable_baselines3", "tianshou": "tianshou", "torchrl": "torchrl"}
@@ -90,7 +92,8 @@ def atari(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    functions = speed, replay, ranks, score, atari, pong, breakout, der, suite, loading
+    functions = [speed, replay, ranks, score, atari, pong, breakout, der, suite]
+    functions += [loading, two_player]
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
