@@ -29,6 +29,6 @@ class Standardize(nn.Module):
             sample = pixels[:: max(1, len(pixels) // _SAMPLED_ROWS)].detach().float()
             rate = self.count.add_(1).reciprocal().clamp(min=_SLOWEST_RATE)
             self.mean.add_(rate * (sample.mean(0) - self.mean))
-            self.variance.add_(rate * ((sample - self.mean).square_().mean() - self.variance))
+            self.variance.add_(rate * ((sample - self.mean).pow_(2).mean() - self.variance))
         scale = (self.variance + _LEAST_VARIANCE).rsqrt()
         return torch.addcmul(self.mean * -scale, pixels, scale).permute(0, 3, 1, 2)
