@@ -46,7 +46,7 @@ seed: 0
 seeds: 1
 device: auto
 threads: auto
-precision: float32
+precision: auto
 compress_replay: auto
 cuda_graphs: true
 cpu_graphs: true

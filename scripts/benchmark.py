@@ -3,6 +3,8 @@
 parts:
   suite   scores of the untuned default on many tasks, beside Stable-Baselines3's defaults
   speed   steps/s on the same work as the peers, and the limits on Pong
+  versions  steps/s of Atari runs, in turn with the checkout of --other-python
+  crowd   the speed that two Atari runs at once keep
   replay  what priorities and a large replay cost
   loading the time and memory that ten million logged rows take to read
   ranks   two ranks on two cores against one process, and the cost of their exchange
@@ -17,6 +19,7 @@ import statistics
 import subprocess
 import sys
 
+from benchmarks.checkouts import crowd, versions
 from benchmarks.loading import loading
 from benchmarks.race import Entrant, race
 from benchmarks.ranks import ranks
@@ -92,7 +95,7 @@ def atari(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    functions = [speed, replay, ranks, score, atari, pong, breakout, der, suite]
+    functions = [speed, versions, crowd, replay, ranks, score, atari, pong, breakout, der, suite]
     functions += [loading, two_player]
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(
@@ -103,6 +106,7 @@ def main() -> None:
     parser.add_argument("--works", nargs="+", default=list(ENV_COUNTS), choices=ENV_COUNTS)
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
     parser.add_argument("--peer-python", default=sys.executable, help="where the peers are")
+    parser.add_argument("--other-python", help="the interpreter of another checkout of dqn")
     parser.add_argument("--seconds", type=float, default=2, help="of each timed window")
     parser.add_argument("--presets", nargs="+", default=ATARI_PRESETS)
     parser.add_argument("--seeds", type=int, default=3)

@@ -34,6 +34,8 @@ from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.evaluation.truth import truth_gauges
 from dqn.training.live_run import LiveRun, check_callback
 from dqn.training.loop import Loop
+from dqn.training.precision import usable_precision
+from dqn.training.threads import sharing_cores
 from dqn.video.clips import Clips
 
 # These may differ from a checkpoint's. An env that no longer repeats is dealt with on restoring.
@@ -118,6 +120,8 @@ def _parts(
         settings = settings.changed(num_envs=fixed)
     envs, log = envs_and_log(settings, spec, stack)
     loop = build_loop(settings, envs, device, weights, say, log)
+    stack.enter_context(sharing_cores())
+    settings = _with_its_precision(settings, loop)
     if log is not None and not has_env(settings):
         return Parts(settings, loop, Estimator(loop, log, settings.gamma), None, callbacks)
     if loop.playing:
@@ -135,6 +139,16 @@ def _parts(
         clips = Clips(evaluator.envs.spec, evaluator.q_function, steps, protocol.epsilon)
         stack.callback(clips.close)
     return Parts(settings, loop, evaluator, clips, callbacks)
+
+
+def _with_its_precision(settings: Settings, loop: Loop) -> Settings:
+    """What `auto` chose is stored, so that a resume computes as the run did."""
+    if settings.precision == "auto":
+        in_bfloat16 = getattr(loop.learner.network.network, "low_precision", False)
+        return settings.changed(precision="bfloat16" if in_bfloat16 else "float32")
+    if usable_precision(settings.precision, loop.learner.device) != settings.precision:
+        say("Computing in float32, because this device has no instructions for bfloat16.")
+    return settings
 
 
 def own_callbacks(settings: Settings) -> dict[str, Any]:

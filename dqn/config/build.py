@@ -26,6 +26,7 @@ from dqn.replay import Cadence, Recent, Ring, Sampler
 from dqn.replay.compressed import ring_for
 from dqn.training.device import choose_threads
 from dqn.training.loop import Loop
+from dqn.training.precision import takes_bfloat16, usable_precision
 
 
 def _of_kind(made: Any, key: str, base: type) -> Any:
@@ -80,7 +81,7 @@ def build_network(
             "Use exploration=epsilon_greedy."
         )
     torso = new_torso() if "torso" in parameters_of(make) else None
-    bfloat16 = settings.precision == "bfloat16"
+    bfloat16 = takes_bfloat16(settings.precision, torso, encoder.shape)
     parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
     # Flags have no units, and standardizing would blow the rare ones up.
     has_units = any(field.dtype != "bool" for field in spaces.fields)
@@ -123,6 +124,7 @@ def build_learner(
     env: EnvSpec | None = None,
 ) -> Learner:
     """`weights`, one set per member, replace the random ones. `log` is the run's data."""
+    settings = settings.changed(precision=usable_precision(settings.precision, device))
     exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
     make = part_factory(settings, "learner")
     replay = _of_kind(part(settings, "replay"), "replay", Sampler)

@@ -82,7 +82,7 @@ class Settings(_Strict):
     seeds: Annotated[int, _between(1, 1000)]
     device: Annotated[str, AfterValidator(_device)]
     threads: AutoOrCount
-    precision: Literal["float32", "bfloat16"]
+    precision: Literal["auto", "float32", "bfloat16"]
     compress_replay: bool | Literal["auto"] = "auto"
     cuda_graphs: bool
     cpu_graphs: bool = True
