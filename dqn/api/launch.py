@@ -61,7 +61,10 @@ def _resume(folder: RunFolder, settings: Settings, ranks: Alone) -> Summaries:
         members = _members(settings, folder)
         summaries = [summary for member in members if (summary := member.load_summary())]
         reached = max((summary["env_steps"] for summary in summaries), default=0)
-        planned = Settings.of(folder.load_config()).total_steps
+        stored = Settings.of(folder.load_config())
+        planned = stored.total_steps
+        if settings.precision == "auto":  # as from a sweep, whose job has chosen since
+            settings = settings.changed(precision=stored.precision)
         if settings.total_steps < min(reached, planned):
             raise UserError(f"total_steps={settings.total_steps} is behind the run's {reached:,}.")
         if len(summaries) == len(members) and all(_is_finished(s, settings) for s in summaries):

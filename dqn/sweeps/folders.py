@@ -37,6 +37,8 @@ def _canonical(value: Any, prefix: str, ignored: set[str]) -> Any:
 def job_folder(root: Path, label: str, settings: Settings, swept: Collection[str] = ()) -> Path:
     """`LABEL_FINGERPRINT`. The label is for people: a run is found by its fingerprint alone."""
     wanted = fingerprint(settings.model_dump(), swept)
+    # A run stores the precision that `auto` chose.
+    asked = {"precision": "auto"} if settings.precision == "auto" else {}
     slug = re.sub(r"[^A-Za-z0-9_.-]+", "-", label.replace(" ", "_"))[:_LONGEST_LABEL]
     slug = slug.strip("-._") or "run"
     for attempt in itertools.count(1):
@@ -45,7 +47,8 @@ def job_folder(root: Path, label: str, settings: Settings, swept: Collection[str
         found = [RunFolder(path) for path in sorted(root.glob(f"*{ending}")) if path.is_dir()]
         runs = [folder for folder in found if folder.config.exists()]
         for folder in runs:
-            if fingerprint(Settings.of(folder.load_config()).model_dump(), swept) == wanted:
+            stored = Settings.of(folder.load_config()).model_dump()
+            if fingerprint(stored | asked, swept) == wanted:
                 return folder.path
         if not runs:
             break
