@@ -35,6 +35,7 @@ def follow(
         name, *arguments = team.order()
         if name == "build":
             require_same(settings, arguments[0], team.place.rank)
+            settings = settings.changed(precision=arguments[0]["precision"])  # Its run stores it.
             loop = stack.enter_context(build(share_of(settings, team.place)))
             follower = Follower(team, loop, lines)
             stack.callback(follower.exchange.close)
