@@ -38,6 +38,8 @@ class Goals:
         achieved: The position of `achieved_goal` among the fields of an observation.
         desired: That of `desired_goal`.
         terminated: Like `reward`, for whether the episode ends. None if the env does not say.
+        prize: The reward of being at a goal.
+        goes_on: Whether `compute_terminated` says that an episode goes on from there.
     """
 
     def __init__(self, spec: EnvSpec, spaces: Spaces) -> None:
@@ -65,6 +67,8 @@ class Goals:
             # A GoalEnv of Gymnasium-Robotics inherits one that only raises this.
             with contextlib.suppress(NotImplementedError):
                 self.terminated = _Batched(chain[owner].compute_terminated, dtypes, trial)
+        self.prize = float(self.reward(pair[1:], pair[1:])[0])
+        self.goes_on = self.terminated is not None and not self.terminated(pair[1:], pair[1:])[0]
 
     def reward(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         """The rewards [N] of arriving at `achieved` [N, ...] with the goals `desired` [N, ...]."""

@@ -28,6 +28,10 @@ class ReturnScale(nn.Module):
         """Follow a batch of targets [B, K], which are in the user's units."""
         raise NotImplementedError
 
+    def start_at(self, value: float) -> None:
+        """Let every return be `value` rather than 0 until the first update, if that is to come."""
+        self.offset.masked_fill_(self.unit == 0, value)
+
     def to_returns(self, outputs: Tensor) -> Tensor:
         """From the head's units to the user's, for any shape [B, ...]."""
         return torch.addcmul(self._rows(self.offset, outputs), outputs, self.unit_of(outputs))
@@ -80,6 +84,10 @@ class GrowingRange(ReturnScale):
     def __init__(self, low: float | None = None, high: float | None = None) -> None:
         super().__init__(float(next((edge for edge in (low, high) if edge is not None), 0)))
         self.grows_down, self.grows_up = low is None, high is None
+
+    def start_at(self, value: float) -> None:
+        if self.grows_down and self.grows_up:
+            super().start_at(value)
 
     def update(self, target: Atoms) -> None:
         above_low = target.values - self._rows(self.offset, target.values)
