@@ -69,7 +69,8 @@ def build_network(
         return _of_kind(part(settings, "head", **offered, **sizes), "head", Head)
 
     def head(features: int) -> Head:
-        made = exploration.make_head(features, chosen_head, new_torso, spaces.actions.count)
+        shapes = encoder.shape, spaces.actions.count
+        made = exploration.make_head(features, chosen_head, new_torso, *shapes)
         if settings.action_filter:
             made = part(settings, "action_filter", head=made, features=features, **sizes)
         return made
@@ -186,7 +187,7 @@ def build_learner(
         device=device,
     )
     if settings.hindsight:
-        parts["reader"] = build_hindsight(settings, spaces, replay, env)
+        parts["reader"] = build_hindsight(settings, spaces, replay, network, env)
     if log is not None:
         parts |= experience_with(log, settings, device, parts)
     return call(make, "learner", **parts)

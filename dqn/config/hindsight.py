@@ -4,12 +4,13 @@ from dqn.common.errors import UserError
 from dqn.config.parts import build_env, part
 from dqn.config.settings import Settings
 from dqn.envs import EnvSpec, Spaces
-from dqn.replay import Reader, Recent, Sampler
+from dqn.networks import Population
+from dqn.replay import Hindsight, Reader, Recent, Sampler
 from dqn.targets import Sarsa
 
 
 def build_hindsight(
-    settings: Settings, spaces: Spaces, replay: Sampler, env: EnvSpec | None
+    settings: Settings, spaces: Spaces, replay: Sampler, network: Population, env: EnvSpec | None
 ) -> Reader:
     """The reader that `settings.hindsight` names. An `env` saves making that of the settings."""
     if isinstance(replay, Recent):
@@ -27,4 +28,8 @@ def build_hindsight(
     if not isinstance(reader, Reader):
         name = type(reader).__name__
         raise UserError(f"hindsight must be a subclass of dqn's Reader, and {name} is not.")
+    if isinstance(reader, Hindsight) and (scale := network.network.head.return_scale) is not None:
+        # From 0, a prize of 1 makes errors far above the 1 − γ that a step loses. The best of many
+        # actions then gains more than that at each backup, and the values grow without bound.
+        scale.start_at(reader.value_of_a_goal(settings.gamma))
     return reader

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn.networks import Head, Population
+from dqn.networks.encoder import InputShape
 from dqn.schedules import Clock, Scheduled
 from dqn.values import ActionValues
 
@@ -33,6 +34,7 @@ class Exploration(nn.Module):
         features: int,
         head: Callable[[int], Head],
         torso: Callable[[], nn.Module],
+        input_shape: InputShape,
         num_actions: int,
     ) -> Head:
         """The network's head: by default, the chosen one.
@@ -41,6 +43,7 @@ class Exploration(nn.Module):
             features: How many numbers the torso gives for a state.
             head: Makes the chosen head from its number of inputs.
             torso: Makes a further torso, with weights of its own.
+            input_shape: That of one input of a torso.
             num_actions: A.
         """
         return head(features)

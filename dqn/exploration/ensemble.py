@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from dqn.common.checks import Width, checked
 from dqn.exploration.epsilon_greedy import EpsilonGreedy
 from dqn.networks import Head, Population
-from dqn.networks.ensemble import EnsembleHead, mixed
+from dqn.networks.encoder import InputShape
+from dqn.networks.ensemble import EnsembleHead, Prior, mixed
 from dqn.schedules import Scheduled
 from dqn.values import ActionValues, Atoms
 
@@ -24,7 +25,7 @@ class Ensemble(EpsilonGreedy):
     Args:
         envs: The number of envs, over all seeds.
         members: The number of value functions.
-        prior: The spread of the priors, as a multiple of a typical return. It may be a schedule.
+        prior: The spread of the priors, as a multiple of an early episode's return, or a schedule.
         hidden: The width of each member's own layer, which follows the torso that all share.
         epsilon: The chance of a random action.
     """
@@ -35,8 +36,8 @@ class Ensemble(EpsilonGreedy):
     def __init__(
         self,
         envs: int,
-        members: Annotated[int, Field(ge=1, le=256)] = 10,
-        prior: Any = 3.0,
+        members: Annotated[int, Field(ge=1, le=256)] = 20,
+        prior: Any = 10.0,
         hidden: Width = 32,
         epsilon: Any = 0.0,
     ) -> None:
@@ -50,9 +51,11 @@ class Ensemble(EpsilonGreedy):
         features: int,
         head: Callable[[int], Head],
         torso: Callable[[], nn.Module],
+        input_shape: InputShape,
         num_actions: int,
     ) -> Head:
-        return EnsembleHead(features, head, torso(), num_actions, self.members, self.hidden)
+        prior = Prior(torso(), input_shape, self.members * num_actions)
+        return EnsembleHead(features, head, prior, self.members, self.hidden)
 
     def wrap_rule(self, rule: Any, network: Population) -> Any:
         return _ForEachMember(rule, network.network.head, self.prior)

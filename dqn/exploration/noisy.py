@@ -12,6 +12,7 @@ from torch.nn import functional
 from dqn.common.checks import NonNegative, Positive, checked
 from dqn.exploration.epsilon_greedy import EpsilonGreedy
 from dqn.networks import Head
+from dqn.networks.encoder import InputShape
 
 
 class NoisyLinear(nn.Linear):
@@ -84,6 +85,7 @@ class Noisy(EpsilonGreedy):
         features: int,
         head: Callable[[int], Head],
         torso: Callable[[], nn.Module],
+        input_shape: InputShape,
         num_actions: int,
     ) -> Head:
         made = head(features)

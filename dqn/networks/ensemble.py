@@ -8,25 +8,28 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dqn.common.ranks import mean_over_ranks
-from dqn.networks.encoder import Inputs
+from dqn.networks.encoder import Inputs, InputShape
 from dqn.networks.heads import BoundedHead, Head
+from dqn.networks.q_network import blank_inputs
 from dqn.networks.return_scale import LEAST_UNIT, GrowingRange, ReturnScale
 from dqn.values import ActionValues, Atoms
 
 _SLOWEST_RATE = 0.003
+_GROWTH_BORNE = 10.0
 _LONGEST_HORIZON = 1000.0
 # Until a reward has been seen any size will do, if the first real one dwarfs it.
 _LEAST_SIZE = 1e-12
 _SPREADS_IN_A_RANGE = 3.0
-_LOGITS_PER_SIZE = 3.0
+_LOGITS_PER_SIZE = 0.3
 
 
 class Prior(nn.Module):
     """A random function of the inputs that is never trained. Each output has a variance of 1."""
 
-    def __init__(self, torso: nn.Module, features: int, outputs: int) -> None:
+    def __init__(self, torso: nn.Module, input_shape: InputShape, outputs: int) -> None:
         super().__init__()
         self.torso = torso.eval().requires_grad_(False)
+        features = self.torso(blank_inputs(input_shape)).shape[1]
         self.weight = nn.Buffer(torch.randn(features, outputs) / features**0.5)
 
     def train(self, mode: bool = True) -> "Prior":
@@ -38,8 +41,9 @@ class Prior(nn.Module):
 
 
 class PriorScale(ReturnScale):
-    """Its `unit` is `size` times a typical return: the mean |reward| times the horizon.
+    """Its `unit` is `size` times a typical return of early play: mean |reward| times the horizon.
 
+    It grows once returns are ten times that, and no sooner, so that it does not drown a prize.
     The spread of the targets would not do: they hold the priors, which would feed on themselves.
     """
 
@@ -47,6 +51,7 @@ class PriorScale(ReturnScale):
         super().__init__()
         self.reward, self.ending = nn.Buffer(torch.zeros(())), nn.Buffer(torch.zeros(()))
         self.size, self.count = nn.Buffer(torch.zeros(())), nn.Buffer(torch.zeros(()))
+        self.early = nn.Buffer(torch.zeros(()))
 
     def follow(self, reward: Tensor, discount: Tensor, size: Tensor) -> None:
         """Follow a batch's `reward` [B] and `discount` [B]."""
@@ -54,7 +59,9 @@ class PriorScale(ReturnScale):
         self.reward.lerp_(mean_over_ranks(self._by_seed(reward.abs()).mean(-1)), rate)
         self.ending.lerp_(1 - mean_over_ranks(self._by_seed(discount.abs()).mean(-1)), rate)
         typical = self.reward / self.ending.clamp(min=1 / _LONGEST_HORIZON)
-        torch.mul(typical.clamp_(min=_LEAST_SIZE), self.size.copy_(size), out=self.unit)
+        self.early.copy_(torch.where(rate > _SLOWEST_RATE, typical, self.early))
+        kept = torch.maximum(self.early, typical / _GROWTH_BORNE).clamp_(min=_LEAST_SIZE)
+        torch.mul(kept, self.size.copy_(size), out=self.unit)
 
 
 class Member:
@@ -70,9 +77,11 @@ class Member:
     def expected(self, outputs: Tensor) -> Tensor:
         return self.head.expected(outputs[..., :-1]) + outputs[..., -1]
 
-    def loss(self, outputs: Tensor, target: Atoms) -> Tensor:
-        own, prior = outputs.split([outputs.shape[-1] - 1, 1], -1)
-        return self.head.loss(own, Atoms(target.values - prior.detach(), target.weights))
+
+def _without_prior(outputs: Tensor, target: Atoms) -> tuple[Tensor, Atoms]:
+    """The trained part of members' `outputs` [B, K + 1], and what is left of `target` for it."""
+    own, prior = outputs.split([outputs.shape[-1] - 1, 1], -1)
+    return own, Atoms(target.values - prior.detach(), target.weights)
 
 
 class EnsembleHead(Head):
@@ -84,8 +93,7 @@ class EnsembleHead(Head):
     Args:
         features: How many numbers the torso gives for a state.
         head: Makes the head that the members share, from `hidden`.
-        torso: A new torso, which becomes the priors' and is never trained.
-        num_actions: The number of actions.
+        prior: Gives a number for each member and action.
         members: The number of members.
         hidden: The width of each member's own layer.
     """
@@ -96,15 +104,14 @@ class EnsembleHead(Head):
         self,
         features: int,
         head: Callable[[int], Head],
-        torso: nn.Module,
-        num_actions: int,
+        prior: Prior,
         members: int,
         hidden: int,
     ) -> None:
         nn.Module.__init__(self)
         self.members, self.hidden = members, hidden
         self.layer, self.head = nn.Linear(features, members * hidden), head(hidden)
-        self.prior, self.prior_scale = Prior(torso, features, members * num_actions), PriorScale()
+        self.prior, self.prior_scale = prior, PriorScale()
         scale = self.head.return_scale
         grows = isinstance(scale, GrowingRange) and scale.grows_down and scale.grows_up
         # A shift would carry returns past an edge that is given, so there the prior tilts logits.
@@ -141,7 +148,17 @@ class EnsembleHead(Head):
         return Member(self.head).expected(self._split(outputs)).mean(-1)
 
     def loss(self, outputs: Tensor, target: Atoms) -> Tensor:
-        losses = Member(self.head).loss(self._split(outputs).flatten(0, 1), self._own(target))
+        own, shifted = _without_prior(self._split(outputs).flatten(0, 1), self._own(target))
+        return self.head.loss(own, shifted).view(-1, self.members).mean(1)
+
+    def loss_before_weights(
+        self, loss: Tensor, outputs: Tensor, target: Atoms, weights: Tensor
+    ) -> Tensor:
+        if not getattr(self.head, "clip_weighted", False):
+            return loss
+        own, shifted = _without_prior(self._split(outputs).flatten(0, 1), self._own(target))
+        each = weights.unsqueeze(1).expand(-1, self.members).flatten()
+        losses = self.head.loss_before_weights(self.head.loss(own, shifted), own, shifted, each)
         return losses.view(-1, self.members).mean(1)
 
     def error(self, outputs: Tensor, target: Atoms) -> Tensor:
@@ -177,6 +194,8 @@ class EnsembleHead(Head):
     def _own(self, target: Atoms) -> Atoms:
         """Each member's target, [B · members, M]."""
         values, weights = target
+        if values.shape[1] == 1:  # one number for all
+            values, weights = values.expand(-1, self.members), None
         rows = len(values) * self.members
         weights = None if weights is None else weights.reshape(rows, -1) * self.members
         return Atoms(values.reshape(rows, -1), weights)
