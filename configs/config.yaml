@@ -26,7 +26,7 @@ defaults:
 total_steps: 200_000
 num_envs: auto
 batch_size: 128
-steps_per_update: auto
+steps_per_update: auto  # it grows with total_steps up to preset.full_stride, or 24
 warmup_steps: auto
 n_step: 2
 cut_returns: true

@@ -16,10 +16,15 @@ _PRETRAINING = 0.1  # of a run with demonstrations
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
 
 
-def with_budget(config: dict[str, Any]) -> dict[str, Any]:
-    """`config`, with a number for each such `auto`. Bad values are left to be refused later."""
+def with_budget(config: dict[str, Any], full_stride: Any = None) -> dict[str, Any]:
+    """`config`, with a number for each such `auto`. Bad values are left to be refused later.
+
+    `full_stride` takes the place of the usual steps to an update in a long run.
+    """
     total = _number(config.get("total_steps"), _FULL_RUN)
-    stride = max(1, round(_FULL_STRIDE * min(1, total / _FULL_RUN) ** _GROWTH))
+    stride = max(
+        1, round(_number(full_stride, _FULL_STRIDE) * min(1, total / _FULL_RUN) ** _GROWTH)
+    )
     warmup = min(_LONGEST_WARMUP, int(total) // 20)
     found = {"num_envs": stride, "steps_per_update": stride, "warmup_steps": warmup}
     config = config | {key: value for key, value in found.items() if config.get(key) == "auto"}

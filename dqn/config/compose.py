@@ -86,7 +86,7 @@ def settings_of(
         if key.partition(".")[0] in ("preset", "choices", "format_version"):
             raise UserError(f"{key} cannot be set. `dqn train --cfg job --resolve` shows the keys.")
     refuse_unread_presets(config)
-    plain.pop("preset", None)
+    preset = plain.pop("preset", None) or {}
     _refuse_bare_parts(plain)
     choices = {group: str(chosen[group]) for group in GROUPS if chosen.get(group)}
     choices |= {"offline": str(chosen["offline"])} if chosen.get("offline") else {}
@@ -102,7 +102,7 @@ def settings_of(
     plain |= {"experiment": chosen.get("experiment"), "choices": choices}
     if plain.get("gamma") is None and isinstance(plain.get("env"), dict):
         plain["gamma"] = getattr(call(factory(plain["env"], "env", sources), "env"), "gamma", None)
-    settings = Settings.of(with_budget(plain), sources)
+    settings = Settings.of(with_budget(plain, preset.get("full_stride")), sources)
     refuse_what_data_rules_out(settings, typed)
     settings = _without_unused_choices(settings, typed)
     _refuse_unasked_replay(settings, typed)
