@@ -40,7 +40,7 @@ def follow(
             follower = Follower(team, loop, lines)
             stack.callback(follower.exchange.close)
             lines.clear()  # Rank 0 has said the same.
-            team.answers(Resources.of(loop.learner))
+            team.answers(Resources.of(loop))
             arguments = follower.serve()
         team.watch.close()  # Rank 0 may leave as soon as it has the answer.
         with contextlib.suppress(RankLost):

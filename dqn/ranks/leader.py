@@ -33,7 +33,7 @@ class Leader(Member):
 
     def __init__(self, team: Team, loop: Loop, has_callbacks: bool) -> None:
         super().__init__(team, loop)
-        require_room([Resources.of(loop.learner), *team.answers()])
+        require_room([Resources.of(loop), *team.answers()])
         team.use(loop.learner.device)
         self._has_callbacks, self._ticked = has_callbacks, False
         self._mark: list[Any] | None = None  # of the agent, when the others last had the same

@@ -17,6 +17,7 @@ from dqn.learners import Learner
 from dqn.learners.gradient import GradientLearner
 from dqn.replay import Recent, Sampler
 from dqn.runs.incidental import INCIDENTAL
+from dqn.training.loop import Loop
 
 
 def share_of(settings: Settings, place: Place) -> Settings:
@@ -118,14 +119,15 @@ class Resources(NamedTuple):
     machine: str
     gpu: str | None  # its UUID
     envs: int
-    replay_bytes: int  # in host memory
+    replay_bytes: int
     free_bytes: int
 
     @classmethod
-    def of(cls, learner: Learner) -> "Resources":
-        device, ring = learner.device, learner.ring
+    def of(cls, loop: Loop) -> "Resources":
+        device = loop.learner.device
+        to_fill = loop.learner.ring.nbytes if loop.playing else 0  # Logged data is in memory.
         gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
-        return cls(socket.gethostname(), gpu, ring.envs, ring.nbytes, free_host_memory())
+        return cls(socket.gethostname(), gpu, loop.envs.count, to_fill, free_host_memory())
 
 
 def require_room(ranks: list[Resources]) -> None:

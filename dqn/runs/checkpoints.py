@@ -231,6 +231,8 @@ class Checkpoints(Callback):
                 **evaluator.summary(member, finished),
                 "weights_sha256": weights_sha256(weights),
             }
+            if self.others:  # The config does not say it, and the weights depend on it.
+                summary["ranks"] = Place.here().size
             folder.save_summary(summary)
             summaries.append(summary)
         self.summaries = summaries

@@ -53,7 +53,7 @@ def unbroken(tmp_path_factory):
 def test_ranks_make_one_run_whose_counts_are_those_of_the_whole(unbroken):
     folder, endings = unbroken
     (summary, first), (also, second) = results(endings)
-    assert summary == also
+    assert summary == also and summary["ranks"] == 2
     assert summary["weights_sha256"] == first["weights"] == second["weights"]
     assert first["graph"] and second["graph"]
     assert first["steps"] != second["steps"]
