@@ -3,6 +3,5 @@ memory:
   _target_: dqn.networks.GRU
   size: 64
 
+# 8 sequences. With a memory, the `auto` of steps_per_update, lr and the target's period suits this.
 batch_size: 512
-steps_per_update: 96
-n_step: 4

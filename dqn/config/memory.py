@@ -56,11 +56,6 @@ def _refuse_pairs(settings: Settings, spaces: Spaces) -> None:
             "memory cannot go with a game of two players: one network plays both sides, so each "
             "would remember what only the other has seen."
         )
-    if getattr(settings, "data", None) is not None:
-        raise UserError(
-            "memory cannot go with logged data: learning starts each sequence from the state that "
-            "the agent had there, and a log has none."
-        )
     for key, needed in (("network", "memory"), ("learner", "recurrence")):
         if needed not in parameters_of(part_factory(settings, key)):
             raise UserError(f"this {key} cannot have a memory: it takes no argument `{needed}`.")

@@ -8,8 +8,8 @@ class Cell(nn.Module):
     """A recurrent cell between the torso and the head. A subclass gives `forward`.
 
     The constructor gets `inputs`, the number D of inputs at each step, if it names that. They are
-    the torso's features, a flag for each action, the last reward, whether that is known, and last
-    of all whether an episode starts. B is the number of rows.
+    a summary of the torso's features, the last action, the last reward, whether that is known, and
+    last of all whether an episode starts. B is the number of rows.
 
     Args:
         state_size: How many numbers S it carries from step to step. All are 0 when an episode

@@ -12,6 +12,8 @@ from dqn.networks.encoder import Inputs
 from dqn.networks.input_scale import InputScale
 from dqn.networks.torsos import dense_layers
 
+_LEAST_SUMMARY = 32
+
 
 class Context(NamedTuple):
     """What a memory needs beside the observations of T steps of B envs, in rows of step · B + env.
@@ -46,8 +48,9 @@ class Recalled(NamedTuple):
 
 
 class Memory(nn.Module):
-    """The cell gets the features, the last action and the last reward. A layer joins its outputs
-    with the features, so that what is in plain sight need not pass through it.
+    """A cell, which gets a summary of the features, the last action and the last reward.
+
+    A layer joins its outputs with the features, so what is in plain sight need not pass through it.
 
     A state [B, S] is the cell's own, and then a flag for each action, of which the last one taken
     is 1. It is all 0 at an episode's start.
@@ -63,7 +66,10 @@ class Memory(nn.Module):
         self, cell: Callable[[int], Cell], features: int, num_actions: int, clip_rewards: bool
     ) -> None:
         super().__init__()
-        inputs = features + num_actions + 3
+        # Fewer numbers, and centred: many positive ones move the gates too far at each update.
+        width = max(_LEAST_SUMMARY, features // 4)
+        self.summary = nn.Sequential(nn.Linear(features, width), nn.LayerNorm(width))
+        inputs = width + 2 * num_actions + 2
         self.cell, self.clip_rewards = cell(inputs), clip_rewards
         outputs = _count_outputs(self.cell, inputs)
         self.sizes = [self.cell.state_size, num_actions]
@@ -99,8 +105,9 @@ class Memory(nn.Module):
     def _inputs(self, features: Tensor, action: Tensor, reward: Tensor, known: Tensor) -> Tensor:
         reward = reward.clamp(-1, 1) if self.clip_rewards else reward
         flag, first = known.float().unsqueeze(1), 1 - action.sum(1, keepdim=True)
-        scaled = self.reward_scale(reward.unsqueeze(1)) * flag
-        return torch.cat([features, action, scaled, flag, first], 1)
+        # The reward stands in its action's place, so that the cell need not learn to pair them.
+        earned = action * (self.reward_scale(reward.unsqueeze(1)) * flag)
+        return torch.cat([self.summary(features), action, earned, flag, first], 1)
 
 
 def _count_outputs(cell: Cell, inputs: int) -> int:
