@@ -11,6 +11,8 @@ _SHORTEST_PERIOD = 50  # Targets that follow faster than new data arrives chase 
 # The fewer steps there are to an update, the more a high rate learns them by heart.
 _LR_PER_STEP, _HIGHEST_LR = 4e-4, 2e-3
 _LONGEST_WARMUP = 1000
+# With a memory, batches are this many times as large and as rare, to hold several sequences.
+_MEMORY_BATCHES = 4
 _PRETRAINING = 0.1  # of a run with demonstrations
 # The poor play of a run's start is worth forgetting: fitting it costs precision where it matters.
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
@@ -26,13 +28,14 @@ def with_budget(config: dict[str, Any], full_stride: Any = None) -> dict[str, An
         1, round(_number(full_stride, _FULL_STRIDE) * min(1, total / _FULL_RUN) ** _GROWTH)
     )
     warmup = min(_LONGEST_WARMUP, int(total) // 20)
-    found = {"num_envs": stride, "steps_per_update": stride, "warmup_steps": warmup}
+    size = _MEMORY_BATCHES if config.get("memory") else 1
+    found = {"num_envs": stride, "steps_per_update": size * stride, "warmup_steps": warmup}
     config = config | {key: value for key, value in found.items() if config.get(key) == "auto"}
     steps = _number(config.get("steps_per_update"), stride)
     if config.get("lr") == "auto":
-        config["lr"] = round(min(_HIGHEST_LR, _LR_PER_STEP * max(1, steps)), 6)
+        config["lr"] = round(min(_HIGHEST_LR, _LR_PER_STEP * max(1, steps / size)) * size**0.5, 6)
     if isinstance(sync := config.get("target_sync"), dict) and sync.get("period") == "auto":
-        period = max(_SHORTEST_PERIOD, math.ceil(_UPDATES_PER_TARGET * steps))
+        period = max(_SHORTEST_PERIOD, math.ceil(_UPDATES_PER_TARGET * steps / size**0.5))
         config["target_sync"] = sync | {"period": period}
     if isinstance(replay := config.get("replay"), dict) and replay.get("capacity") == "auto":
         capacity = min(max(int(total) // 4, _LEAST_CAPACITY), _MOST_CAPACITY)

@@ -62,7 +62,8 @@ def build_network(
     )
 
     def new_torso() -> Any:
-        return _of_kind(part(settings, "torso", **sizes), "torso", nn.Module)
+        torso = part(settings, "torso", before_memory=bool(settings.memory), **sizes)
+        return _of_kind(torso, "torso", nn.Module)
 
     def chosen_head(features: int) -> Any:
         offered = {"features": features, "readout": readout, "scale_values": settings.scale_values}

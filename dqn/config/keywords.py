@@ -50,6 +50,8 @@ def settings_from(
     if "id" in arguments.values.get("env", {}) and "env" not in typed:
         is_game = {"env.opponents", "env.random_opening"} & {*typed, *_dotted(arguments.values)}
         options["env"] = "two_player" if is_game else env_kind
+    if "memory" in others and "memory" not in typed:
+        options["memory"] = "gru"  # for the settings that any cell needs
     if twice := sorted(typed & {*options, *_dotted(arguments.values)}):
         raise UserError(f"{twice[0]} is given twice: as an argument, and in overrides.")
     return compose(
