@@ -30,9 +30,10 @@ class Place(NamedTuple):
         given = os.environ
         if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(given):
             return cls()
-        texts = given["RANK"], given["WORLD_SIZE"], given.get("LOCAL_RANK", "0")
+        texts = [given["RANK"], given["WORLD_SIZE"]]
+        texts += [given.get("LOCAL_RANK", "0"), given.get("LOCAL_WORLD_SIZE", "1")]
         with contextlib.suppress(ValueError):
-            place = cls(*map(int, texts), int(given.get("LOCAL_WORLD_SIZE", "1")))
+            place = cls(*map(int, texts))
             if 0 <= place.rank < place.size and 0 <= place.local_rank < place.local_size:
                 return place
         raise UserError(

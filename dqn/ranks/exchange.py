@@ -107,7 +107,7 @@ class Exchange:
     def mark(self) -> list[Any]:
         """Something cheap that changes when a callback changes the shared parts."""
         modules = [part for part in self._parts().values() if isinstance(part, nn.Module)]
-        weights = [weight for module in modules for weight in module.parameters()]
+        weights: list[Tensor] = [weight for module in modules for weight in module.parameters()]
         optimizer = tree_leaves(list(self._learner.descent.optimizer.state.values()))
         tensors = itertools.chain(weights, self._statistics, optimizer)
         with torch.no_grad():  # A change through `.data` leaves the version as it was.

@@ -109,7 +109,7 @@ class Follower(Member):
             tuple(episode._replace(env=first + episode.env, info=sendable(episode.info)))
             for episode in ([] if finishing and not self.unanswered else loop.tick())
         ]
-        error = self.env_error and described(self.env_error)
+        error = described(self.env_error) if self.env_error else None
         played = loop.playing.steps if loop.playing else 0
         return tuple(Report(played, episodes, error, self._take_lines()))
 

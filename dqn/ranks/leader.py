@@ -141,7 +141,8 @@ class Leader(Member):
         self._ask("save", self._folder.follow().absolute(), checkpoint)
 
     def state_dict(self) -> dict[str, Any]:
-        held = self._held and [tuple(episode._replace(info={})) for episode in self._held]
+        held: Any = self._held  # As plain tuples, which a checkpoint can hold.
+        held = held and [tuple(episode._replace(info={})) for episode in held]
         place = self.team.place
         own = {"size": place.size, "local_size": place.local_size}
         return {"ranks": own | {"steps_of_others": self._steps_of_others, "held": held}}

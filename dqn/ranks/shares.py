@@ -106,7 +106,7 @@ def require_same(settings: Settings, of_rank_0: dict[str, Any], rank: int) -> No
 
 
 def _flat(config: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         inner = isinstance(value, dict)
         flat |= {f"{key}.{name}": part for name, part in value.items()} if inner else {key: value}
