@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import BaseModel, ValidationError
 
 from dqn.api.policy import Policy
 from dqn.api.stored import open_with, policy_of
+from dqn.common.checks import Count, CountOrZero, Fraction, explain
 from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.parts import build_env
-from dqn.config.settings import Settings
 from dqn.data import Episode, writing
 from dqn.envs import Envs, Step
 from dqn.envs.batch import Purpose
@@ -39,6 +40,13 @@ class Recording(NamedTuple):
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+
+class _Plan(BaseModel):
+    episodes: Count
+    epsilon: Fraction
+    max_steps: Count
+    seed: CountOrZero
 
 
 def record(
@@ -83,18 +91,17 @@ def record(
         if max_steps is None:
             cap = episode_cap(settings.eval.max_steps, settings.total_steps, spec)
             max_steps = getattr(spec, "max_episode_steps", None) or cap
-        protocol = {"episodes": episodes, "epsilon": epsilon, "max_steps": max_steps}
-        settings = settings.changed(
-            eval=dict(settings.eval) | protocol, seed=settings.seed if seed is None else seed
-        )
-        if "auto" in (settings.eval.episodes, settings.eval.max_steps):
-            raise UserError("episodes and max_steps must be numbers.")
-        at_once = min(settings.eval.episodes, settings.eval.num_envs)
+        seed = settings.seed if seed is None else seed
+        try:
+            plan = _Plan(episodes=episodes, epsilon=epsilon, max_steps=max_steps, seed=seed)
+        except ValidationError as error:
+            raise UserError(explain(error)) from None
+        at_once = min(plan.episodes, settings.eval.num_envs)
         count = getattr(spec, "fixed_count", None) or at_once
         totals: list[tuple[float, int]] = []
-        with contextlib.closing(_TapedEnvs(spec, count, [settings.seed])) as envs:
-            about = f"{spec.name}, played by a dqn agent with epsilon={settings.eval.epsilon}"
-            path = writing.write(out, envs.spaces, _play(policy, envs, settings, totals), about)
+        with contextlib.closing(_TapedEnvs(spec, count, [plan.seed])) as envs:
+            about = f"{spec.name}, played by a dqn agent with epsilon={plan.epsilon}"
+            path = writing.write(out, envs.spaces, _play(policy, envs, plan, totals), about)
     return Recording(path, *map(np.array, zip(*totals, strict=True)))
 
 
@@ -128,16 +135,13 @@ class _TapedEnvs(Envs):
 
 
 def _play(
-    policy: Policy, envs: _TapedEnvs, settings: Settings, totals: list[tuple[float, int]]
+    policy: Policy, envs: _TapedEnvs, plan: _Plan, totals: list[tuple[float, int]]
 ) -> Iterator[Episode]:
     """One episode from each env at a time, so that only those are in memory."""
-    protocol = settings.eval
-    for first in range(0, protocol.episodes, envs.count):
+    for first in range(0, plan.episodes, envs.count):
         # Other streams than those of `dqn eval`, whose episodes must not be in an agent's data.
-        stream, count = (Purpose.REVIEW, 1, first), min(envs.count, protocol.episodes - first)
-        [scores] = evaluate(
-            policy.q_function, envs, stream, count, protocol.max_steps, protocol.epsilon
-        )
+        stream, count = (Purpose.REVIEW, 1, first), min(envs.count, plan.episodes - first)
+        [scores] = evaluate(policy.q_function, envs, stream, count, plan.max_steps, plan.epsilon)
         totals += zip(scores.returns, scores.lengths, strict=True)
         for env, length in enumerate(scores.lengths):
             yield envs.episode(env, length)

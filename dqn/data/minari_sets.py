@@ -156,7 +156,7 @@ def _episode(stored: Any, fields: Sequence[Field], spaces: Spaces, steps: int) -
     if masks is not None:
         masks[-1] |= terminated[-1]
         require(masks[np.arange(steps), taken], "the mask forbids the action")
-        require(masks.any(1), "the mask allows no action")
+        require(np.asarray(masks.any(1)), "the mask allows no action")
     return Episode(frames, taken, rewards, bool(terminated[-1]), masks, bool(truncated[-1]))
 
 

@@ -78,9 +78,11 @@ def survey(reader: Reader, bytes_per_row: int) -> Survey:
         jumps.append(np.stack([count + skips, block.rows[skips]]))
         if (count := count + len(found)) > reader.table.size:  # A compressed file hides its size.
             require_room(reader.table.name, count, bytes_per_row)
+    episode, names = ids.finish() if "episode" in roles else (None, None)
     return Survey(
         np.frombuffer(bits, np.uint8),
-        *(ids.finish() if "episode" in roles else (None, None)),
+        episode,
+        names,
         {at: np.frombuffer(values, np.int64) for at, values in clocks.items()},
         np.concatenate(jumps, 1),
     )

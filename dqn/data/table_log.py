@@ -51,7 +51,8 @@ class _Filler:
 
     def __init__(self, reader: Reader, spaces: Spaces | None, actions: Sequence[str]) -> None:
         self._reader, self._given = reader, spaces is not None
-        self._actions = features.action_categories(reader, spaces and spaces.actions, actions)
+        known = None if spaces is None else spaces.actions
+        self._actions = features.action_categories(reader, known, actions)
         self._masks = features.mask_columns(reader, self._actions.names, spaces)
         if spaces is None:
             columns, count = features.own_columns(reader), len(self._masks)

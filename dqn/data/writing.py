@@ -26,6 +26,8 @@ def new_place(out: str | os.PathLike[str]) -> Path:
         )
     if os.path.lexists(path):
         raise UserError(f"{path} already exists. Delete it, or choose another name.")
+    if not (above := next(each for each in path.absolute().parents if each.exists())).is_dir():
+        raise UserError(f"{out} cannot be written: {above} is a file, not a folder.")
     return path
 
 

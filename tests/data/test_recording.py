@@ -195,6 +195,13 @@ class Counter(gymnasium.Env):
         return observation, action / 3, self.total >= 5, self.steps == 4, info
 
 
+def test_a_name_that_cannot_be_written_is_refused_before_anything_is_played(tmp_path):
+    (tmp_path / "file").touch()
+    for out, message in [("log.txt", "neither a .csv"), ("file/log.csv", "not a folder")]:
+        with pytest.raises(UserError, match=message):
+            dqn.record("no such run", out)
+
+
 def test_a_recording_is_what_the_env_and_the_policy_did(capsys):
     run = dqn.train(Counter, total_steps=32, run_dir="run", overrides=["eval.num_envs=3"])
     written = dqn.record(run, "random.parquet", 20, epsilon=1, env=Counter)
