@@ -8,9 +8,11 @@ defaults:
   - override /learner: deep
   - override /exploration: epsilon_greedy
 
+total_steps: 400_000
+batch_size: 64
 num_envs: 1
 warmup_steps: 0
 # A longer return would follow the logging policy, whose mistakes it would hold against an action.
 n_step: 1
 cut_returns: false
-log_every: 5000
+log_every: 10_000

@@ -77,6 +77,12 @@ class BatchConstrained(Head):
         assert isinstance(other, BatchConstrained)
         self.head.take_scale_of(other.head)
 
+    def loss_before_weights(
+        self, loss: Tensor, outputs: Tensor, target: Atoms, weights: Tensor
+    ) -> Tensor:
+        own, log_policy = outputs[..., :-2], outputs[..., -2]
+        return self.head.loss_before_weights(loss + log_policy, own, target, weights) - log_policy
+
     def error(self, outputs: Tensor, target: Atoms) -> Tensor:
         return self.head.error(outputs[..., :-2], target)
 

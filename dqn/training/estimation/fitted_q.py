@@ -32,12 +32,15 @@ class Reweighted(Evenly):
     """The Bayesian bootstrap: each member gives each block of consecutive rows a random weight.
 
     Blocks, since returns of several steps overlap. Not episodes, since a log may hold only one.
+    A block's weights have a mean of 1, so the members' mean gains little noise from them. Their
+    variance is then members / (members + 1) of what it would be.
     """
 
     def __init__(self, members: int, rows: int) -> None:
         super().__init__()
         self._block = max(1, min(_LONGEST_BLOCK, rows // _FEWEST_BLOCKS))
-        self.table = nn.Buffer(torch.empty(members, rows // self._block + 1).exponential_())
+        table = torch.empty(members, rows // self._block + 1).exponential_()
+        self.table = nn.Buffer(table / table.mean(0))
 
     def of(self, member: int, rows: Tensor) -> Tensor:
         """One member's weights of `rows` [N]."""

@@ -18,7 +18,7 @@ from dqn.training.estimation.support import unsupported_share
 from dqn.training.estimation.transitions import Following, Values
 from dqn.values import ActionValues
 
-UPDATES = 1500
+UPDATES = 1000
 _MEMBERS, _STUDENTS_T = 8, 2.365  # the 97.5% point with 7 degrees of freedom
 _MOST_ROWS = 200_000  # for each member's least squares, and for its mean over first observations
 _CPU = torch.device("cpu")
