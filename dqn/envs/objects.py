@@ -10,7 +10,7 @@ from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorWrapper
 
 from dqn.common.errors import UserError
-from dqn.envs.turns import Turns, is_pettingzoo
+from dqn.envs.turns import Turns, is_pettingzoo, metadata_of
 
 _NORMALIZERS = (
     gymnasium.wrappers.NormalizeObservation,
@@ -66,7 +66,7 @@ class Copies:
                 with contextlib.suppress(Exception):
                     attempt = dict(memo)  # a failure leaves half-made copies in it
                     vars(twin)[name], memo = copy.deepcopy(value, attempt), attempt
-        if render_mode in clone.metadata.get("render_modes", ()):
+        if render_mode in metadata_of(clone).get("render_modes", ()):
             with contextlib.suppress(AttributeError):
                 clone.unwrapped.render_mode = render_mode
         return clone

@@ -37,6 +37,11 @@ def _is_shipped(kind: type) -> bool:
     return kind.__module__.startswith("pettingzoo.")
 
 
+def metadata_of(game: Any) -> dict[str, Any]:
+    """Unlike Gymnasium's base class, PettingZoo's gives it no default."""
+    return getattr(game, "metadata", {})
+
+
 def require_turns_of_two(name: str, game: Any) -> None:
     """Refuse what can be told from the game's description. `Turns` watches its rewards."""
     if not is_pettingzoo(game):
@@ -54,7 +59,7 @@ def require_turns_of_two(name: str, game: Any) -> None:
                 "MultiDiscrete ones."
             )
     is_parallel = is_pettingzoo(game, "ParallelEnv")
-    if is_parallel or game.metadata.get("is_parallelizable"):
+    if is_parallel or metadata_of(game).get("is_parallelizable"):
         sign = "it is a ParallelEnv" if is_parallel else 'metadata["is_parallelizable"] is true'
         raise UserError(
             f"the players of {name} move simultaneously ({sign}). Good play in such a game is "
@@ -78,7 +83,7 @@ class Turns(gymnasium.Env[Any, Any]):
         self.game, self._players = game, list(game.possible_agents)
         self.observation_space = game.observation_space(self._players[0])
         self.action_space = game.action_space(self._players[0])
-        self.metadata, self.render_mode = game.metadata, getattr(game, "render_mode", None)
+        self.metadata, self.render_mode = metadata_of(game), getattr(game, "render_mode", None)
         self._seat, self._observation = 0, None
 
     @property
@@ -87,7 +92,7 @@ class Turns(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         game = self.game
-        game.reset(seed=seed, options=options)
+        game.reset(seed=seed)
         player = game.agent_selection
         self._seat, self._observation = self._players.index(player), game.observe(player)
         return self._observation, {**game.infos[player], TO_MOVE: self._seat}
@@ -102,7 +107,7 @@ class Turns(gymnasium.Env[Any, Any]):
                 game.step(None)  # One player is out, and the other plays on.
                 reward, player = reward + self._reward(mover), game.agent_selection
             else:
-                terminated = all(game.terminations[each] for each in game.agents)
+                terminated = not game.agents or any(game.terminations.values())
                 truncated = not terminated
         if not terminated:  # Nothing is learnt from a finished board, and a game need not show it.
             self._seat, self._observation = self._players.index(player), game.observe(player)

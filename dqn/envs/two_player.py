@@ -18,7 +18,7 @@ from dqn.envs.objects import Copies
 from dqn.envs.sharing import Instances
 from dqn.envs.spaces import Spaces
 from dqn.envs.trial import Trial, random_play
-from dqn.envs.turns import Turns, is_pettingzoo, require_turns_of_two
+from dqn.envs.turns import Turns, is_pettingzoo, metadata_of, require_turns_of_two
 
 RANDOM = "random"
 # Enough random moves to see the rewards at the end of several games, where most games have them.
@@ -116,7 +116,7 @@ class TwoPlayerEnv(GymEnv):
     def name(self) -> str:
         if isinstance(self.id, Copies):
             game: Any = self.id.original
-            return str(game.metadata.get("name") or type(game.unwrapped).__name__)
+            return str(metadata_of(game).get("name") or type(game.unwrapped).__name__)
         return super().name
 
     @property

@@ -127,5 +127,11 @@ class Lopsided(Nim):
 
 
 class Unrepeatable(Nim):
+    """No copy can stand in for it. Nor has it any metadata."""
+
+    def __init__(self):
+        super().__init__()
+        del self.metadata
+
     def reset(self, seed=None, options=None):
         super().reset()

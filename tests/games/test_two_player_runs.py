@@ -129,6 +129,7 @@ def test_the_curve_and_the_verdict_come_from_games_against_the_opponent(trained)
     assert trained.summary["eval_return_mean"] > 0.5
     assert abs(trained.summary["random_return_mean"]) < 0.25
     assert trained.summary["verdict"] is None
+    assert all(games > 20 and games % 2 == 0 for games in trained.evaluations["episodes"])
     policy = dqn.load(trained.path, best=True, trust=True)
     game = {"id": Nim, "kwargs": {"again": False, "stones": 6}}
     assert dqn.evaluate(policy, game, 4, opponents=perfect).tolist() == [1, -1, 1, -1]

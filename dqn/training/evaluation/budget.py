@@ -53,7 +53,7 @@ class Budget:
         self.period = every.steps(total_steps)
         self.may_skip = every.is_share  # A number of steps is honoured.
         self.cap = episode_cap(protocol.max_steps, total_steps, spec)
-        factor = getattr(spec, "episodes_factor", 1)
+        factor, self._cases = getattr(spec, "episodes_factor", 1), getattr(spec, "cases", 1)
         self.most, self.most_final = factor * EPISODES, factor * FINAL_EPISODES
         self._spent, self._cap_was_met = 0, False
         self._greedy_length = 0.0  # the mean in the last evaluation
@@ -77,17 +77,24 @@ class Budget:
             return 0
         # Until it has been seen to end its episodes, a greedy policy may well go round in circles.
         most = self.most if self._greedy_length else min(self.most, self._total // self.cap)
-        return _fitting(earned, length, most)
+        return self._fitting(earned, length, most)
 
     def final_episodes(self) -> int:
         if isinstance(self._protocol.final_episodes, int):
             return self._protocol.final_episodes
         steps = _FINAL * self._total + max(0, _DURING * self._total - self._spent)
-        return _fitting(steps, self._length, self.most_final)
+        return self._fitting(steps, self._length, self.most_final)
 
     def random_episodes(self, most: int) -> int:
         length = min(self.cap, _mean(self._first_lengths) or self.cap)
-        return _fitting(_RANDOM * self._total, length, most)
+        return self._fitting(_RANDOM * self._total, length, most)
+
+    def _fitting(self, steps: float, length: float, most: int) -> int:
+        return max(self._cases, self.in_whole_rounds(min(most, int(steps // length))))
+
+    def in_whole_rounds(self, episodes: int) -> int:
+        """Rounded down, so that the env's cases, such as a game's two sides, count alike."""
+        return episodes - episodes % self._cases
 
     @property
     def left(self) -> float:
@@ -142,10 +149,6 @@ class Budget:
         # An extension may raise a cap that no episode has met, since that changes no score.
         if self._protocol.max_steps == "auto" and state["cap"] is not None:
             self.cap = state["cap"] if self._cap_was_met else max(self.cap, state["cap"])
-
-
-def _fitting(steps: float, length: float, most: int) -> int:
-    return max(1, min(most, int(steps // length)))
 
 
 def _mean(lengths: list[int] | deque[int]) -> float:

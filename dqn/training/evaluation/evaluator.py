@@ -222,7 +222,7 @@ class Evaluator(Callback):
         pair = max(member["figures"]["eval/length"] for member in self._latest["members"])
         pair += max(sum(score.lengths) for score in random) / episodes
         left = budget.left - max(sum(score.lengths) for score in random)
-        added = min(_MOST_ADDED_EPISODES, int(left // pair))
+        added = budget.in_whole_rounds(min(_MOST_ADDED_EPISODES, int(left // pair)))
         trainings = map(Sample.of, self._returns)
         if added > 0 and any(map(is_close, finals, randoms, trainings)):
             epsilon = self._protocol.epsilon
