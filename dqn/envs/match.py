@@ -116,7 +116,9 @@ class Match(GymEnv):
         """The shares of each result, and the mean return on each side and against each opponent."""
         scores = np.array(returns)
         figures = {"wins": scores > 0, "draws": scores == 0, "losses": scores < 0}
-        groups = [("seat", seat, f"as_player_{seat + 1}") for seat in (0, 1)]
+        groups: list[tuple[str, Any, str]] = [
+            ("seat", seat, f"as_player_{seat + 1}") for seat in (0, 1)
+        ]
         if len(self.opponents) > 1:
             groups += [("opponent", each.name, f"against_{each.name}") for each in self.opponents]
         for key, value, tag in groups:

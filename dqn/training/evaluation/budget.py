@@ -79,6 +79,15 @@ class Budget:
         most = self.most if self._greedy_length else min(self.most, self._total // self.cap)
         return self._fitting(earned, length, most)
 
+    @property
+    def wants_a_probe(self) -> bool:
+        """Whether to learn the length of greedy episodes from a few that are not scored.
+
+        Beside evaluations of hundreds of episodes, a first one of a few could be best by luck.
+        """
+        is_large = self.most > EPISODES and self._protocol.episodes == "auto"
+        return is_large and not self._greedy_length
+
     def final_episodes(self) -> int:
         if isinstance(self._protocol.final_episodes, int):
             return self._protocol.final_episodes

@@ -13,7 +13,7 @@ from dqn.envs import EnvSpec
 from dqn.envs.batch import Purpose
 from dqn.networks import QFunction
 from dqn.training.callbacks import Callback
-from dqn.training.evaluation.budget import Budget, Protocol
+from dqn.training.evaluation.budget import EPISODES, Budget, Protocol
 from dqn.training.evaluation.calibration import Calibration
 from dqn.training.evaluation.envs import EvaluationEnvs
 from dqn.training.evaluation.play import Scores
@@ -77,7 +77,10 @@ class Evaluator(Callback):
         period = self.budget.period
         if period and run.step // period > self._considered_at // period and not run.finished:
             if (episodes := self.budget.episodes(run.step)) and not self._too_soon(run.step):
-                self._evaluate(run, episodes)
+                if self.budget.wants_a_probe:
+                    few = self.budget.in_whole_rounds(min(episodes, EPISODES)) or episodes
+                    self._spend(self.measure(few)[0], greedy=True)
+                self._evaluate(run, self.budget.episodes(run.step) or episodes)
             self._considered_at = run.step
 
     on_start = on_tick  # An evaluation that was interrupted is still due.
