@@ -36,7 +36,7 @@ class Ensemble(EpsilonGreedy):
     def __init__(
         self,
         envs: int,
-        members: Annotated[int, Field(ge=1, le=256)] = 20,
+        members: Annotated[int, Field(ge=1, le=256)] = 10,
         prior: Any = 10.0,
         hidden: Width = 32,
         epsilon: Any = 0.0,

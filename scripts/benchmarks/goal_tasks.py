@@ -43,7 +43,8 @@ class DeepSea(gymnasium.Env[np.ndarray, int]):
     """Sink one row a step through a square grid, to the left or the right (Osband et al., 2018).
 
     Going right costs 0.01 / `size`, and going right at every step earns 1 at the end. Which action
-    goes right is fixed at random for each cell, by `layout`.
+    goes right is fixed at random for each cell, by `layout`. The `streak` in `info` counts the
+    moves right before the first one left.
     """
 
     def __init__(self, size: int = 20, layout: int = 0) -> None:
@@ -53,14 +54,16 @@ class DeepSea(gymnasium.Env[np.ndarray, int]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.row = self.column = 0
+        self.row = self.column = self.streak = 0
         return self._observation(), {}
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         right = action == self.right[self.row][self.column]
         self.row, self.column = self.row + 1, max(0, self.column + (1 if right else -1))
         reward = (self.column == self.size) - right * 0.01 / self.size
-        return self._observation(), float(reward), self.row == self.size, False, {}
+        self.streak += self.column == self.row
+        info = {"streak": self.streak}
+        return self._observation(), float(reward), self.row == self.size, False, info
 
     def _observation(self) -> np.ndarray:
         grid = np.zeros((self.size, self.size), np.float32)

@@ -13,7 +13,7 @@ from stable_baselines3 import DQN, HerReplayBuffer
 
 from benchmarks.goal_tasks import BitFlipping
 
-_EPISODES, _EVERY = 100, 2000
+_EPISODES, _EVERY = 200, 1000
 
 
 def success(model: DQN, bits: int) -> float:
