@@ -45,6 +45,8 @@ nav:
       - presets.md
       - rainbow.md
       - pqn.md
+      - goals.md
+      - ensemble.md
       - two-player.md
       - tabular.md
       - mdps.md

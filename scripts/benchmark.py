@@ -10,6 +10,8 @@ parts:
   ranks   two ranks on two cores against one process, and the cost of their exchange
   score   wall time of whole CartPole runs, ours against the SB3 zoo's
   two_player   self-play at tic-tac-toe and connect four, with its plot
+  goals   bit flipping with hindsight, beside Stable-Baselines3, with its plot
+  deep_sea   the ensemble and ε-greedy on Deep Sea, with its plot
   atari   steps/s of every Atari preset, against the emulator alone (for a GPU)
   pong, breakout, der   scores against wall time, cut off within ten minutes (for a GPU)
 """
@@ -20,6 +22,7 @@ import subprocess
 import sys
 
 from benchmarks.checkouts import crowd, versions
+from benchmarks.goals import deep_sea, goals
 from benchmarks.loading import loading
 from benchmarks.race import Entrant, race
 from benchmarks.ranks import ranks
@@ -97,6 +100,7 @@ def atari(options: argparse.Namespace) -> None:
 def main() -> None:
     functions = [speed, versions, crowd, replay, ranks, score, atari, pong, breakout, der, suite]
     functions += [loading, two_player]
+    functions += [goals, deep_sea]
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
