@@ -4,6 +4,9 @@ defaults:
   - override /data: logged
   - override /env: none
   - override /learner: deep
+  # Good play soon fills the replay, and leaves the poor actions' values to drift. This rule widens
+  # the gaps between actions, so that a drift does not reorder them.
+  - override /target: munchausen
 
 demonstrations:
   _target_: dqn.replay.demonstrations.Demonstrations
