@@ -146,8 +146,9 @@ def test_a_data_set_that_minari_wrote_is_read(data_format):
 
 
 def test_a_data_set_that_minari_wrote_trains():
-    run = dqn.train(experiment="offline", data=by_minari(), total_steps=64, run_dir="run")
-    assert run.policy.act(np.zeros(4)) in (0, 1)
+    keys = {"experiment": "offline", "data": by_minari(), "total_steps": 100, "run_dir": "run"}
+    policy = dqn.train("CartPole-v1", **keys).policy
+    assert policy.act_batch(np.arange(8).reshape(2, 4) / 100).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(
