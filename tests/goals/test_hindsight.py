@@ -1,0 +1,200 @@
+import collections
+import functools
+
+import goal_worlds
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from goal_worlds import Labels, Line, NeverSays, OneAtATime, SaysWhenItEnds, Tripled
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from harness import TINY, loop_of, settings
+
+import dqn
+from dqn.common.errors import UserError
+from dqn.envs import Envs, GymEnv
+from dqn.envs.goals import Goals
+from dqn.envs.spec import as_spec
+from dqn.replay import Hindsight, Ring, Timestep
+
+GAMMA, ENVS = 0.5, 4
+LINE = ("env=gym", "env.id=goal_worlds:Line", "env.workers=0", "hindsight=future")
+Tick = collections.namedtuple("Tick", "cell goal action first last explored")
+
+
+class Played:
+    """Random play of two seeds in a ring that has wrapped, and every tick of it in a plain list."""
+
+    def __init__(self, make, n_step=3, stack=1, cut=False, clip=False, wrappers=(), **options):
+        spec = GymEnv(make, wrappers=wrappers, frame_stack=stack, workers=0, instances="many")
+        envs, rng = Envs(spec, ENVS // 2, [0, 1]), np.random.default_rng(0)
+        self.truth, self.clip, self.ticks = make(), clip, []
+        self.reader = reader = Hindsight(spec, envs.spaces, clip, **options)
+        self.ring = ring = Ring(
+            envs.spaces, 100, 2, n_step, GAMMA, 2, cut_returns=cut, **reader.ring_options()
+        )
+        reader.attach(ring)
+        step = envs.reset(0)
+        for _ in range(130):
+            action, explored = rng.integers(3, size=ENVS), rng.random(ENVS) < 0.3
+            reward = (step.reward.clip(-1, 1) if clip else step.reward).astype(np.float32)
+            parts = map(torch.from_numpy, (reward, step.terminated, step.ended, step.first))
+            timestep = Timestep(tuple(map(torch.from_numpy, step.obs)), *parts, None)
+            columns = reader.note(timestep, torch.from_numpy(action))
+            columns |= {"explored": torch.from_numpy(explored)} if ring.cut_returns else {}
+            ring.add(timestep, torch.from_numpy(action), **columns)
+            cells, goals = (field.reshape(-1).astype(int) for field in step.obs[:2])
+            columns = zip(cells, goals, action, step.first, step.ended, explored, strict=True)
+            self.ticks.append([Tick(*each) for each in columns])
+            envs.send(action)
+            step = envs.recv()
+        live = range(130 - n_step - ring.live_ticks, 130 - n_step)
+        # The first seed's rows, and then as many of the second's.
+        by_seed = [
+            [(t, env) for t in live for env in own if not self.ticks[t][env].last]
+            for own in ((0, 1), (2, 3))
+        ]
+        self.starts = [at for own in by_seed for at in own[-min(map(len, by_seed)) :]]
+        self.rows = torch.tensor([self.row(*at) for at in self.starts])
+
+    def row(self, tick, env):
+        return tick % self.ring.length * ENVS + env
+
+    def later(self, tick, env):
+        """The ticks after `tick` that its episode has so far."""
+        for at in range(tick + 1, len(self.ticks)):
+            yield at
+            if self.ticks[at][env].last:
+                return
+
+    def naive(self, tick, env, goal, scale=1):
+        """The return, the discount and the last tick; with the real goal if `goal` is None."""
+        total = 0.0
+        for steps, at in enumerate(self.later(tick, env), 1):
+            before, now = self.ticks[at - 1][env], self.ticks[at][env]
+            aim = before.goal if goal is None else goal
+            reward, ended = self.truth.outcome(now.cell, aim, before.action)
+            total += GAMMA ** (steps - 1) * (max(reward, -1) if self.clip else scale * reward)
+            cut = self.ring.cut_returns and (goal is not None or now.explored)
+            if ended or cut or steps == self.ring.n_step:
+                break
+        return total, GAMMA**steps * (not ended), at
+
+    def goal_stack(self, tick, env, goal):
+        stack = []
+        while len(stack) < self.ring.stack and not (stack and self.ticks[tick + 1][env].first):
+            stack.insert(0, self.ticks[tick][env].goal if goal is None else goal)
+            tick -= 1
+        return [0] * (self.ring.stack - len(stack)) + stack
+
+
+CASES = {
+    "one step": (Line, {"n_step": 1}),
+    "a pit and a toll": (Line, {}),
+    "stacked frames": (Line, {"stack": 3}),
+    "cut returns": (Line, {"cut": True, "stack": 2}),
+    "clipped rewards": (functools.partial(Line, dense=True, toll=0), {"clip": True}),
+    "a goal that does not end": (functools.partial(Line, ends=False), {}),
+    "a dense reward that ends near the goal": (functools.partial(Line, dense=True), {}),
+    "a dense reward that does not end": (functools.partial(Line, dense=True, ends=False), {}),
+    "compute_terminated": (SaysWhenItEnds, {}),
+    "compute_terminated that says no": (functools.partial(SaysWhenItEnds, ends=False), {}),
+    "compute_terminated that is not implemented": (NeverSays, {}),
+    "a reward for one goal at a time": (OneAtATime, {}),
+    "labels": (Labels, {}),
+    "a reward wrapper": (Line, {"wrappers": [Tripled, gymnasium.Wrapper]}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_relabelled_transitions_equal_those_of_playing_for_the_new_goal(case):
+    make, options = CASES[case]
+    played, scale = Played(make, **options), 3 if "wrappers" in options else 1
+    for _ in range(3):
+        future, chosen = played.reader.future(played.rows), torch.rand(len(played.rows)) < 0.7
+        batch = played.reader.relabelled(played.rows, future, chosen)
+        for index, (tick, env) in enumerate(played.starts):
+            ticks = {played.row(at, env): at for at in played.later(tick, env)}
+            goal = played.ticks[ticks[int(future[index])]][env].cell if chosen[index] else None
+            reward, discount, end = played.naive(tick, env, goal, scale)
+            assert (batch.reward[index], batch.discount[index]) == (reward, discount)
+            assert batch.next_obs[0][index].flatten()[-1] == played.ticks[end][env].cell
+            for stacks, at in ((batch.obs, tick), (batch.next_obs, end)):
+                assert stacks[1][index].flatten().tolist() == played.goal_stack(at, env, goal)
+
+
+def test_goals_come_evenly_from_the_rest_of_the_episode_even_if_it_is_unfinished():
+    played = Played(functools.partial(Line, ends=False, pit=False, limit=8), n_step=1)
+    assert not played.ticks[-1][0].last
+    draws = played.reader.future(played.rows.repeat(400)).view(400, -1)
+    for drawn, (tick, env) in zip(draws.T.tolist(), played.starts, strict=True):
+        counts, later = collections.Counter(drawn), list(played.later(tick, env))
+        assert set(counts) == {played.row(at, env) for at in later}
+        assert max(counts.values()) < 1.7 * 400 / len(later)
+
+
+def test_an_episode_longer_than_the_ring_takes_its_goals_from_what_is_stored():
+    played = Played(functools.partial(Line, ends=False, pit=False, limit=1000))
+    newest = played.reader.future(played.rows[-1:].repeat(200)).unique().tolist()
+    assert newest == sorted(played.row(tick, 3) for tick in (127, 128, 129))
+
+
+@pytest.mark.parametrize(("share", "low", "high"), [(0.0, 0, 0), (0.8, 0.4, 0.8)])
+def test_only_the_share_asked_for_gets_another_goal(share, low, high):
+    played = Played(Line, share=share)
+    real = played.ring.gather(played.rows).obs[1]
+    assert low <= (played.reader.read(played.rows).obs[1] != real).float().mean() <= high
+
+
+@pytest.mark.parametrize("goal_ends", ["auto", False])
+def test_a_goal_that_was_never_met_is_taken_to_end_unless_the_user_says_no(goal_ends):
+    played = Played(lambda: Line(pit=False), n_step=1, goal_ends=goal_ends)
+    missed = played.rows[played.ring.gather(played.rows).discount > 0][:20]
+    at_once = played.ring.around(missed, 1, 2).squeeze(1)
+    batch = played.reader.relabelled(missed, at_once, torch.ones(20, dtype=torch.bool))
+    assert (batch.discount == (0 if goal_ends else GAMMA)).all()
+
+
+@pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
+def test_the_reward_is_found_inside_a_vector_env(vector):
+    env = vector([lambda: Tripled(Line())] * 2)
+    envs = Envs(spec := as_spec(env), 2)
+    rewards = Goals(spec, envs.spaces).reward(np.array([[1.0], [2.0]]), np.array([[1.0], [1.0]]))
+    env.close()
+    assert rewards.tolist() == [0, -3]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "reason"),
+    [
+        (["env.id=CartPole-v1"], "keys achieved_goal and desired_goal"),
+        (["env.id=goal_worlds:NeedsInfo"], "does not keep info"),
+        (["env.id=goal_worlds:Labels", "+env.kwargs.goals=5"], "different spaces"),
+        (["replay=none"], "before they have happened"),
+        (["target=sarsa", "replay=uniform"], "chosen for the real goal"),
+        (["learner=pqn"], "no use for hindsight"),
+        (["memory=gru"], "cannot go with hindsight"),
+    ],
+)
+def test_what_has_no_meaning_is_refused_with_the_reason(overrides, reason):
+    with pytest.raises(UserError, match=reason):
+        loop_of(settings(*TINY, *LINE, *overrides))
+
+
+def test_an_env_without_compute_reward_is_refused(monkeypatch):
+    monkeypatch.delattr(Line, "compute_reward")
+    with pytest.raises(UserError, match="needs the method compute_reward"):
+        loop_of(settings(*TINY, *LINE))
+
+
+def test_the_opening_lines_name_hindsight_where_it_could_help(tmp_path, capsys):
+    dqn.train(overrides=[*TINY, *LINE[:-1]], run_dir=tmp_path / "run")
+    assert "add hindsight=future" in capsys.readouterr().out
+
+
+def test_it_learns_goals_that_random_play_does_not_reach(tmp_path):
+    keys = {"total_steps": 4000, "num_envs": 16, "steps_per_update": 16, "warmup_steps": 500}
+    keys |= {"eval": {"every": 0, "final_episodes": 40}, "run_dir": tmp_path / "run"}
+    run = dqn.train(goal_worlds.Bits, hindsight="future", overrides=["env.workers=0"], **keys)
+    assert run.summary["random_return_mean"] < 0.2
+    assert run.summary["eval_return_mean"] > 0.8
