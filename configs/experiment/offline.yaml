@@ -16,3 +16,4 @@ warmup_steps: 0
 n_step: 1
 cut_returns: false
 log_every: 10_000
+eval: {every: 25%}

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dqn.common.errors import UserError
 from dqn.data import Log
 from dqn.replay.batch import Rows
 from dqn.replay.ring import Ring
@@ -46,6 +47,8 @@ class LoggedRing(Ring):
         if needs_next_action:
             end = ends[ends.searchsorted(starts)]
             starts = starts[log.terminal[end] | (starts + n_step < end)]
+        if not len(starts):
+            raise UserError("Sarsa needs the action after each step, and this data holds none.")
         ring.starts = torch.from_numpy(starts).to(ring.device)
         return ring
 

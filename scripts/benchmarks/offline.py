@@ -8,11 +8,13 @@ import argparse
 import contextlib
 import io
 import json
-import resource
+import multiprocessing
+import shutil
 import statistics
 import subprocess
-import sys
+import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ def _kept(name: str, make: Callable[[Path], Any]) -> Any:
     """What `make` gives, which gets a folder's name to train into."""
     if not (file := FOLDER / f"{name}.json").exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(FOLDER / name, ignore_errors=True)  # of a try that was interrupted
         with contextlib.redirect_stdout(io.StringIO()):
             file.write_text(json.dumps(make(FOLDER / name)))
     return json.loads(file.read_text())
@@ -68,23 +71,29 @@ def offline_mdp(options: argparse.Namespace) -> None:
             )
 
 
+def _timed_run(data: Path, env: str, seed: int, folder: Path) -> dict[str, float]:
+    """As for the peer, the time runs from the start of the process to the end of training."""
+    import dqn
+
+    class Stopwatch(dqn.Callback):
+        def on_training_end(self, run: Any) -> None:
+            self.seconds = time.process_time()
+
+    keys = {"data": data, "seed": seed, "threads": 1, "callbacks": [watch := Stopwatch()]}
+    keys |= {"eval": {"every": 0, "final_episodes": _EPISODES}, "run_dir": folder}
+    with contextlib.redirect_stdout(io.StringIO()):
+        summary = dqn.train(env, experiment="offline", **keys).summary
+    score, updates = summary["eval_return_mean"], summary["updates"]
+    return {"score": score, "cpu_seconds": watch.seconds, "updates": updates}
+
+
 def offline_peer(options: argparse.Namespace) -> None:
     """`--peer-python` must have d3rlpy, pandas and Box2D."""
-    import dqn
     from benchmarks import offline_logs as logs
 
-    def ours(data: Path, env: str, seed: int, folder: Path) -> dict[str, float]:
-        keys = [f"data.source={data}", "env=gym", f"env.id={env}", f"seed={seed}", "threads=1"]
-        # The peer's time holds no evaluation either.
-        keys += ["eval.every=0", "eval.final_episodes=1", f"run_dir={folder}"]
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        command = [sys.executable, "-m", "dqn", "train", "experiment=offline", *keys]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        run = dqn.Run(folder)
-        score = float(dqn.evaluate(run.policy, env, _EPISODES, seed=seed).mean())
-        return {"score": score, "cpu_seconds": seconds, "updates": run.summary["updates"]}
+    def ours(*arguments: Any) -> dict[str, float]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(_timed_run, *arguments).result()
 
     def theirs(*arguments: Any) -> Any:
         script = Path(__file__).with_name("offline_peer.py")
@@ -117,7 +126,7 @@ def offline_narrow(options: argparse.Namespace) -> None:
     data = logs.recorded(FOLDER, "lunar_lander", "good", 0.0, 20)
 
     def curves(option: str, folder: Path) -> dict[str, Any]:
-        keys = {"offline": option, "data": data, "eval": {"episodes": 5, "every": 20_000}}
+        keys = {"offline": option, "data": data, "eval": {"episodes": 5, "every": 40_000}}
         dqn.train("LunarLander-v3", experiment="offline", run_dir=folder, **keys)
         events = EventAccumulator(str(folder)).Reload()
         tags = "value/predicted", "value/obtained", "eval/return"
@@ -148,6 +157,7 @@ def demonstrations(options: argparse.Namespace) -> None:
     def score(folder: Path, seed: int, shown: bool) -> tuple[float, float]:
         keys: dict[str, Any] = {"seed": seed, "run_dir": folder, "eval": {"every": 0}}
         if shown:
+            folder.with_suffix(".parquet").unlink(missing_ok=True)
             demonstrate(data := folder.with_suffix(".parquet"), 20, seed)
             keys |= {"experiment": "demonstrations", "data": data}
         returns = dqn.evaluate(dqn.train(door_key, **keys).policy, door_key, 50)

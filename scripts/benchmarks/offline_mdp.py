@@ -39,7 +39,7 @@ def log(seed: int) -> pd.DataFrame:
 
 
 def trained(data: pd.DataFrame, folder: Path, seed: int, **settings: object) -> dqn.Run:
-    quiet = {"every": 0, "final_episodes": 1}
+    quiet = {"every": 0}
     return dqn.train(
         ENV, experiment="offline", data=data, seed=seed, run_dir=folder, eval=quiet, **settings
     )
