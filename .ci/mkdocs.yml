@@ -36,6 +36,7 @@ nav:
       - evaluation.md
       - trust.md
       - export.md
+      - data.md
       - sweeps.md
       - reports.md
       - gpu.md
