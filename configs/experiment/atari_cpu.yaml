@@ -3,10 +3,12 @@
 defaults:
   - override /env: atari
   - override /torso: small
+  - override /head: quantile
   - override /replay: prioritized
+  - override /target: network  # Double would cost a third pass in each update.
 
-env: {screen_size: 42}
-total_steps: 2_000_000
+env: {screen_size: 42, terminal_on_life_loss: true}
+total_steps: 1_000_000
 num_envs: 16
 batch_size: 64
 steps_per_update: 16
@@ -14,5 +16,12 @@ warmup_steps: 10_000
 n_step: 5
 lr: 5e-4
 lr_schedule: {end: 0.0}
-eval: {every: 250_000}
-preset: {capacity: 100_000, alpha: 0.5, adam_eps: 1e-5, target_period: 4000, epsilon_over: 50_000}
+eval: {every: 100_000}
+preset:
+  quantiles: 16
+  kappa: 1.0
+  capacity: 200_000
+  alpha: 0.5
+  adam_eps: 1e-5
+  target_period: 2000
+  epsilon_over: 50_000

@@ -25,9 +25,12 @@ def test_a_step_is_four_frames_and_the_cap_truncates():
     assert not any(step.terminated[0] for step in steps)
 
 
-@pytest.mark.parametrize(("protocol", "losses"), [("classic", 5), ("sticky", 0)])
-def test_breakout_is_one_episode_of_five_lives(protocol, losses):
-    envs = Envs(AtariEnv("breakout", protocol), 1)
+@pytest.mark.parametrize(
+    ("protocol", "asked", "losses"),
+    [("classic", False, 5), ("sticky", False, 0), ("sticky", True, 5)],
+)
+def test_breakout_is_one_episode_of_five_lives(protocol, asked, losses):
+    envs = Envs(AtariEnv("breakout", protocol, terminal_on_life_loss=asked), 1)
     steps = [envs.reset()]
     while not steps[-1].ended[0] and len(steps) < 1000:
         steps.append(tick(envs, FIRE))
