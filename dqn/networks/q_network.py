@@ -9,6 +9,7 @@ from dqn.common.errors import UserError
 from dqn.networks.encoder import Inputs, InputShape
 from dqn.networks.heads import Head
 from dqn.networks.input_scale import InputScale
+from dqn.networks.kernels import convolves, torso_kernels
 from dqn.networks.memory import Context, Memory, Recalled
 
 
@@ -91,6 +92,7 @@ class QNetwork(nn.Module):
             _draw_as_xavier(self.torso)
             _draw_as_xavier(self.head)
         self.low_precision = bfloat16  # for the torso only: values need more digits than it has
+        self._convolves = convolves(torso)
         for module in torso.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -139,10 +141,7 @@ class QNetwork(nn.Module):
         return scaled, self._through_torso(scaled)
 
     def _through_torso(self, inputs: Inputs) -> Tensor:
-        if not self.low_precision:
+        if not (self.low_precision or self._convolves):
             return self.torso(inputs)
-        # Autocast's cache of cast weights does not survive graph capture.
-        with torch.autocast(
-            next(self.parameters()).device.type, torch.bfloat16, cache_enabled=False
-        ):
+        with torso_kernels(next(self.parameters()).device, self.low_precision):
             return self.torso(inputs).float()
