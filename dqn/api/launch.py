@@ -175,6 +175,8 @@ def _require_no_progress(folder: RunFolder, owner: RunFolder | None = None) -> N
 
 
 def _check_disk(loop: Loop, folder: RunFolder, ranks: int) -> None:
+    if loop.playing is None:  # No checkpoint holds logged data.
+        return
     ring = loop.learner.ring
     # The old checkpoint stays until the new one is whole.
     needed = 2 * ring.nbytes * min(ranks, loop.clock.total_steps / (ring.length * ring.envs))
