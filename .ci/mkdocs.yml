@@ -36,19 +36,24 @@ nav:
       - evaluation.md
       - trust.md
       - export.md
-      - data.md
       - sweeps.md
       - reports.md
       - gpu.md
       - distributed.md
+  - Harder tasks:
+      - Which one do I need?: hard-tasks.md
+      - memory.md
+      - goals.md
+      - ensemble.md
+      - two-player.md
+  - Logs:
+      - offline.md
+      - data.md
   - Agents:
       - concepts.md
       - presets.md
       - rainbow.md
       - pqn.md
-      - goals.md
-      - ensemble.md
-      - two-player.md
       - tabular.md
       - mdps.md
   - Extend:
