@@ -75,7 +75,7 @@ def using_device(device: torch.device, deterministic: bool) -> Iterator[None]:
             _set_cuda_up(device, deterministic, undo)
         else:
             # Adam's averages decay into denormal numbers, on which a CPU is many times slower.
-            undo.callback(torch.set_flush_denormal, _flushes_denormals())
+            undo.callback(torch.set_flush_denormal, flushes_denormals())
             torch.set_flush_denormal(True)
         if torch.cuda.is_initialized():
             undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
@@ -86,7 +86,7 @@ def using_device(device: torch.device, deterministic: bool) -> Iterator[None]:
         yield
 
 
-def _flushes_denormals() -> bool:
+def flushes_denormals() -> bool:
     """torch cannot say, but the setting is the processor's, so Python's own numbers show it."""
     return sys.float_info.min / 2 == 0
 

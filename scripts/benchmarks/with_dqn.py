@@ -16,6 +16,7 @@ def setup(work: Work, *overrides: str) -> Advance:
         *("torso.layer_norm=false", "torso.standardize=false", "dueling=none", "head.loss=huber"),
         *("target=network", "n_step=1", "lr_schedule=1", "exploration=epsilon_greedy"),
         *("scale_inputs=false", "scale_values=false"),  # which the peers do not do
+        "precision=float32",
         *(f"num_envs={work.envs}", f"device={work.device}", f"lr={same.LR}"),
         *(f"batch_size={same.BATCH_SIZE}", f"steps_per_update={same.STEPS_PER_UPDATE}"),
         *(f"replay.capacity={same.CAPACITY}", f"warmup_steps={same.WARMUP_STEPS}"),

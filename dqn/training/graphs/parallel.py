@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from dqn.training.device import flushes_denormals
+
 _DONE = -1
 
 
@@ -39,6 +41,12 @@ def dependencies(kernels: Sequence[Kernel]) -> list[set[int]]:
     return needs
 
 
+def _set_helper_up(flush_denormals: bool) -> None:
+    """Each thread has these settings for itself, and both change the bits of a result."""
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(flush_denormals)
+
+
 class ParallelLaunch:
     """Either thread takes any kernel that is ready, so a helper without a core costs little."""
 
@@ -52,8 +60,8 @@ class ParallelLaunch:
         for index, earlier in enumerate(needs):
             for each in earlier:
                 self._followers[each].append(index if index < len(kernels) else _DONE)
-        # Its thread ends with this object. It inherits the caller's flushing of denormals.
-        self._helper = ThreadPoolExecutor(1, "dqn graph")
+        # Its thread ends with this object.
+        self._helper = ThreadPoolExecutor(1, "dqn graph", _set_helper_up, (flushes_denormals(),))
 
     def __call__(self) -> None:
         ready: queue.SimpleQueue[int] = queue.SimpleQueue()
