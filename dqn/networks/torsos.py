@@ -153,12 +153,17 @@ def auto(
     layer_norm: bool = False,
     standardize: bool = False,
     pad_to_fit: bool = False,
+    before_memory: bool = False,
 ) -> nn.Module:
-    """An MLP for a vector, the Nature CNN for an image, or one convolution for a small image."""
+    """An MLP for a vector, the Nature CNN for an image, or one convolution for a small image.
+
+    `before_memory`, the MLP has one small layer: a cell learns far more slowly behind a deep one.
+    """
     if isinstance(input_shape, dict):
         return Combined(input_shape, hidden or (128,), layer_norm, standardize, pad_to_fit)
     if len(input_shape) == 1:
-        return MLP(input_shape, (128, 128) if hidden is None else hidden, layer_norm)
+        layers = (64,) if before_memory else (128, 128)
+        return MLP(input_shape, layers if hidden is None else hidden, layer_norm)
     large = min(input_shape[1:]) >= _SMALLEST_FOR_NATURE
     convolutions, usual = (NATURE, (512,)) if large else (_SMALL, (128,))
     hidden = usual if hidden is None else hidden
