@@ -9,7 +9,7 @@ defaults:
   - override /exploration: epsilon_greedy
 
 total_steps: 400_000
-batch_size: 64
+batch_size: 48
 num_envs: 1
 warmup_steps: 0
 # A longer return would follow the logging policy, whose mistakes it would hold against an action.

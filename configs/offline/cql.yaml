@@ -6,6 +6,6 @@ defaults:
 losses:
   cql:
     _target_: dqn.objectives.conservative.Conservative
-    weight: 0.05
+    weight: 0.1
     temperature: 0.03
     by_repeats: true

@@ -38,9 +38,10 @@ def offline_mdp(options: argparse.Namespace) -> None:
     import dqn
     from benchmarks import offline_mdp as lake
 
-    def short(steps: int) -> dqn.Run:
+    def short(steps: int, gamma: float) -> dqn.Run:
+        """A policy that is not the best, since it trained briefly or looks less far ahead."""
         if not (folder := FOLDER / f"lake_online_{steps}").exists():
-            dqn.train(lake.ENV, learner="tabular", total_steps=steps, run_dir=folder)
+            dqn.train(lake.ENV, learner="tabular", total_steps=steps, gamma=gamma, run_dir=folder)
         return dqn.Run(folder)
 
     def one(seed: int, folder: Path) -> dict[str, Any]:
@@ -51,8 +52,11 @@ def offline_mdp(options: argparse.Namespace) -> None:
         commonest = data.groupby("state")["action"].agg(lambda column: column.mode()[0])
         cloned[commonest.index] = commonest
         estimates = [
-            (dqn.estimate(run, data, seed=seed).as_dict(), lake.value(lake.actions_of(run)))
-            for run in (learnt, short(5_000), short(20_000))
+            (
+                dqn.estimate(run, data, gamma=lake.GAMMA, seed=seed).as_dict(),
+                lake.value(lake.actions_of(run)),
+            )
+            for run in (learnt, short(5_000, lake.GAMMA), short(10_000, 0.5))
         ]
         return {"cloned": lake.value(cloned), "estimates": estimates}
 
