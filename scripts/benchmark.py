@@ -12,6 +12,9 @@ parts:
   two_player   self-play at tic-tac-toe and connect four, with its plot
   goals   bit flipping with hindsight, beside Stable-Baselines3, with its plot
   deep_sea   the ensemble and ε-greedy on Deep Sea, with its plot
+  offline_mdp, offline_peer, offline_narrow   learning from logs: against exact values, against
+          the d3rlpy of --peer-python, and on narrow data, with its plot
+  demonstrations   DoorKey-8x8 from 20 demonstrations
   atari   steps/s of every Atari preset, against the emulator alone (for a GPU)
   pong, breakout, der   scores against wall time, cut off within ten minutes (for a GPU)
 """
@@ -24,6 +27,7 @@ import sys
 from benchmarks.checkouts import crowd, versions
 from benchmarks.goals import deep_sea, goals
 from benchmarks.loading import loading
+from benchmarks.offline import demonstrations, offline_mdp, offline_narrow, offline_peer
 from benchmarks.race import Entrant, race
 from benchmarks.ranks import ranks
 from benchmarks.suite import add_options, suite
@@ -101,6 +105,7 @@ def main() -> None:
     functions = [speed, versions, crowd, replay, ranks, score, atari, pong, breakout, der, suite]
     functions += [loading, two_player]
     functions += [goals, deep_sea]
+    functions += [offline_mdp, offline_peer, offline_narrow, demonstrations]
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

@@ -10,6 +10,8 @@ _UPDATES_PER_TARGET = 8
 _SHORTEST_PERIOD = 50  # Targets that follow faster than new data arrives chase their own errors.
 # The fewer steps there are to an update, the more a high rate learns them by heart.
 _LR_PER_STEP, _HIGHEST_LR = 4e-4, 2e-3
+# With no new data to correct them, backups beyond those that the horizon needs only add errors.
+_HORIZONS_OFFLINE, _FEWEST_BACKUPS = 7, 700
 _LONGEST_WARMUP = 1000
 # With a memory, batches are this many times as large and as rare, to hold several sequences.
 _MEMORY_BATCHES = 4
@@ -36,6 +38,9 @@ def with_budget(config: dict[str, Any], full_stride: Any = None) -> dict[str, An
         config["lr"] = round(min(_HIGHEST_LR, _LR_PER_STEP * max(1, steps / size)) * size**0.5, 6)
     if isinstance(sync := config.get("target_sync"), dict) and sync.get("period") == "auto":
         period = max(_SHORTEST_PERIOD, math.ceil(_UPDATES_PER_TARGET * steps / size**0.5))
+        if config.get("data") and not config.get("demonstrations"):
+            backups = _HORIZONS_OFFLINE / max(1 - _number(config.get("gamma"), 0.99), 1e-9)
+            period = max(period, int(total / max(backups, _FEWEST_BACKUPS)))
         config["target_sync"] = sync | {"period": period}
     if isinstance(replay := config.get("replay"), dict) and replay.get("capacity") == "auto":
         capacity = min(max(int(total) // 4, _LEAST_CAPACITY), _MOST_CAPACITY)
