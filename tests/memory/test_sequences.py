@@ -116,7 +116,7 @@ def test_without_replay_each_transition_is_learnt_once_and_no_burn_in_counts():
 
 
 def test_the_target_network_unrolls_with_its_own_weights():
-    loop, seen = frozen(*REPLAYED, "target_sync.period=100000")
+    loop, _ = frozen(*REPLAYED, "target_sync.period=100000")
     learner = loop.learner
     while learner.updates < 2:
         loop.tick()
@@ -125,7 +125,7 @@ def test_the_target_network_unrolls_with_its_own_weights():
     twin.network.is_target = False
     raw = learner.reader.read(learner.sampler.sample()[0].flatten())
     after = learner.encoded(raw).next_obs
-    inputs, features = twin.call("unroll", learner.encoder(raw.obs.stacks), raw.obs.context)
+    _, features = twin.call("unroll", learner.encoder(raw.obs.stacks), raw.obs.context)
     wanted = twin.network.head(features[raw.obs.after]).squeeze(-1)
     torch.testing.assert_close(learner.estimates.target(after).q, wanted)
     assert not torch.allclose(learner.estimates.online(after).q, wanted, atol=1e-3)
