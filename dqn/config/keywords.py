@@ -11,6 +11,7 @@ from dqn.config.compose import compose, options_of
 from dqn.config.parts import FUNCTIONS
 from dqn.config.settings import Settings
 from dqn.config.syntax import key_of
+from dqn.data import DataSet
 from dqn.runs.foreign import foreign_code, foreign_names, is_object, nodes_of
 
 # What can hold an object, and so can be passed again.
@@ -80,7 +81,7 @@ def with_objects(settings: Settings, keywords: Mapping[str, Any]) -> Settings:
             if "env" in value:
                 changes[key]["env"] = _with_env(settings, config[key]["env"], value["env"])
         elif key == "data" and config[key]:  # A checkpoint tells whether it holds the same steps.
-            changes[key] = config[key] | value
+            changes[key] = DataSet.embed(config[key] | value)
         elif key == "callbacks":
             changes[key] = value
         elif not _within(value, config[key]) and value != settings.choices.get(key, ...):

@@ -3,7 +3,7 @@
 import re
 
 _PATH_OVERRIDE = re.compile(
-    r"(\+{0,2}(?:run_dir|init_from|env\.file|hydra\.sweep\.dir))=(.+)", re.S
+    r"(\+{0,2}(?:run_dir|init_from|env\.file|data\.source|hydra\.sweep\.dir))=(.+)", re.S
 )
 
 
@@ -12,7 +12,7 @@ def quoted(argument: str, sweeping: bool) -> str:
     match = _PATH_OVERRIDE.fullmatch(argument)
     if not match or match[2] == "null" or match[2][0] in "'\"" or "${" in match[2]:
         return argument
-    if sweeping and "," in match[2] and match[1].endswith(("init_from", "file")):
+    if sweeping and "," in match[2] and match[1].endswith(("init_from", "file", "source")):
         return argument
     escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), match[2])
     return f"{match[1]}='{escaped}'"
