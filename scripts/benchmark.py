@@ -11,6 +11,7 @@ parts:
   score   wall time of whole CartPole runs, ours against the SB3 zoo's
   two_player   self-play at tic-tac-toe and connect four, with its plot
   goals   bit flipping with hindsight, beside Stable-Baselines3, with its plot
+  memory  memory=gru on POPGym and a T-maze, beside RecurrentPPO, with its plot
   deep_sea   the ensemble and ε-greedy on Deep Sea, with its plot
   offline_mdp, offline_peer, offline_narrow   learning from logs: against exact values, against
           the d3rlpy of --peer-python, and on narrow data, with its plot
@@ -28,6 +29,7 @@ from benchmarks.checkouts import crowd, versions
 from benchmarks.goals import deep_sea, goals
 from benchmarks.loading import loading
 from benchmarks.offline import demonstrations, offline_mdp, offline_narrow, offline_peer
+from benchmarks.memory import memory
 from benchmarks.race import Entrant, race
 from benchmarks.ranks import ranks
 from benchmarks.suite import add_options, suite
@@ -104,7 +106,7 @@ def atari(options: argparse.Namespace) -> None:
 def main() -> None:
     functions = [speed, versions, crowd, replay, ranks, score, atari, pong, breakout, der, suite]
     functions += [loading, two_player]
-    functions += [goals, deep_sea]
+    functions += [memory, goals, deep_sea]
     functions += [offline_mdp, offline_peer, offline_narrow, demonstrations]
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(
