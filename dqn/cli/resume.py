@@ -9,13 +9,16 @@ from omegaconf import OmegaConf
 from dqn.common.errors import UserError
 from dqn.runs import CHANGEABLE
 
+_MOVED = "data.source"
+
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="dqn resume", description="Carry on a stopped run, or extend a finished one."
     )
     parser.add_argument("run", metavar="RUN", help="the run folder")
-    parser.add_argument("changes", metavar="KEY=VALUE", nargs="*", help=", ".join(CHANGEABLE))
+    keys = f"{', '.join(CHANGEABLE)}; and {_MOVED}, if the run's data has moved"
+    parser.add_argument("changes", metavar="KEY=VALUE", nargs="*", help=keys)
     parser.add_argument("--trust", action="store_true", help="run the code that RUN names")
     arguments = parser.parse_intermixed_args(argv)
 
@@ -24,13 +27,16 @@ def main(argv: list[str]) -> None:
     from dqn.runs.folder import RunFolder
 
     for change in arguments.changes:
-        require_changeable(change.partition("=")[0])
+        if (key := change.partition("=")[0]) != _MOVED:
+            require_changeable(key)
     folder, changes = RunFolder(arguments.run), dict(map(_change, arguments.changes))
     resume(folder, settings_to_resume(folder, arguments.trust, changes))
 
 
 def _change(text: str) -> tuple[str, Any]:
     key, _, value = text.partition("=")
+    if key == _MOVED:
+        return "data", value
     if not re.fullmatch(r"[\w.:+-]+", value):
         raise UserError(f"{text!r} needs a number or a word as its value.")
     return key, OmegaConf.from_dotlist([text])[key]
