@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
     from dqn.data.tables import Table
 
 _PARQUET = b"PAR1"
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-_UNREAD = (".json", ".jsonl", ".npz", ".npy", ".pkl", ".h5", ".hdf5", ".zip", ".feather")
+_UNREAD = re.compile(r"\.(xls[xm]?|ods|numbers|jsonl?|np[yz]|pkl|h5|hdf5|zip|feather)")
 
 Name = str | int | float
 
@@ -120,7 +120,8 @@ class DataSet:
                     f"downloaded for you; for a public one, run: minari download {self.source}"
                 )
             beside = os.listdir(path.parent) if path.parent.is_dir() else ()  # noqa: PTH208
-            raise UserError(f"there is no file {path}.{suggestion(path.name, beside)}")
+            moved = " If a run's data has moved, resume it with data.source=FILE."
+            raise UserError(f"there is no file {path}.{suggestion(path.name, beside) or moved}")
         if path and path.is_dir():
             if not any((each / "metadata.json").is_file() for each in (path, path / "data")):
                 raise UserError(f"{path} is a folder, but no Minari data set. Name one file.")
@@ -153,7 +154,7 @@ class DataSet:
             return MemoryTable(self.source)
         if not path.is_file():
             raise UserError(f"{path} is not a plain file. It is read twice, so save it first.")
-        if path.suffix.lower() in (*_WORKBOOKS, *_UNREAD):
+        if _UNREAD.fullmatch(path.suffix.lower()):
             raise UserError(
                 f"{path.name} is neither CSV nor Parquet. Save it as one of those, or pass a "
                 "DataFrame to dqn.train."

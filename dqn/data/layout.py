@@ -16,7 +16,8 @@ _OTHER_NAMES = {
     "step": "step|time_?step|time_?stamp",
 }
 _IDS = re.compile(r"(.*_)?id|(customer|user|client|patient|account|session)(_?(id|no|number))?")
-_ROW_NUMBERS = re.compile(r"|Unnamed: 0|__index_level_0__")
+_ROW_NUMBERS = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_0__")
+_OUTCOMES = re.compile(r"(is)?dones?|next(obs|observation|state)?s?\d*")
 
 
 class Pair(NamedTuple):
@@ -143,8 +144,23 @@ def layout_of(
     features = [pair for pair in pairs if pair not in masks.values()]
     if not features:
         raise UserError(f"{table.name} has no column of features, so there is nothing to act on.")
+    _refuse_outcomes(table, [names[pair.now] for pair in features])
     forced = {require(name, "data.categories") for name in categories}
     return Layout(roles, features, masks, forced, nameless, alike("step"), notes)
+
+
+def _refuse_outcomes(table: Table, features: list[str]) -> None:
+    """A policy would rely on a feature that tells what followed, and never get it in use."""
+    bare = {plain(name).replace("_", ""): name for name in features}
+    for word, name in bare.items():
+        other = bare.get(word.replace("next", "", 1)) if "next" in word else None
+        if other or _OUTCOMES.fullmatch(word):
+            twin = repr(NEXT + other) if other else f"{NEXT} and that feature's name"
+            raise UserError(
+                f"{table.name} has a column {name!r}, which seems to tell what followed the "
+                f"action. Leave it out with {setting('ignore', [name])}, or rename it: to {twin} "
+                "if it is a feature's next value, or otherwise if it was known before the action."
+            )
 
 
 def _paired(table: Table, finder: Names, free: list[int]) -> list[Pair]:

@@ -25,7 +25,8 @@ def tidy(text: str) -> str:
 
 def plain(name: str) -> str:
     """What `Next Stock`, `next-stock` and `next_stock` have in common."""
-    return re.sub("[ .-]", "_", tidy(name).casefold())
+    # numpy.savetxt puts "# " before the first name.
+    return re.sub("[ .-]", "_", tidy(name).casefold().replace("# ", ""))
 
 
 def category(value: Any) -> str:

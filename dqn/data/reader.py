@@ -34,7 +34,8 @@ class Reader:
             raise UserError(f"{table.name} has no rows below its header.")
         self.text, self.widths = set(layout.categories), dict[int, int]()
         features = [pair.now for pair in layout.features]
-        for at in (*features, layout.roles["action"]):
+        action = layout.roles["action"]
+        for at in (*features, action):
             sample = first.columns[at].slice(0, _SAMPLE)
             if cells.is_list(sample) and at in features:
                 self.widths[at] = cells.width_of(sample)
@@ -45,7 +46,7 @@ class Reader:
                     and 2 * _count_numbers(sample) < (~cells.is_blank(sample)).sum()
                 ):
                     self.text.add(at)
-        self.decimal = decimal or self._decimal_mark([layout.roles["reward"], *features])
+        self.decimal = decimal or self._decimal_mark([layout.roles["reward"], *features, action])
 
     def _refuse_dates(self, block: Block, at: int) -> None:
         column = block.columns[at]

@@ -72,6 +72,8 @@ SAVED = {
     "blank columns": SHOP.replace("\n", ",,\n"),
     "title": "Shop log\n\n" + SHOP,
     "sep line": "sep=;\n" + rewritten(delimiter=";"),
+    "numpy's header": "# " + SHOP,
+    "pandas index twice": pd.read_csv(io.StringIO(SHOP)).to_csv().replace(",ep", "Unnamed: 0.1,ep"),
     "pandas index": pd.read_csv(io.StringIO(SHOP)).to_csv(),
 }
 
@@ -81,7 +83,7 @@ def test_a_file_as_spreadsheets_save_it_is_the_same_data(tmp_path, way):
     clean, saved = load(tmp_path, SHOP), load(tmp_path, SAVED[way])
     assert saved.fingerprint == clean.fingerprint
     assert saved.spaces.describe() == clean.spaces.describe()
-    assert len(saved.notes) - len(clean.notes) == (way in ("title", "sep line", "pandas index"))
+    assert len(saved.notes) - len(clean.notes) == way.startswith(("title", "sep", "pandas"))
 
 
 def test_every_format_gives_the_same_data(tmp_path):
@@ -138,6 +140,9 @@ def test_changed_content_changes_the_fingerprint(tmp_path, old, new):
         (SHOP.replace("episode", "Customer ID"), "data.columns.episode=Customer_ID"),
         (SHOP.replace("call back", '"call back'), "row 6: .*Is a quote left open"),
         ('action,reward,terminated,x\na,1,1,"b\na,1,1,c\n', "row 2, column 'x': a quote is left"),
+        (SHOP.replace("price", "next_obs"), "'next_obs', which seems to tell what followed"),
+        (SHOP.replace("price", "stockNext"), "'stockNext', which seems .*to 'next_stock'"),
+        (SHOP.replace("member", "Done"), r"'Done', which seems .*data.ignore=\[Done\]"),
         (SHOP.replace("price", "stock"), "two columns that are named 'stock'"),
         (SHOP.replace("price", ""), "row 2, column 3: '19.99' is in a column that has no name"),
         (SHOP.encode("cp1252"), "row 4, is not UTF-8 text.*data.encoding=cp1252"),
@@ -157,6 +162,15 @@ def test_changed_content_changes_the_fingerprint(tmp_path, old, new):
 def test_a_mistake_is_named_with_its_row_and_column(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         load(tmp_path, content)
+
+
+def test_a_feature_may_be_named_after_something_to_come(tmp_path):
+    assert load(tmp_path, SHOP.replace("price", "next_bill")).spaces.columns[1].name == "next_bill"
+
+
+def test_an_action_can_show_the_decimal_mark(tmp_path):
+    read = load(tmp_path, "x;action;reward;terminated\n1;0,5;1;1\n2;1;1;1\n")
+    assert read.spaces.actions.labels == (0.5, 1)
 
 
 def test_a_column_that_is_mostly_missing_does_not_become_categories(tmp_path):
