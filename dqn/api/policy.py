@@ -117,6 +117,12 @@ class Policy:
         arrays, stacked = self._one(obs)
         return self._single.values(arrays, self._first, _rewards(reward, ()), stacked)[0]
 
+    @property
+    def _takes_one_number(self) -> bool:
+        """Such a number may also come as a table's row has it: as a vector of one."""
+        field, *others = self.spaces.fields
+        return not (others or field.shape) and self.spaces.frame_stack == 1
+
     def _stepper(self, count: int) -> Stepper:
         return Stepper(self.q_function, self.spaces, count, self.device)
 
@@ -150,6 +156,8 @@ class Policy:
             if self.spaces.columns:
                 obs = observation_of(self.spaces, obs)
             arrays = [field.pick(obs) for field in fields]
+            if self._takes_one_number and arrays[0].shape == (1,):
+                arrays = [arrays[0][0, ...]]
             stacked = stack > 1 and arrays[0].shape == (stack, *fields[0].shape)
             for field, array in zip(fields, arrays, strict=True):
                 if array.shape != ((stack, *field.shape) if stacked else field.shape):
@@ -177,6 +185,8 @@ class Policy:
                     array = np.stack(rows) if odd is None else odd[None]
                 else:
                     array = field.pick(observations)
+                if self._takes_one_number and array.shape[1:] == (1,):
+                    array = array[:, 0]
                 if array.ndim != 1 + len(shape) or array.shape[1:] != shape:
                     wanted = ", ".join(map(str, ("batch", *shape)))
                     stacks = f", which is whole stacks of {stack} frames" if stack > 1 else ""
