@@ -12,6 +12,7 @@ from dqn.common.checks import Count, CountOrZero, Fraction, checked
 from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.instantiate import call, factory
+from dqn.data import DataSet
 from dqn.runs.folder import RunFolder
 from dqn.training import estimation
 from dqn.training.device import using_device
@@ -61,7 +62,8 @@ def estimate(
             settings = own if own and not callable(own) else open_with(folder, trust, parts)
             policy = policy_of(settings, folder.load_policy(best), folder.policy(best))
         gamma = settings.gamma if gamma is None else gamma
-        stored = {key: value for key, value in (settings.data or {}).items() if key != "_target_"}
+        node = settings.data or {}
+        stored = {key: node[key] for key in node if key not in ("_target_", "source")}
     if policy.spaces.two_player:
         raise UserError("a two-player policy's value depends on its opponent, which a log lacks.")
     if policy.q_function.state_size:
@@ -70,9 +72,11 @@ def estimate(
             "fitted Q evaluation cannot find it. Play it instead: dqn eval RUN."
         )
     gamma, seed, updates = call(_numbers, "", gamma=gamma, seed=seed, updates=updates)
-    named = {role: name for role, name in (keys.get("columns") or {}).items() if name is not None}
-    keys = stored | keys | {"columns": (stored.get("columns") or {}) | named}
     where = keys.pop("source")
+    if (path := DataSet(where).path) and path.is_dir():  # Minari takes none of a table's keys.
+        stored = {key: stored[key] for key in stored.keys() & {"unfinished"}}
+    columns = (stored.get("columns") or {}) | (keys.get("columns") or {})
+    keys = stored | keys | {"columns": columns}
     make = factory({"_target_": "dqn.data.DataSet", **keys}, "data")
     log = call(make, "data", source=where).load(policy.spaces)
     with using_device(policy.device, deterministic=False):

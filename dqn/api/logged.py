@@ -35,7 +35,8 @@ def closing_lines(summaries: list[dict[str, Any]], first: RunFolder) -> str:
     """Each seed's estimate. `first` is the first seed's folder."""
     lines = ["With no env, nothing was measured. This is estimated from the data of training:"]
     for index, summary in enumerate(summaries):
-        lines += [f"seed_{index}"] * (len(summaries) > 1) + [str(Estimate(**summary["estimate"]))]
+        found = Estimate(**summary["estimate"] | {"notes": ()})  # The opening lines had those.
+        lines += [f"seed_{index}"] * (len(summaries) > 1) + [str(found)]
     return "\n".join(
         [*lines, f"To estimate it on other data: {first.command('estimate')} --data FILE"]
     )

@@ -40,9 +40,14 @@ def _data_keys(overrides: list[str]) -> dict[str, Any]:
         if not override.startswith("data.") or override.startswith("data.source="):
             raise UserError(f"{override!r} is not a key of data, such as data.columns.reward=NAME.")
     from dqn.config.compose import compose
+    from dqn.config.syntax import key_of
 
-    plain, changed = (
-        compose("experiment=offline", "data.source=none", *own).data or {}
-        for own in ([], overrides)
-    )
-    return {key: value for key, value in changed.items() if value != plain.get(key)}
+    node = compose("experiment=offline", "data.source=none", *overrides).data or {}
+    typed: dict[str, Any] = {}  # Only these, so that the others stay as the run had them.
+    for override in overrides:
+        _, key, *role = key_of(override).split(".")
+        if key == "columns" and role:
+            typed.setdefault(key, {})[role[0]] = node[key][role[0]]
+        else:
+            typed[key] = node[key]
+    return typed

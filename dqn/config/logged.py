@@ -61,6 +61,10 @@ def _on_policy(settings: Settings) -> bool:
 
 
 def _conflict(settings: Settings) -> str | None:
+    if not settings.demonstrations and "offline" not in settings.choices:
+        return "data goes with experiment=offline or experiment=demonstrations. Add one of them."
+    if settings.memory:
+        return "memory needs the state that the agent had in acting, which logged data lacks."
     learner = parameters_of(_target(settings, "learner"))
     if not {"replay", "reader"} <= set(learner):
         return f"learner={settings.choices.get('learner')} cannot learn from logged data."

@@ -67,7 +67,7 @@ def estimate(
     agreement = 1 - float(following.departs[following.ring.starts].float().mean())
     figures = data_value, cut_short, unsupported, agreement, log.transitions, log.episodes
     warnings = tuple(_warnings(log, unsupported))
-    return Estimate(mean, mean - reach, mean + reach, gamma, *figures, warnings)
+    return Estimate(mean, mean - reach, mean + reach, gamma, *figures, warnings, log.notes)
 
 
 def discounted_return(log: Log, gamma: float) -> tuple[float, float]:

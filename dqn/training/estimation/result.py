@@ -26,6 +26,7 @@ class Estimate:
         transitions: The size of the data.
         episodes: Its episodes.
         warnings: Sentences on why it may be wrong, if there is a sign of that.
+        notes: Sentences on any part of the data that was not used.
     """
 
     start_value: float
@@ -39,10 +40,11 @@ class Estimate:
     transitions: int
     episodes: int
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def as_dict(self) -> dict[str, Any]:
         """The attributes, as JSON holds them."""
-        return asdict(self) | {"warnings": list(self.warnings)}
+        return asdict(self) | {"warnings": list(self.warnings), "notes": list(self.notes)}
 
     def __str__(self) -> str:
         data = f"{self.data_value:.5g}, the discounted return of the data's own episodes"
@@ -63,6 +65,7 @@ class Estimate:
                 f"the data's in {self.agreement:.0%} of its {self.transitions:,} steps, and one "
                 f"that it hardly holds in {self.unsupported:.0%}",
             ),
+            *(("note", note) for note in self.notes),
             *(("warning", warning) for warning in self.warnings),
         ]
         return "\n".join(f"{label:<13}{text}" for label, text in rows)
