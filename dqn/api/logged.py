@@ -15,7 +15,7 @@ def banner_rows(settings: Settings, loop: Loop, rows: dict[str, Any]) -> dict[st
     log, limit = loop.reading.log, loop.reading.limit
     lines = log.describe()
     sampler: Any = getattr(loop.learner, "sampler", None)
-    ring = sampler.data if loop.playing else loop.learner.ring
+    ring: Any = sampler.data if loop.playing else loop.learner.ring
     if unused := log.transitions - len(ring.starts):
         lines.append(
             f"{unused:,} transitions are not learnt from: Sarsa needs the next action, which an "

@@ -15,6 +15,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,9 @@ def offline_mdp(options: argparse.Namespace) -> None:
             dqn.train(lake.ENV, learner="tabular", total_steps=steps, gamma=gamma, run_dir=folder)
         return dqn.Run(folder)
 
+    def others() -> list[dqn.Run]:
+        return [short(5_000, lake.GAMMA), short(10_000, 0.5)]
+
     def one(seed: int, folder: Path) -> dict[str, Any]:
         data = lake.log(seed)
         learnt = lake.trained(data, folder, seed)
@@ -56,22 +60,25 @@ def offline_mdp(options: argparse.Namespace) -> None:
                 dqn.estimate(run, data, gamma=lake.GAMMA, seed=seed).as_dict(),
                 lake.value(lake.actions_of(run)),
             )
-            for run in (learnt, short(5_000, lake.GAMMA), short(10_000, 0.5))
+            for run in (learnt, *others())
         ]
         return {"cloned": lake.value(cloned), "estimates": estimates}
 
     best, logging = lake.OPTIMAL.start_value, lake.value(lake.LOGGING)
     print(f"{lake.ENV}: the best policy has {best:.4f}, and the logging policy {logging:.4f}")
     for seed in range(options.seeds):
-        found = _kept(f"lake_{seed}", lambda folder, seed=seed: one(seed, folder))
+        found = _kept(f"lake_{seed}", partial(one, seed))
         values = found["estimates"][0][1], found["cloned"]
         ours, cloned = ((best - value) / (best - logging) for value in values)
         print(f"seed {seed}: regret {ours:.0%} of the logging policy's, and cloning's {cloned:.0%}")
-        for estimate, exact in found["estimates"]:
+        data, runs = lake.log(seed), [dqn.Run(FOLDER / f"lake_{seed}"), *others()]
+        for (estimate, exact), run in zip(found["estimates"], runs, strict=True):
+            counted = lake.counted_value(data, lake.actions_of(run))
             value, low, high = (estimate[key] for key in ("start_value", "low", "high"))
             print(
                 f"  exact {exact:.4f}, estimated {value:.4f} ({value / exact - 1:+.1%}), "
-                f"{'within' if low <= exact <= high else 'outside'} {low:.4f} to {high:.4f}"
+                f"{'within' if low <= exact <= high else 'outside'} {low:.4f} to {high:.4f}; "
+                f"the counts give {counted:.4f} ({counted / exact - 1:+.1%})"
             )
 
 
@@ -83,7 +90,12 @@ def _timed_run(data: Path, env: str, seed: int, folder: Path) -> dict[str, float
         def on_training_end(self, run: Any) -> None:
             self.seconds = time.process_time()
 
-    keys = {"data": data, "seed": seed, "threads": 1, "callbacks": [watch := Stopwatch()]}
+    keys: dict[str, Any] = {
+        "data": data,
+        "seed": seed,
+        "threads": 1,
+        "callbacks": [watch := Stopwatch()],
+    }
     keys |= {"eval": {"every": 0, "final_episodes": _EPISODES}, "run_dir": folder}
     with contextlib.redirect_stdout(io.StringIO()):
         summary = dqn.train(env, experiment="offline", **keys).summary
@@ -99,19 +111,19 @@ def offline_peer(options: argparse.Namespace) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             return pool.submit(_timed_run, *arguments).result()
 
-    def theirs(*arguments: Any) -> Any:
+    def theirs(data: Path, env: str, updates: int, seed: int, folder: Path) -> Any:
         script = Path(__file__).with_name("offline_peer.py")
-        command = [options.peer_python, script, *map(str, (*arguments, _EPISODES))]
+        command = [options.peer_python, script, *map(str, (data, env, updates, seed, _EPISODES))]
         return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
 
     for task, (env, _, _) in logs.TASKS.items():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        data, sides = logs.mixed(FOLDER, task), {"dqn": [], "d3rlpy": []}
+        data = logs.mixed(FOLDER, task)
+        sides: dict[str, list[dict[str, float]]] = {"dqn": [], "d3rlpy": []}
         for seed in range(options.seeds):
-            given = data, env, seed
-            sides["dqn"].append(own := _kept(f"{task}_{seed}", lambda f, g=given: ours(*g, f)))
-            given = data, env, own["updates"], seed
-            sides["d3rlpy"].append(_kept(f"{task}_peer_{seed}", lambda _, g=given: theirs(*g)))
+            sides["dqn"].append(own := _kept(f"{task}_{seed}", partial(ours, data, env, seed)))
+            peer = partial(theirs, data, env, own["updates"], seed)
+            sides["d3rlpy"].append(_kept(f"{task}_peer_{seed}", peer))
         for side, results in sides.items():
             scores = ", ".join(f"{each['score']:.0f}" for each in results)
             seconds = statistics.median(each["cpu_seconds"] for each in results)
@@ -130,7 +142,11 @@ def offline_narrow(options: argparse.Namespace) -> None:
     data = logs.recorded(FOLDER, "lunar_lander", "good", 0.0, 20)
 
     def curves(option: str, folder: Path) -> dict[str, Any]:
-        keys = {"offline": option, "data": data, "eval": {"episodes": 5, "every": 40_000}}
+        keys: dict[str, Any] = {
+            "offline": option,
+            "data": data,
+            "eval": {"episodes": 5, "every": 40_000},
+        }
         dqn.train("LunarLander-v3", experiment="offline", run_dir=folder, **keys)
         events = EventAccumulator(str(folder)).Reload()
         tags = "value/predicted", "value/obtained", "eval/return"
@@ -139,12 +155,13 @@ def offline_narrow(options: argparse.Namespace) -> None:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     values, returns = figure.subplots(1, 2)
     for option, name, color in (("none", "plain DQN", "C3"), ("cql", "experiment=offline", "C0")):
-        found = _kept(f"narrow_{option}", lambda folder, option=option: curves(option, folder))
+        found = _kept(f"narrow_{option}", partial(curves, option))
         print(name, {tag: round(points[-1][1], 1) for tag, points in found.items()})
         for kind, line in (("predicted", "-"), ("obtained", ":")):
             points = zip(*found[f"value/{kind}"], strict=True)
             values.plot(*points, line, color=color, label=f"{name}, {kind}")
         returns.plot(*zip(*found["eval/return"], strict=True), color=color, label=name)
+    values.margins(y=0.3)  # room for the legend
     for axes, title in ((values, "discounted value"), (returns, "return")):
         axes.set(xlabel="steps", title=title)
         axes.locator_params(axis="x", nbins=4)
@@ -158,7 +175,7 @@ def demonstrations(options: argparse.Namespace) -> None:
     import dqn
     from benchmarks.offline_door_key import demonstrate, door_key
 
-    def score(folder: Path, seed: int, shown: bool) -> tuple[float, float]:
+    def score(seed: int, shown: bool, folder: Path) -> tuple[float, float]:
         keys: dict[str, Any] = {"seed": seed, "run_dir": folder, "eval": {"every": 0}}
         if shown:
             folder.with_suffix(".parquet").unlink(missing_ok=True)
@@ -169,6 +186,6 @@ def demonstrations(options: argparse.Namespace) -> None:
 
     for name, seeds in (("demonstrations", options.seeds), ("default", 1)):
         for seed in range(seeds):
-            given = seed, name != "default"
-            mean, share = _kept(f"door_key_{name}_{seed}", lambda f, g=given: score(f, *g))
+            make = partial(score, seed, name != "default")
+            mean, share = _kept(f"door_key_{name}_{seed}", make)
             print(f"DoorKey-8x8, {name}, seed {seed}: return {mean:.2f}, goal reached {share:.0%}")

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 import dqn
-from dqn.mdp import evaluate_linear, model_of, policy_iteration
+from dqn.mdp import evaluate_linear, policy_iteration, require_model
 
 ENV, GAMMA, STEPS = "FrozenLake-v1", 0.99, 100_000
-MODEL = model_of(gymnasium.make(ENV))
-assert MODEL is not None
+MODEL = require_model(gymnasium.make(ENV))
 OPTIMAL = policy_iteration(MODEL, GAMMA)
 # It prefers "right", whatever the state.
 LOGGING = np.tile([0.2, 0.2, 0.4, 0.2], (MODEL.num_states, 1))
@@ -38,8 +37,17 @@ def log(seed: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["state", "action", "reward", "terminated", "next_state"])
 
 
-def trained(data: pd.DataFrame, folder: Path, seed: int, **settings: object) -> dqn.Run:
-    quiet = {"every": 0}
+def trained(data: pd.DataFrame, folder: Path, seed: int) -> dqn.Run:
     return dqn.train(
-        ENV, experiment="offline", data=data, seed=seed, run_dir=folder, eval=quiet, **settings
+        ENV, experiment="offline", data=data, seed=seed, run_dir=folder, eval={"every": 0}
     )
+
+
+def counted_value(data: pd.DataFrame, actions: np.ndarray) -> float:
+    """The policy's value in the model that the log's counts give: what a perfect fit would find."""
+    own = data[data["action"] == actions[data["state"]]]
+    shares = 1 / own.groupby("state")["state"].transform("size")
+    moves, rewards = np.zeros((MODEL.num_states,) * 2), np.zeros(MODEL.num_states)
+    np.add.at(moves, (own["state"], own["next_state"]), shares * ~own["terminated"])
+    np.add.at(rewards, own["state"], shares * own["reward"])
+    return float(MODEL.start @ np.linalg.solve(np.eye(len(moves)) - GAMMA * moves, rewards))

@@ -93,8 +93,15 @@ def fit(
         reader=following,
     )
     envs = NoEnv().stand_in("", log.spaces, [int(torch.randint(2**31, ()))])
-    options = {"cuda_graphs": False, "cpu_graphs": True, "reading": Reading(log, 1)}
-    loop = Loop(envs, learner, updates, say=lambda line: None, **options)
+    loop = Loop(
+        envs,
+        learner,
+        updates,
+        cuda_graphs=False,
+        say=lambda line: None,
+        cpu_graphs=True,
+        reading=Reading(log, 1),
+    )
     while not loop.finished:
         check()
         loop.tick()

@@ -1,5 +1,6 @@
 """From a policy and a log to an `Estimate`."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -54,9 +55,7 @@ def estimate(
         encoder, sampler = Encoder(log.spaces, rescale=False), Reweighted(_MEMBERS, len(log))
         values = []
         for member, network in enumerate(fit(following, sampler, encoder, updates, device, check)):
-            fitted = _Fitted(
-                network, encoder, following, lambda rows, m=member: sampler.of(m, rows)
-            )
+            fitted = _Fitted(network, encoder, following, functools.partial(sampler.of, member))
             values.append(fitted.start_value(gamma, check))
         unsupported = unsupported_share(following, encoder, check)
     if not np.isfinite(values).all():
