@@ -92,7 +92,7 @@ def versions(options: argparse.Namespace) -> None:
         sides = {"the other checkout": [_command(options.other_python, preset)]}
         for setting in (f"precision={precision}" for precision in precisions):
             sides[setting] = [_command(sys.executable, preset, setting)]
-        medians = _in_turn(sides, 3 * options.seconds)
+        medians = _in_turn(sides, 2 * options.seconds)
         other = medians.pop("the other checkout")
         print("".join(f"  {name} makes {own / other:.2f}x" for name, own in medians.items()))
 
@@ -104,6 +104,6 @@ def crowd(options: argparse.Namespace) -> None:
         sides = {"alone": [ours], "two at once": [ours] * 2}
         if precision == "precision=auto":
             sides["two at once, from Python"] = [_from_python(precision)] * 2
-        medians = _in_turn(sides, 2.5 * options.seconds)
+        medians = _in_turn(sides, 2 * options.seconds)
         alone = medians.pop("alone")
         print("".join(f"  {name} keep {own / alone:.0%}" for name, own in medians.items()))
