@@ -44,7 +44,9 @@ class Encoder(nn.Module):
     @checked
     def __init__(self, spaces: Spaces, rescale: bool = True, images: Images = "auto") -> None:
         super().__init__()
-        kinds = [(_part(field, images), field) for field in spaces.fields]
+        kinds: list[tuple[Any, Field]] = [(_part(field, images), field) for field in spaces.fields]
+        if spaces.columns and spaces.fields[0].whole:
+            kinds = [(_Numbered, spaces.fields[0])]
         self.parts = nn.ModuleList(
             kind(field, spaces.frame_stack, rescale) for kind, field in kinds
         )
@@ -126,6 +128,23 @@ class _Vector(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         features = frames.flatten(1).float()
         return torch.addcmul(self.shift, features, self.scale) if self.rescale else features
+
+
+class _Numbered(_Vector):
+    """A table's lone whole number, which may be a label or a quantity, as itself and one-hot.
+
+    A value between two whole ones is a blend of both, and one beyond the ends counts as the end.
+    """
+
+    def __init__(self, field: Field, stack: int, rescale: bool) -> None:
+        super().__init__(field, stack, rescale)
+        self.low, self.high = field.low.item(), field.high.item()
+        self.values = nn.Buffer(torch.arange(self.low, self.high + 1), persistent=False)
+        self.shape = (stack * (1 + len(self.values)),)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        hot = (1 - (frames.clamp(self.low, self.high) - self.values).abs()).relu()
+        return torch.cat([super().forward(frames).unsqueeze(2), hot], 2).flatten(1)
 
 
 class _OneHot(nn.Module):
