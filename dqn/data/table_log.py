@@ -17,6 +17,8 @@ from dqn.data.survey import FINAL, NO_TWINS, Survey, renumber, same, survey
 from dqn.data.tables import Block
 from dqn.envs.spaces import Actions, Column, Spaces
 
+_MOST_STATES, _ROWS_PER_STATE = 1000, 10
+
 
 def read_log(
     reader: Reader, spaces: Spaces | None, actions: Sequence[str], keep_unfinished: bool
@@ -183,4 +185,17 @@ class _Filler:
         numbers = np.zeros((1, 0)) if self.spaces.fields[0].categorical else log.frames[0]
         low, high = numbers.min(0).astype(np.float64), numbers.max(0).astype(np.float64)
         fields, actions = fields_for(columns, low, high), features.actions_named(names)
+        if len(columns) == 1 and not columns[0].categories and _numbers_states(numbers):
+            fields = (dataclasses.replace(fields[0], whole=True),)
+            self._reader.layout.notes.append(
+                f"{columns[0].name} numbers the states, so the network has an input for each"
+            )
         return Spaces(fields, actions, masked=self.spaces.masked, columns=tuple(columns))
+
+
+def _numbers_states(values: np.ndarray) -> bool:
+    """Whether a lone feature [R, 1] holds a few whole numbers, each often enough to learn apart."""
+    if not 2 <= np.ptp(values) < _MOST_STATES:
+        return False
+    distinct = np.unique(values)
+    return bool((distinct % 1 == 0).all()) and len(values) >= _ROWS_PER_STATE * len(distinct)

@@ -6,11 +6,13 @@ import gymnasium.spaces as gym
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from logs import SHOP, load, transitions
 
 from dqn.common.errors import UserError
 from dqn.data import DataSet, survey, tables
 from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.networks import Encoder
 
 PLAIN = "episode,x,action,reward,terminated,truncated\n"
 TWINS = "episode,x,action,reward,terminated,truncated,next_x\n"
@@ -158,6 +160,26 @@ def test_a_column_of_arrays_is_a_feature_for_each_entry():
     assert log.fingerprint == DataSet({"s_0": [1, 3], "s_1": [2, 4]} | rows).load().fingerprint
     with pytest.raises(UserError, match=r"row 1 .*does not hold 2 numbers"):
         DataSet({"s": [[1, 2], [3]]} | rows).load()
+
+
+@pytest.mark.parametrize(
+    ("features", "inputs"),
+    [
+        ({"x": [2, 3, 5] * 10}, 5),
+        ({"x": [2, 3, 5] * 2}, 1),
+        ({"x": [2, 3.5, 5] * 10}, 1),
+        ({"x": [2, 3, 5000] * 10}, 1),
+        ({"x": [2, 3, 5] * 10, "y": 1}, 2),
+    ],
+)
+def test_a_lone_feature_that_numbers_the_states_has_an_input_for_each(features, inputs):
+    log = DataSet(pd.DataFrame(features).assign(action=0, reward=0, terminated=1)).load()
+    encoder = Encoder(Spaces.from_description(log.spaces.describe()), rescale=False)
+    assert encoder.shape == (inputs,)
+    assert bool(log.notes) == (inputs == 5)
+    if inputs == 5:
+        encoded = encoder((torch.tensor([3, 4.25, 9]).view(3, 1, 1),))
+        assert encoded.tolist() == [[3, 0, 1, 0, 0], [4.25, 0, 0, 0.75, 0.25], [9, 0, 0, 0, 1]]
 
 
 def test_features_fill_an_envs_dict_by_name_and_its_vector_by_order(tmp_path):
