@@ -84,6 +84,8 @@ def _missing_file(path: str, options: Sequence[str]) -> str:
 def _unknown_key(key: str, node: Any) -> str:
     if key == "optimizer.lr":
         return "the learning rate is the key lr, not optimizer.lr."
+    if key == "data":
+        return "the keys of data go with experiment=offline or experiment=demonstrations."
     if key == "env.game":
         return "env.game needs env=atari or env=minatar."
     prefix, _, name = key.rpartition(".")
