@@ -28,8 +28,8 @@ import sys
 from benchmarks.checkouts import crowd, versions
 from benchmarks.goals import deep_sea, goals
 from benchmarks.loading import loading
-from benchmarks.offline import demonstrations, offline_mdp, offline_narrow, offline_peer
 from benchmarks.memory import memory
+from benchmarks.offline import demonstrations, offline_mdp, offline_narrow, offline_peer
 from benchmarks.race import Entrant, race
 from benchmarks.ranks import ranks
 from benchmarks.suite import add_options, suite
