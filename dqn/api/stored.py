@@ -10,8 +10,8 @@ import torch
 from dqn.api.policy import Policy
 from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import keeping_import_path
-from dqn.config.build import build_encoder, build_exploration, build_network, load_weights
 from dqn.config.keywords import AGAIN, with_objects
+from dqn.config.network import build_encoder, build_exploration, build_network, load_weights
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
 from dqn.envs import Spaces

@@ -11,8 +11,9 @@ from dqn.common.errors import UserError
 from dqn.config.hindsight import build_hindsight
 from dqn.config.instantiate import call, parameters_of
 from dqn.config.logged import experience_with, reading_of
-from dqn.config.memory import learner_parts, memory_maker
-from dqn.config.parts import part, part_factory
+from dqn.config.memory import learner_parts
+from dqn.config.network import build_encoder, build_exploration, build_network, load_weights
+from dqn.config.parts import of_kind, part, part_factory
 from dqn.config.settings import Settings
 from dqn.config.trials import try_out, weights_within_memory
 from dqn.data import Log
@@ -20,79 +21,12 @@ from dqn.envs import Envs, EnvSpec, Spaces
 from dqn.envs.batch import Purpose, derive_seed
 from dqn.exploration import Exploration
 from dqn.learners import Descent, Learner
-from dqn.networks import Head, Population, Readout
-from dqn.networks.goal_gaps import with_goal_gaps
+from dqn.networks import Population
 from dqn.replay import Cadence, Recent, Ring, Sampler
 from dqn.replay.compressed import ring_for
 from dqn.training.device import choose_threads
 from dqn.training.loop import Loop
-from dqn.training.precision import takes_bfloat16, usable_precision
-
-
-def _of_kind(made: Any, key: str, base: type) -> Any:
-    if not isinstance(made, base):
-        name = "torch.nn.Module" if base is nn.Module else f"dqn's {base.__name__}"
-        raise UserError(f"{key} must be a subclass of {name}, and {type(made).__name__} is not.")
-    return made
-
-
-def build_exploration(settings: Settings) -> Exploration:
-    exploration = part(settings, "exploration", envs=settings.num_envs * settings.seeds)
-    return _of_kind(exploration, "exploration", Exploration)
-
-
-def build_encoder(settings: Settings, spaces: Spaces) -> Any:
-    def make(spaces: Spaces) -> Any:
-        return part(settings, "encoder", spaces=spaces)
-
-    return with_goal_gaps(make, spaces) if settings.hindsight else make(spaces)
-
-
-def build_network(
-    settings: Settings, spaces: Spaces, encoder: Any, exploration: Exploration
-) -> nn.Module:
-    """One member's network, with weights drawn from torch's generator."""
-    sizes = {"input_shape": encoder.shape, "num_actions": spaces.actions.count, "spaces": spaces}
-    readout = functools.partial(
-        Readout,
-        num_actions=spaces.actions.count,
-        dueling=settings.dueling,
-        hidden=settings.stream_hidden,
-        linear=exploration.linear,
-    )
-
-    def new_torso() -> Any:
-        torso = part(settings, "torso", before_memory=bool(settings.memory), **sizes)
-        return _of_kind(torso, "torso", nn.Module)
-
-    def chosen_head(features: int) -> Any:
-        offered = {"features": features, "readout": readout, "scale_values": settings.scale_values}
-        return _of_kind(part(settings, "head", **offered, **sizes), "head", Head)
-
-    def head(features: int) -> Head:
-        shapes = encoder.shape, spaces.actions.count
-        made = exploration.make_head(features, chosen_head, new_torso, *shapes)
-        if settings.action_filter:
-            made = part(settings, "action_filter", head=made, features=features, **sizes)
-        return made
-
-    make = part_factory(settings, "network")
-    if readout.keywords["linear"] is not nn.Linear and "head" not in parameters_of(make):
-        raise UserError(
-            "this exploration works through the layers of a head, and this learner has none. "
-            "Use exploration=epsilon_greedy."
-        )
-    torso = new_torso() if "torso" in parameters_of(make) else None
-    bfloat16 = takes_bfloat16(settings.precision, torso, encoder.shape)
-    parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
-    # Flags have no units, and standardizing would blow the rare ones up.
-    has_units = any(field.dtype != "bool" for field in spaces.fields)
-    parts |= {
-        "scale_inputs": settings.scale_inputs and has_units,
-        "newest": getattr(encoder, "newest", None),
-        "memory": memory_maker(settings, spaces),
-    }
-    return call(make, "network", **parts, **sizes)
+from dqn.training.precision import usable_precision
 
 
 def _build_members(
@@ -113,8 +47,21 @@ def _build_members(
             load_weights(network, weights[index], f"init_from={settings.init_from}")
         for name, copies in terms.items():
             term = part(settings, f"losses.{name}", features=network.num_features, **offered)
-            copies.append(_of_kind(term, f"losses.{name}", nn.Module))
+            copies.append(of_kind(term, f"losses.{name}", nn.Module))
     return Population(members), {name: Population(copies) for name, copies in terms.items()}
+
+
+def _refuse_what_the_learner_lacks(
+    settings: Settings, taken: set[str], exploration: Exploration
+) -> None:
+    if settings.losses and "losses" not in taken:
+        raise UserError("this learner takes no further loss terms, so losses must be empty.")
+    if exploration.needs_replay and not {"replay", "descent"} <= taken:
+        raise UserError(
+            f"the exploration {type(exploration).__name__} tells new states from old ones by what "
+            "a network has learnt from a replay, and this learner lacks one of the two. Use "
+            "learner=deep."
+        )
 
 
 def build_learner(
@@ -129,16 +76,8 @@ def build_learner(
     settings = settings.changed(precision=usable_precision(settings.precision, device))
     exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
     make = part_factory(settings, "learner")
-    replay = _of_kind(part(settings, "replay"), "replay", Sampler)
-    if settings.losses and "losses" not in parameters_of(make):
-        raise UserError("this learner takes no further loss terms, so losses must be empty.")
-    replays = {"replay", "descent"} <= set(parameters_of(make))
-    if exploration.needs_replay and not replays:
-        raise UserError(
-            f"the exploration {type(exploration).__name__} tells new states from old ones by what "
-            "a network has learnt from a replay, and this learner lacks one of the two. Use "
-            "learner=deep."
-        )
+    replay = of_kind(part(settings, "replay"), "replay", Sampler)
+    _refuse_what_the_learner_lacks(settings, set(parameters_of(make)), exploration)
     ring = Ring
     stores = log is None or settings.demonstrations
     if stores and "replay" in parameters_of(make) and not isinstance(replay, Recent):
@@ -164,29 +103,28 @@ def build_learner(
     optimizer = part_factory(settings, "optimizer")
     if "lr" in optimizer.keywords:
         raise UserError("the learning rate is the key lr, not optimizer.lr.")
-    reading = {"replay": replay}
-    if settings.memory:
-        reading |= learner_parts(settings, spaces, network.network.state_size, replay)
-    parts: dict[str, Any] = dict(
-        network=network,
-        encoder=encoder,
-        exploration=exploration,
-        target=part(settings, "target", gamma=settings.gamma),
-        target_sync=part(settings, "target_sync"),
-        **reading,
-        augmentation=settings.augmentation
+    parts: dict[str, Any] = {
+        "network": network,
+        "encoder": encoder,
+        "exploration": exploration,
+        "target": part(settings, "target", gamma=settings.gamma),
+        "target_sync": part(settings, "target_sync"),
+        "replay": replay,
+        "augmentation": settings.augmentation
         and part(settings, "augmentation", input_shape=encoder.shape),
-        losses=terms,
-        make_ring=make_ring,
-        cadence=Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps),
-        descent=Descent(optimizer, settings.lr, schedule, settings.max_grad_norm),
-        lr=settings.lr,
-        lr_schedule=schedule,
-        num_envs=settings.num_envs,
-        gamma=settings.gamma,
-        spaces=spaces,
-        device=device,
-    )
+        "losses": terms,
+        "make_ring": make_ring,
+        "cadence": Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps),
+        "descent": Descent(optimizer, settings.lr, schedule, settings.max_grad_norm),
+        "lr": settings.lr,
+        "lr_schedule": schedule,
+        "num_envs": settings.num_envs,
+        "gamma": settings.gamma,
+        "spaces": spaces,
+        "device": device,
+    }
+    if settings.memory:
+        parts |= learner_parts(settings, spaces, network.network.state_size, replay)
     if settings.hindsight:
         parts["reader"] = build_hindsight(settings, spaces, replay, network, env)
     if log is not None:
@@ -215,16 +153,3 @@ def build_loop(
         say=say,
         reading=None if log is None else reading_of(log, settings),
     )
-
-
-def load_weights(network: nn.Module, weights: dict[str, torch.Tensor], source: str) -> None:
-    try:
-        network.load_state_dict(weights)
-    except RuntimeError as error:
-        reason = str(error).splitlines()[1].strip()
-        if "scale." in reason and "Missing" in reason:
-            reason = (
-                "they were trained without running statistics. Add scale_inputs=false "
-                "scale_values=false, and any head.low and head.high they had."
-            )
-        raise UserError(f"the weights of {source} do not fit this network: {reason}") from None

@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+from torch import nn
+
 from dqn.common.errors import UserError
 from dqn.config.instantiate import call, factory
 from dqn.config.settings import Settings
@@ -26,6 +28,14 @@ def part(settings: Settings, key: str, **offered: Any) -> Any:
     if key in FUNCTIONS and getattr(settings, key).get("_partial_"):
         return make
     return call(make, key, **offered)
+
+
+def of_kind(made: Any, key: str, base: type) -> Any:
+    """`made`, the part at `key`, once it is known to be a `base`."""
+    if not isinstance(made, base):
+        name = "torch.nn.Module" if base is nn.Module else f"dqn's {base.__name__}"
+        raise UserError(f"{key} must be a subclass of {name}, and {type(made).__name__} is not.")
+    return made
 
 
 def build_env(settings: Settings) -> EnvSpec:

@@ -9,7 +9,7 @@ from harness import loop_of, settings
 from torch import nn
 from torch.testing import assert_close
 
-from dqn.config.build import build_encoder, build_exploration, build_network
+from dqn.config.network import build_encoder, build_exploration, build_network
 from dqn.config.parts import build_env
 from dqn.envs import AtariEnv
 from dqn.exploration.noisy import NoisyLinear
