@@ -17,6 +17,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from torch import distributed
+
 from benchmarks.race import ENVIRONMENT
 
 ROUNDS = 7
@@ -31,9 +33,20 @@ class Side:
     """Processes of `task`, each on a core of its own. The first one answers."""
 
     def __init__(self, task: Sequence[str], cores: Sequence[int], gloo: bool = False) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            shared = {"MASTER_PORT": probe.getsockname()[1], "WORLD_SIZE": len(cores)}
+        # A store that rank 0 served would listen on every network.
+        os.environ.update(_LOOPBACK)
+        listener = socket.create_server(("127.0.0.1", 0))
+        port, fd = listener.getsockname()[1], listener.detach()
+        self._store = distributed.TCPStore(
+            "127.0.0.1",
+            port,
+            None,
+            True,
+            wait_for_workers=False,
+            master_listen_fd=listener.detach(),
+        )
+        shared = {"MASTER_PORT": port, "TORCHELASTIC_USE_AGENT_STORE": True}
+        shared |= {"WORLD_SIZE": len(cores)}
         shared |= {"LOCAL_WORLD_SIZE": 1 if gloo else len(cores), "OMP_NUM_THREADS": 1}
         self._processes = []
         for rank, core in enumerate(cores):

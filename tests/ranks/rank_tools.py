@@ -10,7 +10,7 @@ import traceback
 from typing import Any, NamedTuple
 from unittest import mock
 
-import torch._dynamo  # noqa: F401 (An optimizer imports it, and each fork would do so anew.)
+import torch._dynamo  # An optimizer imports it, and each fork would do so anew.
 from harness import TINY, settings
 
 from dqn.api.launch import resume
@@ -21,6 +21,7 @@ from dqn.training.loop import Loop
 # torch's store asks the DNS for each peer's name, even on loopback. With this, nothing is sent.
 os.environ |= {"RES_OPTIONS": "attempts:0", "GLOO_SOCKET_IFNAME": "lo"}
 
+STORES = []  # A store serves for as long as it lives.
 GUESS = (*TINY, "env=gym", "env.id=rank_envs:Guess", "env.workers=0", "checkpoint_every=100")
 
 
@@ -36,6 +37,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def listen_on_loopback(port):
+    """torch's store listens on every network, unless its process already serves that port."""
+    listener = socket.create_server(("127.0.0.1", port)).detach()
+    options = {"wait_for_workers": False, "multi_tenant": True, "master_listen_fd": listener}
+    STORES.append(torch.distributed.TCPStore("127.0.0.1", port, is_master=True, **options))
+
+
 def on_ranks(work, size=2, one_machine=True, await_only=None):
     """How `work(rank)` ends on each rank. For one that dies, it is the exit status."""
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": size}
@@ -44,6 +52,8 @@ def on_ranks(work, size=2, one_machine=True, await_only=None):
     def as_rank(rank, pipe):
         own = shared | {"RANK": rank, "LOCAL_RANK": rank * one_machine}
         os.environ |= {name: str(value) for name, value in own.items()}
+        if rank == 0:
+            listen_on_loopback(shared["MASTER_PORT"])
         result = error = None
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             try:

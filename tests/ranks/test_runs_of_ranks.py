@@ -10,7 +10,18 @@ from unittest import mock
 import pytest
 import rank_envs
 import torch
-from rank_tools import GUESS, at_step, die, free_port, go_on, guess, on_ranks, outcome, results
+from rank_tools import (
+    GUESS,
+    at_step,
+    die,
+    free_port,
+    go_on,
+    guess,
+    listen_on_loopback,
+    on_ranks,
+    outcome,
+    results,
+)
 
 import dqn
 from dqn.api.launch import start
@@ -74,11 +85,15 @@ def test_two_torchrun_nodes_are_killed_and_resume_to_the_weights_of_an_unbroken_
 ):
     from torch.distributed.run import main as torchrun
 
+    def node(rank, port, command):
+        if rank == 0:
+            listen_on_loopback(port)
+        meeting = ("--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}")
+        torchrun([*meeting, f"--node-rank={rank}", "-m", "dqn", *command])
+
     def nodes(*command):
-        meeting = ("--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}")
-        lines = [[*meeting, f"--node-rank={rank}", "-m", "dqn", *command] for rank in (0, 1)]
-        context = multiprocessing.get_context("fork")
-        agents = [context.Process(target=torchrun, args=[line]) for line in lines]
+        context, port = multiprocessing.get_context("fork"), free_port()
+        agents = [context.Process(target=node, args=(rank, port, command)) for rank in (0, 1)]
         for agent in agents:
             agent.start()
         for agent in agents:
