@@ -15,7 +15,7 @@ GAMES = {
     "tic-tac-toe": "pettingzoo.classic.tictactoe_v3:env",
 }
 PLOT = Path(__file__).parents[2] / "docs" / "images" / "two_player.png"
-AGAINST_RANDOM, AGAINST_LOOK_AHEAD = 2000, 400  # games
+AGAINST_RANDOM, AGAINST_LOOK_AHEAD = 2000, 1000  # games
 
 
 @functools.cache
