@@ -43,7 +43,7 @@ class Side:
             None,
             True,
             wait_for_workers=False,
-            master_listen_fd=listener.detach(),
+            master_listen_fd=fd,
         )
         shared = {"MASTER_PORT": port, "TORCHELASTIC_USE_AGENT_STORE": True}
         shared |= {"WORLD_SIZE": len(cores)}
