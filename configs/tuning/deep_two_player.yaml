@@ -1,10 +1,12 @@
 # @package _global_
-total_steps: 800_000
+# A move is cheap, and it takes many games to meet the positions of a full board.
+total_steps: 3_000_000
 batch_size: 256
 n_step: 4
 preset:
-  full_stride: 64
+  full_stride: 128
+  updates_per_target: 32
   hidden: [256, 128]
   layer_norm: false
-  target_period: 1000
-  capacity: 300_000
+  capacity: 1_000_000
+  epsilon_end: 0.4

@@ -20,15 +20,16 @@ _PRETRAINING = 0.1  # of a run with demonstrations
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
 
 
-def with_budget(config: dict[str, Any], full_stride: Any = None) -> dict[str, Any]:
+def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) -> dict[str, Any]:
     """`config`, with a number for each such `auto`. Bad values are left to be refused later.
 
-    `full_stride` takes the place of the usual steps to an update in a long run.
+    `preset` may give a long run's `full_stride` of steps to an update, and `updates_per_target`.
     """
+    preset = preset or {}
+    full_stride = _number(preset.get("full_stride"), _FULL_STRIDE)
+    updates_per_target = _number(preset.get("updates_per_target"), _UPDATES_PER_TARGET)
     total = _number(config.get("total_steps"), _FULL_RUN)
-    stride = max(
-        1, round(_number(full_stride, _FULL_STRIDE) * min(1, total / _FULL_RUN) ** _GROWTH)
-    )
+    stride = max(1, round(full_stride * min(1, total / _FULL_RUN) ** _GROWTH))
     warmup = min(_LONGEST_WARMUP, int(total) // 20)
     size = _MEMORY_BATCHES if config.get("memory") else 1
     found = {"num_envs": stride, "steps_per_update": size * stride, "warmup_steps": warmup}
@@ -37,7 +38,7 @@ def with_budget(config: dict[str, Any], full_stride: Any = None) -> dict[str, An
     if config.get("lr") == "auto":
         config["lr"] = round(min(_HIGHEST_LR, _LR_PER_STEP * max(1, steps / size)) * size**0.5, 6)
     if isinstance(sync := config.get("target_sync"), dict) and sync.get("period") == "auto":
-        period = max(_SHORTEST_PERIOD, math.ceil(_UPDATES_PER_TARGET * steps / size**0.5))
+        period = max(_SHORTEST_PERIOD, math.ceil(updates_per_target * steps / size**0.5))
         if config.get("data") and not config.get("demonstrations"):
             backups = _HORIZONS_OFFLINE / max(1 - _number(config.get("gamma"), 0.99), 1e-9)
             period = max(period, int(total / max(backups, _FEWEST_BACKUPS)))

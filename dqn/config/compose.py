@@ -102,7 +102,7 @@ def settings_of(
     plain |= {"experiment": chosen.get("experiment"), "choices": choices}
     if plain.get("gamma") is None and isinstance(plain.get("env"), dict):
         plain["gamma"] = getattr(call(factory(plain["env"], "env", sources), "env"), "gamma", None)
-    settings = Settings.of(with_budget(plain, preset.get("full_stride")), sources)
+    settings = Settings.of(with_budget(plain, preset), sources)
     refuse_what_data_rules_out(settings, typed)
     settings = _without_unused_choices(settings, typed)
     _refuse_unasked_replay(settings, typed)
