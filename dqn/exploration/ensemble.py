@@ -92,8 +92,8 @@ class _ForEachMember:
         }
         own = estimates._replace(online=_each(estimates.online), target=_each(estimates.target))
         atoms = self._rule(batch._replace(**repeated), own)
-        values, weights = (x if x is None else x.unflatten(0, (-1, members)) for x in atoms)
-        return mixed(Atoms(values, weights))
+        weights = None if atoms.weights is None else atoms.weights.unflatten(0, (-1, members))
+        return mixed(Atoms(atoms.values.unflatten(0, (-1, members)), weights))
 
 
 def _each(values_of: Callable[[Any], Any]) -> Callable[[Any], ActionValues]:

@@ -52,7 +52,8 @@ class Hindsight(Reader):
     def value_of_a_goal(self, gamma: float) -> float:
         """The return of a step that arrives at the goal, as far as is known before any play."""
         stays = self.goals.goes_on or (self.goals.terminated is None and self.goal_ends is False)
-        return self.goals.prize / (1 - gamma if stays and gamma < 1 else 1)
+        prize = min(max(self.goals.prize, -1), 1) if self.clip_rewards else self.goals.prize
+        return prize / (1 - gamma if stays and gamma < 1 else 1)
 
     def ring_options(self) -> dict[str, Any]:
         return {"columns": {"episode": Column((), "int64")}}

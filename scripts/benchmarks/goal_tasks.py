@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 
-class BitFlipping(gymnasium.Env[dict[str, np.ndarray], int]):
+class BitFlipping(gymnasium.Env[Any, Any]):
     """Flip one bit a step, until all equal a random goal (Andrychowicz et al., 2017).
 
     Each step that misses the goal costs 1. There are as many steps as bits.
@@ -39,7 +39,7 @@ class BitFlipping(gymnasium.Env[dict[str, np.ndarray], int]):
         return {"observation": state, "achieved_goal": state.copy(), "desired_goal": goal}
 
 
-class DeepSea(gymnasium.Env[np.ndarray, int]):
+class DeepSea(gymnasium.Env[Any, Any]):
     """Sink one row a step through a square grid, to the left or the right (Osband et al., 2018).
 
     Going right costs 0.01 / `size`, and going right at every step earns 1 at the end. Which action

@@ -18,6 +18,7 @@ from benchmarks.race import ENVIRONMENT
 _IMAGES = Path(__file__).parents[2] / "docs" / "images"
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#777777"
 _GOAL_STEPS, _EPISODES, _WINDOW = 30_000, 10_000, 100
+_MOST_SEEDS = {"hindsight=none": 1, "Stable-Baselines3": 3}
 
 
 class _Reaching(dqn.Callback):
@@ -29,8 +30,8 @@ class _Reaching(dqn.Callback):
     def on_start(self, run: Any) -> None:
         self.since = self.until = _clocks()
 
-    def on_episode(self, run: Any, episode: Any) -> None:
-        self.until = _clocks()  # An evaluation comes after the episodes of its tick.
+    def on_tick(self, run: Any) -> None:
+        self.until = _clocks()  # An evaluation comes after this, in the same tick.
 
     def on_evaluation(self, run: Any, evaluation: Any) -> bool:
         cpu, wall = self.rows[-1][1:3] + (self.until - self.since)
@@ -81,7 +82,7 @@ def goals(options: argparse.Namespace) -> None:
             is_peer = not side.startswith("hindsight")
             if is_peer and (bits > 15 or "sb3" not in options.peers):
                 continue
-            for seed in range(1 if side == "hindsight=none" else options.seeds):
+            for seed in range(min(options.seeds, _MOST_SEEDS.get(side, options.seeds))):
                 rows = _sb3(options, bits, seed) if is_peer else _flip(bits, seed, side)
                 steps, cpu, wall, share = rows[-1]
                 print(

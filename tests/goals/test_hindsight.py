@@ -198,3 +198,18 @@ def test_it_learns_goals_that_random_play_does_not_reach(tmp_path):
     run = dqn.train(goal_worlds.Bits, hindsight="future", overrides=["env.workers=0"], **keys)
     assert run.summary["random_return_mean"] < 0.2
     assert run.summary["eval_return_mean"] > 0.8
+
+
+@pytest.mark.parametrize(("goal_ends", "value"), [("auto", 1), ("false", 1 / 0.05)])
+def test_values_start_at_what_a_goal_is_worth(goal_ends, value):
+    overrides = "env.id=goal_worlds:Bits", f"hindsight.goal_ends={goal_ends}"
+    learner = loop_of(settings(*TINY, *LINE, *overrides)).learner
+    inputs = torch.rand(3, *learner.encoder.shape)
+    for network in (learner.acting, learner.target_network):
+        torch.testing.assert_close(network.values(inputs).q, torch.full((3, 10), float(value)))
+
+
+def test_the_network_sees_the_gap_between_the_goals():
+    encoder = loop_of(settings(*TINY, *LINE)).learner.encoder
+    stacks = tuple(torch.tensor([[[x]]]) for x in (4.0, 1.0, 7.0))
+    assert encoder(stacks).tolist() == [[4, 1, 7, -3, 3]]
