@@ -20,7 +20,10 @@ from dqn.training.estimation.transitions import Following, Values
 from dqn.values import ActionValues
 
 UPDATES = 1000
-_MEMBERS, _STUDENTS_T = 8, 2.365  # the 97.5% point with 7 degrees of freedom
+_MEMBERS = 8
+# Student's t for 99%. A bootstrap cannot see the rare events that a log happens to lack, so on
+# FrozenLake that for 95% held the exact value in only 25 of 30 cases.
+_STUDENTS_T = 3.499
 _MOST_ROWS = 200_000  # for each member's least squares, and for its mean over first observations
 _CPU = torch.device("cpu")
 

@@ -6,13 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from dqn.data import Log
+from dqn.objectives.conservative import repeats
 from dqn.replay import Batch, Reader
 from dqn.replay.logged import LoggedRing
 from dqn.values import greedy
 
 Values = Callable[[tuple[Tensor, ...]], Tensor]  # from raw stacks to Q [B, A]
 
-N_STEP = 4
+# Longer returns lean less on the network, but add noise. Where the log holds each observation many
+# times, the network is as good as a table, and so there is nothing to gain.
+_N_STEP, _MANY_REPEATS = 4, 20
 _BYTES_PER_PASS, _MOST_ROWS_PER_PASS = 2**22, 4096
 
 
@@ -29,8 +32,8 @@ class Following(Reader):
 
     def __init__(self, log: Log, gamma: float, policy: Values, device: torch.device) -> None:
         super().__init__()
-        self.log = log
-        self.ring = ring = LoggedRing.of(log, N_STEP, gamma)
+        self.log, n_step = log, 1 if repeats(log) >= _MANY_REPEATS else _N_STEP
+        self.ring = ring = LoggedRing.of(log, n_step, gamma)
         size = sum(frames[0].nbytes for frames in log.frames) * log.spaces.frame_stack
         self._rows_per_pass = max(1, min(_MOST_ROWS_PER_PASS, _BYTES_PER_PASS // size))
         chosen = []
