@@ -113,3 +113,17 @@ def test_pqns_whole_returns_change_sign_with_the_turn():
     moves = learner.ring.data["terminal"][rows].int().argmax(0)  # of each env's first game
     assert set(moves.tolist()) >= {2, 3}
     assert targets.tolist() == [1 if count % 2 else -1 for count in moves.tolist()]
+
+
+@pytest.mark.parametrize("part", ["exploration=ensemble", "head=implicit", "target=munchausen"])
+def test_other_parts_learn_to_win_at_once(part):
+    short = ("total_steps=1500", "batch_size=32", "steps_per_update=16", "torso.hidden=[32]")
+    loop = loop_of(settings(*NIM, *short, "lr=0.01", "+env.kwargs.again=false", part))
+    loop.run()
+    piles = torch.tensor([[2], [3]])
+    stacks = (torch.arange(3) < piles).to(torch.uint8).unsqueeze(1), piles
+    with torch.no_grad():
+        values = QFunction(loop.learner.encoder, loop.learner.network.view(noisy=False))(stacks)
+    # Taking one stone leaves the win to the other player.
+    assert (values[:, 0] < 0).all()
+    assert min(values[0, 1], values[1, 2]) > 0.5
