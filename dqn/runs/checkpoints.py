@@ -12,6 +12,7 @@ from dqn.runs.folder import RunFolder
 from dqn.runs.storage import weights_sha256
 from dqn.training.callbacks import Callback
 from dqn.training.console import say
+from dqn.training.estimation.estimator import Estimator
 from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.live_run import LiveRun
 
@@ -51,7 +52,7 @@ class Checkpoints(Callback):
         self,
         folder: RunFolder,
         members: list[RunFolder],
-        evaluator: Evaluator,
+        evaluator: Evaluator | Estimator,
         every: int | None,
         agent: dict[str, Any],
         resume_command: Callable[[RunFolder], str],

@@ -37,7 +37,11 @@ def test_any_two_parts_work_together_on_stacked_masked_images(choices):
 
 @pytest.mark.parametrize("experiment", options("experiment"))
 def test_every_experiment_names_real_classes_and_arguments(experiment):
-    config = settings(f"experiment={experiment}")
+    needs = {
+        "offline": ["data.source=log.csv"],
+        "demonstrations": ["data.source=log.csv", "env=acrobot"],
+    }
+    config = settings(f"experiment={experiment}", *needs.get(experiment, ()))
     nodes = {key: node for key, node in config if isinstance(node, dict) and "_target_" in node}
     assert {"env", "learner", "head"} <= set(nodes)
     assert all(callable(factory(node, key)) for key, node in nodes.items())

@@ -21,7 +21,7 @@ OTHERS = [
     ("head=categorical", "head.low=-9", "head.high=0", "target=online", "dueling=max"),
     ("head=quantile", "target=expected_sarsa", "replay=prioritized", "env.frame_stack=2"),
     ("head=implicit", "target=munchausen", "seeds=2", "stream_hidden=4", "n_step=2"),
-    ("head.loss=huber", "+head.clip_weighted=true", "replay=prioritized", "clip_rewards=true"),
+    ("head.loss=huber", "head.clip_weighted=true", "replay=prioritized", "clip_rewards=true"),
     ("+losses.small._target_=goal_worlds.SmallValues", "seeds=2"),
 ]
 
