@@ -39,6 +39,8 @@ def offline_mdp(options: argparse.Namespace) -> None:
     import dqn
     from benchmarks import offline_mdp as lake
 
+    steps = options.steps or 400_000  # of each log
+
     def short(steps: int, gamma: float) -> dqn.Run:
         """A policy that is not the best, since it trained briefly or looks less far ahead."""
         if not (folder := FOLDER / f"lake_online_{steps}").exists():
@@ -49,7 +51,7 @@ def offline_mdp(options: argparse.Namespace) -> None:
         return [short(5_000, lake.GAMMA), short(10_000, 0.5)]
 
     def one(seed: int, folder: Path) -> dict[str, Any]:
-        data = lake.log(seed)
+        data = lake.log(seed, steps)
         learnt = lake.trained(data, folder, seed)
         # With this much data a table is the best clone, so none is trained.
         cloned = np.zeros(lake.MODEL.num_states, int)
@@ -67,11 +69,11 @@ def offline_mdp(options: argparse.Namespace) -> None:
     best, logging = lake.OPTIMAL.start_value, lake.value(lake.LOGGING)
     print(f"{lake.ENV}: the best policy has {best:.4f}, and the logging policy {logging:.4f}")
     for seed in range(options.seeds):
-        found = _kept(f"lake_{seed}", partial(one, seed))
+        found = _kept(f"lake_{steps}_{seed}", partial(one, seed))
         values = found["estimates"][0][1], found["cloned"]
         ours, cloned = ((best - value) / (best - logging) for value in values)
         print(f"seed {seed}: regret {ours:.0%} of the logging policy's, and cloning's {cloned:.0%}")
-        data, runs = lake.log(seed), [dqn.Run(FOLDER / f"lake_{seed}"), *others()]
+        data, runs = lake.log(seed, steps), [dqn.Run(FOLDER / f"lake_{steps}_{seed}"), *others()]
         for (estimate, exact), run in zip(found["estimates"], runs, strict=True):
             counted = lake.counted_value(data, lake.actions_of(run))
             value, low, high = (estimate[key] for key in ("start_value", "low", "high"))

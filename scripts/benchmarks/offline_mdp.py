@@ -9,7 +9,7 @@ import pandas as pd
 import dqn
 from dqn.mdp import evaluate_linear, policy_iteration, require_model
 
-ENV, GAMMA, STEPS = "FrozenLake-v1", 0.99, 100_000
+ENV, GAMMA = "FrozenLake-v1", 0.99
 MODEL = require_model(gymnasium.make(ENV))
 OPTIMAL = policy_iteration(MODEL, GAMMA)
 # It prefers "right", whatever the state.
@@ -25,14 +25,14 @@ def actions_of(run: dqn.Run) -> np.ndarray:
     return run.policy.act_batch(np.arange(MODEL.num_states))
 
 
-def log(seed: int) -> pd.DataFrame:
+def log(seed: int, steps: int) -> pd.DataFrame:
     env, generator, rows = gymnasium.make(ENV).unwrapped, np.random.default_rng(seed), []
     state, _ = env.reset(seed=seed)
-    for action in generator.choice(4, 2 * STEPS, p=LOGGING[0]).tolist():
+    for action in generator.choice(4, 2 * steps, p=LOGGING[0]).tolist():
         after, reward, terminated, _, _ = env.step(action)
         rows.append((state, action, reward, terminated, after))
         state = env.reset()[0] if terminated else after
-        if terminated and len(rows) >= STEPS:
+        if terminated and len(rows) >= steps:
             break
     return pd.DataFrame(rows, columns=["state", "action", "reward", "terminated", "next_state"])
 

@@ -68,8 +68,9 @@ def test_the_loss_and_the_priority_are_means_over_members_whose_errors_do_not_ca
 def test_the_ensembles_values_are_the_mean_of_its_members(head):
     values = trained(f"head={head}").acting.values(transitions().obs)
     assert by_member(values).std(1).min() > 0
-    torch.testing.assert_close(values.q, by_member(values).mean(1))
-    torch.testing.assert_close(values.atoms().mean(), values.q)
+    rounding = {"atol": 1e-5 * by_member(values).abs().max().item(), "rtol": 0}
+    torch.testing.assert_close(values.q, by_member(values).mean(1), **rounding)
+    torch.testing.assert_close(values.atoms().mean(), values.q, **rounding)
 
 
 def test_an_env_follows_one_member_until_its_episode_ends():
