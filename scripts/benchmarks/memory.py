@@ -104,7 +104,8 @@ def report() -> None:
         axes.axhline(goal, color="grey", lw=0.8, ls=":")
         axes.set(title=task, xlabel="thousands of steps")
     figure.axes[0].set_ylabel("return")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right", frameon=False)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside right center", frameon=False)
     figure.savefig(PLOT, dpi=90)
 
 
