@@ -8,6 +8,7 @@ import sys
 import time
 
 import gymnasium as gym
+import numpy as np
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -26,7 +27,8 @@ def train(task: str, seed: int, limit: float) -> None:
         started = time.process_time()
         model.learn(_STEPS_BETWEEN_EVALUATIONS, reset_num_timesteps=False)
         seconds += time.process_time() - started
-        score = float(evaluate_policy(model, envs, n_eval_episodes=20)[0])  # type: ignore[arg-type]
+        returns, _ = evaluate_policy(model, envs, n_eval_episodes=20, return_episode_rewards=True)
+        score = float(np.mean(returns))
         print(model.num_timesteps, f"{seconds:.1f}", f"{score:.4f}", flush=True)
 
 
