@@ -50,12 +50,12 @@ class CompressedRing(Ring):
         self._most_pages = 0
         raw = self.size * sum(self._layout[name].nbytes for name in self._pictures)
         self._other_bytes = self.nbytes - raw
-        self.saved_bytes = self._other_bytes + raw // ASSUMED_RATIO
+        self._assumed_bytes = self._other_bytes + raw // ASSUMED_RATIO
         # A save from a GPU passes through host memory, and frames may not compress at all.
         if self.nbytes <= self._free and roomiest(self.nbytes, device).type != "cpu":
             self.device = device
         else:
-            self.nbytes, self.on_host = self.saved_bytes, True
+            self.nbytes, self.on_host = self._assumed_bytes, True
             self.device = place(self.nbytes, torch.device("cpu"), capacity, key)
             self._blocks = {name: self._empty(name) for name in self._pictures}
         self.data = {
@@ -88,8 +88,7 @@ class CompressedRing(Ring):
             return []
         ticks = int(self.ticks)
         if ticks == 4 * max(blocks.span for blocks in stores):
-            stored = sum(blocks.nbytes for blocks in stores) * self.length // ticks
-            require(self._other_bytes + stored, *self._asked, self._free)
+            require(self.saved_bytes(), *self._asked, self._free)
         if self._pages() <= self._most_pages or free_host_memory() >= _RESERVE * self._free:
             self._most_pages = max(self._most_pages, self._pages())
             return []
@@ -131,6 +130,15 @@ class CompressedRing(Ring):
                 expired.append(Rows(rows, self.can_start(rows)))
                 self.data["last"][rows] = True
         return expired
+
+    def saved_bytes(self) -> int:
+        """What it takes once it is full, if all frames shrink as those so far did."""
+        plain = (self._compressed(name, self.data[name]) for name in self._pictures)
+        stores = list(self._blocks.values() or plain)
+        if any(blocks.end == blocks.start for blocks in stores):
+            return self._assumed_bytes
+        full = (blocks.nbytes * self.length // (blocks.end - blocks.start) for blocks in stores)
+        return self._other_bytes + sum(full)
 
     def state_dict(self) -> dict[str, Any]:
         self._seal()

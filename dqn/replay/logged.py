@@ -52,6 +52,9 @@ class LoggedRing(Ring):
         ring.starts = torch.from_numpy(starts).to(ring.device)
         return ring
 
+    def saved_bytes(self) -> int:
+        return 0
+
     def state_dict(self) -> dict[str, Any]:
         return {}
 

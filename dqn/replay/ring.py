@@ -79,7 +79,7 @@ class Ring:
 
         self._layout = _layout(spaces, self.cut_returns) | dict(columns or {})
         row_bytes = sum(column.nbytes for column in self._layout.values())
-        self.nbytes = self.saved_bytes = self.size * (row_bytes + _SAMPLER_BYTES_PER_ROW)
+        self.nbytes = self.size * (row_bytes + _SAMPLER_BYTES_PER_ROW)
         self._allocate(torch.device(device), capacity, capacity_key)
         self.data["last"].fill_(True)  # so that unwritten rows start nothing
         self._set_up(spaces, n_step, gamma)
@@ -109,7 +109,7 @@ class Ring:
         ring, rows = cls.__new__(cls), len(columns["last"])
         ring.cut_returns, ring.envs, ring.members, ring.width = False, 1, members, 1
         ring.live_ticks = ring.length = ring.size = rows
-        ring.ahead, ring.saved_bytes = n_step, 0
+        ring.ahead = n_step
         if spaces.frame_stack > 1:
             first = np.roll(columns["last"], 1)
             age = np.arange(rows) - np.maximum.accumulate(np.arange(rows) * first)
@@ -240,6 +240,10 @@ class Ring:
             return local
         first_column = torch.arange(0, self.width, self.envs, device=self.device).unsqueeze(1)
         return local // self.envs * self.width + local % self.envs + first_column
+
+    def saved_bytes(self) -> int:
+        """What it takes in a checkpoint, once it is full."""
+        return self.nbytes
 
     def state_dict(self) -> dict[str, Any]:
         ticks = int(self.ticks)
