@@ -1,4 +1,4 @@
-"""Other ways to compute a convolutional torso's layers on a CPU, where torch's own are slow."""
+"""Other ways to compute convolutions and large dense layers on a CPU, where torch's are slow."""
 
 import contextlib
 from typing import Any
@@ -12,7 +12,9 @@ from torch.overrides import TorchFunctionMode
 _ONEDNN_IS_FASTER = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
-_LEAST_WEIGHTS = 100_000  # of a dense layer; oneDNN takes longer to start than MKL
+# Of a dense layer. oneDNN takes longer to start than MKL.
+_LEAST_WEIGHTS, _LEAST_PRODUCTS = 50_000, 2_000_000
+_LEAST_WEIGHTS_TO_SWAP = 250_000
 _LEAST_FILTERS_FOR_PATCHES = 32
 
 
@@ -20,8 +22,14 @@ def convolves(module: nn.Module) -> bool:
     return any(isinstance(layer, nn.Conv2d) for layer in module.modules())
 
 
-def torso_kernels(device: torch.device, bfloat16: bool) -> contextlib.ExitStack:
-    """The context in which a torso runs. It also serves the layers of a user's own torso."""
+def has_large_layers(module: nn.Module) -> bool:
+    """Whether `fast_kernels` could save more than it costs."""
+    dense = (layer for layer in module.modules() if isinstance(layer, nn.Linear))
+    return convolves(module) or any(layer.weight.numel() >= _LEAST_WEIGHTS for layer in dense)
+
+
+def fast_kernels(device: torch.device, bfloat16: bool = False) -> contextlib.ExitStack:
+    """The context in which a torso or a head runs. It also serves the layers of a user's own."""
     contexts = contextlib.ExitStack()
     if bfloat16:
         # Autocast's cache of cast weights does not survive graph capture.
@@ -49,15 +57,21 @@ def _suits_dense(rows: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
         and rows.ndim == weight.ndim == 2
         and rows.shape[1] == weight.shape[1]
         and weight.numel() >= _LEAST_WEIGHTS
-        and 0 < len(rows) < len(weight)
+        and len(rows) * weight.numel() >= _LEAST_PRODUCTS
     )
 
 
 def _dense(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """oneDNN copies the right side of a product into blocks, so the rows are put there."""
     if not torch.is_autocast_enabled("cpu") and rows.dtype == weight.dtype == torch.float32:
         return _Dense.apply(rows, weight, bias)
-    return torch.addmm(bias.unsqueeze(1), weight, rows.T).T.contiguous()
+    if _swaps(rows, weight):
+        return torch.addmm(bias.unsqueeze(1), weight, rows.T).T.contiguous()
+    return functional.linear(rows, weight, bias)
+
+
+def _swaps(rows: Tensor, weight: Tensor) -> bool:
+    """oneDNN copies the right side of a product into blocks, so few rows are put there."""
+    return len(rows) < len(weight) and weight.numel() >= _LEAST_WEIGHTS_TO_SWAP
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
@@ -71,12 +85,15 @@ class _Dense(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(rows, weight)
-        return _product(weight, rows.T).T.contiguous() + bias
+        if _swaps(rows, weight):
+            return _product(weight, rows.T).T.contiguous() + bias
+        return _product(rows, weight.T) + bias
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
         rows, weight = ctx.saved_tensors
-        return _product(gradient, weight), _product(gradient.T, rows), gradient.sum(0)
+        for_rows = _product(gradient, weight) if ctx.needs_input_grad[0] else None
+        return for_rows, _product(gradient.T, rows), gradient.sum(0)
 
 
 def _suits_convolution(

@@ -9,7 +9,7 @@ from dqn.common.errors import UserError
 from dqn.networks.encoder import Inputs, InputShape
 from dqn.networks.heads import Head
 from dqn.networks.input_scale import InputScale
-from dqn.networks.kernels import convolves, torso_kernels
+from dqn.networks.kernels import fast_kernels, has_large_layers
 from dqn.networks.memory import Context, Memory, Recalled
 
 
@@ -92,7 +92,7 @@ class QNetwork(nn.Module):
             _draw_as_xavier(self.torso)
             _draw_as_xavier(self.head)
         self.low_precision = bfloat16  # for the torso only: values need more digits than it has
-        self._convolves = convolves(torso)
+        self._large_torso, self._large_head = has_large_layers(torso), has_large_layers(self.head)
         for module in torso.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -103,8 +103,11 @@ class QNetwork(nn.Module):
     def with_features(self, inputs: Inputs | Recalled) -> tuple[Tensor, Tensor]:
         """The outputs [B, A, K], and the features [B, F] behind them."""
         scaled, features = self._scaled_and_features(inputs)
-        head = self.head
-        return head(features, scaled) if head.reads_inputs else head(features), features
+        given = (features, scaled) if self.head.reads_inputs else (features,)
+        if not self._large_head:
+            return self.head(*given), features
+        with fast_kernels(features.device):
+            return self.head(*given), features
 
     def scaled(self, inputs: Inputs | Recalled) -> Inputs:
         """The inputs as the torso gets them."""
@@ -141,7 +144,7 @@ class QNetwork(nn.Module):
         return scaled, self._through_torso(scaled)
 
     def _through_torso(self, inputs: Inputs) -> Tensor:
-        if not (self.low_precision or self._convolves):
+        if not (self.low_precision or self._large_torso):
             return self.torso(inputs)
-        with torso_kernels(next(self.parameters()).device, self.low_precision):
+        with fast_kernels(next(self.parameters()).device, self.low_precision):
             return self.torso(inputs).float()

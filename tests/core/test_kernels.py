@@ -23,7 +23,7 @@ def gradients(layer, inputs, context, order=1):
 
 
 def assert_as_in_plain_torch(layer, inputs, bfloat16, order):
-    ours = gradients(copy.deepcopy(layer), inputs, kernels.torso_kernels(CPU, bfloat16), order)
+    ours = gradients(copy.deepcopy(layer), inputs, kernels.fast_kernels(CPU, bfloat16), order)
     plain = gradients(layer, inputs, torch.enable_grad(), order)
     for found, wanted in zip(ours, plain, strict=True):
         assert (found - wanted).norm() <= (0.03 if bfloat16 else 1e-5) * wanted.norm()
@@ -56,11 +56,12 @@ def test_a_convolution_has_the_values_and_gradients_of_torchs(
 
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("bfloat16", [False, True])
-@pytest.mark.parametrize("rows", [1, 5])
-def test_a_large_dense_layer_has_the_values_and_gradients_of_torchs(rows, bfloat16, order):
+@pytest.mark.parametrize("rows", [1, 20, 300])
+@pytest.mark.parametrize("inputs", [500, 1000])
+def test_a_large_dense_layer_has_the_values_and_gradients_of_torchs(inputs, rows, bfloat16, order):
     torch.manual_seed(0)
-    layer = nn.Sequential(nn.Linear(500, 256), nn.ELU(inplace=True))
-    assert_as_in_plain_torch(layer, torch.randn(rows, 500), bfloat16, order)
+    layer = nn.Sequential(nn.Linear(inputs, 256), nn.ELU(inplace=True))
+    assert_as_in_plain_torch(layer, torch.randn(rows, inputs), bfloat16, order)
 
 
 def test_a_stack_of_four_frames_keeps_every_byte():
