@@ -1,5 +1,5 @@
 # @package _global_
-total_steps: 500_000
+total_steps: 3_000_000
 num_envs: 128
 batch_size: 256
 steps_per_update: 128
