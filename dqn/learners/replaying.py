@@ -52,7 +52,8 @@ class ReplayLearner(Learner):
         for part in (replay, self.reader):
             part.attach(self.ring)
             part.to(self.ring.device)
-        self._stage = Stage(device) if self.reader.on_host or self.ring.on_host else None
+        staged = self.reader.on_host or (self.ring.on_host and device.type != "cpu")
+        self._stage = Stage(device) if staged else None
         self.target_network = self.acting
         if self.sync is not None:
             self.target_network = copy.deepcopy(self.acting).requires_grad_(False)

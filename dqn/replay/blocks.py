@@ -1,5 +1,6 @@
 """One field's frames, compressed without loss."""
 
+import weakref
 from typing import Any
 
 import lz4.block
@@ -11,6 +12,12 @@ from torch import Tensor
 _TICKS_PER_BLOCK = 4
 _LZ4_WINDOW = 65_535  # It finds no repetition further back than this many bytes.
 PAGE_BYTES = 4 << 20
+
+# Decoding is one of torch's operations, so that a CPU graph can hold it. Those take no objects.
+_BY_ID: "weakref.WeakValueDictionary[int, Blocks]" = weakref.WeakValueDictionary()
+_LIBRARY = torch.library.Library("dqn", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY.define("decode(int blocks, Tensor ticks, Tensor envs, Tensor(a!) frames) -> ()")
+_LIBRARY.impl("decode", lambda blocks, *tensors: _BY_ID[blocks]._decode(*tensors), "CPU")
 
 
 class Blocks:
@@ -62,15 +69,20 @@ class Blocks:
         while (oldest := next(iter(self.pages))) < needed:
             del self.pages[oldest]
 
-    def read(self, ticks: np.ndarray, envs: np.ndarray) -> Tensor:
+    def read(self, ticks: Tensor, envs: Tensor) -> Tensor:
         """The frames [N, frame_bytes] at `ticks` [N] of `envs` [N]; zeros before `start`.
 
         Neighbours in these lists that share a block share its decoding.
         """
+        frames = torch.empty((len(ticks), self._frame_bytes), dtype=torch.uint8)
+        _BY_ID[id(self)] = self
+        torch.ops.dqn.decode(id(self), ticks, envs, frames)
+        return frames
+
+    def _decode(self, ticks: Tensor, envs: Tensor, frames: Tensor) -> None:
         size, span = self._frame_bytes, self.span
-        frames = torch.empty((len(ticks), size), dtype=torch.uint8)
         out = frames.numpy().data.cast("B")
-        places = self._places[ticks // span % len(self._places), envs].tolist()
+        places = self._places[ticks.numpy() // span % len(self._places), envs.numpy()].tolist()
         held, block = None, memoryview(b"")
         for row, (tick, place) in enumerate(zip(ticks.tolist(), places, strict=True)):
             if not self.start <= tick < self.end:
@@ -81,7 +93,6 @@ class Blocks:
                 block = memoryview(lz4.block.decompress(self.pages[page][first:last], span * size))
             at = tick % span * size
             out[row * size : (row + 1) * size] = block[at : at + size]
-        return frames
 
     def state_dict(self) -> dict[str, Any]:
         return {

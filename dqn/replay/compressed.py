@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -76,9 +75,9 @@ class CompressedRing(Ring):
     def take(self, name: str, rows: Tensor) -> Tensor:
         if name not in self._blocks:
             return super().take(name, rows)
-        slots, envs = np.divmod(rows.numpy().ravel(), self.width)
-        newest = int(self.ticks) - 1
-        frames = self._blocks[name].read(newest - (newest - slots) % self.length, envs)
+        flat, newest = rows.flatten(), self.ticks - 1
+        ticks = newest - (newest - flat // self.width) % self.length
+        frames = self._blocks[name].read(ticks, flat % self.width)
         shape, kind = self._layout[name]
         return frames.view(getattr(torch, kind)).view(*rows.shape, *shape)
 
@@ -189,7 +188,9 @@ class CompressedRing(Ring):
 
     def _expand(self, blocks: Blocks, column: Tensor) -> None:
         for ticks, rows in self._spans():
-            envs, times = np.meshgrid(np.arange(self.width), ticks, indexing="ij")
+            envs, times = torch.meshgrid(
+                torch.arange(self.width), torch.tensor(ticks), indexing="ij"
+            )
             frames = blocks.read(times.ravel(), envs.ravel()).unflatten(0, envs.shape)
             _as_bytes(column[rows]).copy_(frames.transpose(0, 1).flatten(0, 1))
 
