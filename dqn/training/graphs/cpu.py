@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dqn.common.hardware import usable_cores
-from dqn.training.graphs.parallel import Kernel, ParallelLaunch
+from dqn.training.graphs.parallel import Kernel, ParallelLaunch, launch
 from dqn.training.graphs.trace import Trace, address
 
 aten = torch.ops.aten
@@ -23,7 +23,10 @@ _ONLY_ALLOCATE = (
     *(aten.empty, aten.empty_like, aten.empty_strided),
     *(aten.new_empty, aten.new_empty_strided),
 )
-_FILL = (aten.ones_like, aten.zeros_like, aten.full_like, aten.new_zeros, aten.scalar_tensor)
+_FILL = (
+    *(aten.ones_like, aten.zeros_like, aten.full_like, aten.new_zeros),
+    *(aten.scalar_tensor, aten.arange),
+)
 _COPY = (aten._to_copy, aten.clone)
 # A tensor that is given as `out` answers these.
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
@@ -31,8 +34,9 @@ _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 # would only crowd the cache.
 _MOST_ALLOCATED = 128 << 20
 # In bytes for a call, and for its mean kernel. Smaller ones are over before another thread wakes.
-_LEAST_FOR_TWO_THREADS, _LEAST_PER_KERNEL = 16 << 20, 160 << 10
-_GENERATOR = -1  # stands for the memory of the random generator
+_LEAST_FOR_TWO_THREADS, _LEAST_PER_KERNEL = 8 << 20, 128 << 10
+_LEAST_TO_HALVE = 1 << 17  # numbers in a tensor
+_GENERATOR, _INTERPRETER = -1, -2  # stand for the memory of the random generator, and of Python
 
 
 class CpuRecorder:
@@ -55,13 +59,7 @@ class CpuRecorder:
         least = max(_LEAST_FOR_TWO_THREADS, _LEAST_PER_KERNEL * len(trace.kernels))
         if has_a_core_to_spare and trace.allocated >= least:
             return ParallelLaunch(trace.kernels)
-        return functools.partial(_launch, [kernel.run for kernel in trace.kernels])
-
-
-def _launch(calls: list[Callable[[], Any]]) -> None:
-    with torch.inference_mode():
-        for call in calls:
-            call()
+        return functools.partial(launch, [kernel.run for kernel in trace.kernels])
 
 
 class _Recording(Trace):
@@ -92,14 +90,15 @@ class _Recording(Trace):
         args, kwargs, result = tree_map_only(Tensor, Tensor.detach, (args, kwargs, result))
         given, changed = _memory_of((args, kwargs)), _changed_by(func, args, kwargs)
         if func._schema.is_mutable:
-            self.kernels.append(Kernel(_in_place(func, args, kwargs), given, changed))
+            run, halves = _in_place(func, args, kwargs), _halves(func, args, kwargs)
+            self.kernels.append(Kernel(run, given, changed, halves))
             self._sources.append((None, set()))
             self._overwritten |= given
         # A view needs no repeating, as it still shows the same memory.
         elif _memory_of(result) - given:
             for part, own_args in _independent_parts(result, func, args):
                 run, made = _writing_into(part, func, own_args, kwargs), _memory_of(part)
-                self.kernels.append(Kernel(run, given, changed | made))
+                self.kernels.append(Kernel(run, _memory_of((own_args, kwargs)), changed | made))
                 reads = set() if func.overloadpacket in _FILL else given
                 foldable = func.overloadpacket in (*_FILL, aten.div, aten.mul)
                 self._sources.append((reads if foldable else None, made))
@@ -108,16 +107,26 @@ class _Recording(Trace):
 def _changed_by(func: Any, args: Any, kwargs: dict[str, Any]) -> set[int]:
     """The memory, of what was there before, that a call may write to."""
     # Batch norm updates its running statistics without saying so, and others' operations may too.
-    if "batch_norm" in func.__name__ or func.namespace not in ("aten", "mkldnn"):
+    if "batch_norm" in func.__name__ or func.namespace not in ("aten", "mkldnn", "dqn"):
         return _memory_of((args, kwargs)) | {_GENERATOR}
     arguments = func._schema.arguments
     values = dict(zip((argument.name for argument in arguments), args, strict=False)) | kwargs
     changed = _memory_of([values.get(argument.name) for argument in arguments if argument.is_write])
+    if func.namespace == "dqn":  # Two calls of Python at once would only fight over the GIL.
+        return changed | {_INTERPRETER}
     return changed | {_GENERATOR} if torch.Tag.nondeterministic_seeded in func.tags else changed
 
 
 def _independent_parts(result: Any, func: Any, args: Any) -> list[tuple[Any, Any]]:
     """Results, and the arguments that give them. Earlier layers need not wait for a weight's."""
+    if func is aten._foreach_norm.Scalar and any(x.numel() >= _LEAST_TO_HALVE for x in args[0]):
+        groups: dict[int, list[int]] = {}  # each large tensor alone, and the small ones together
+        for index, x in enumerate(args[0]):
+            groups.setdefault(index if x.numel() >= _LEAST_TO_HALVE else -1, []).append(index)
+        return [
+            ([result[i] for i in group], ([args[0][i] for i in group], *args[1:]))
+            for group in groups.values()
+        ]
     if func is not aten.convolution_backward.default or not all(args[-1][:2]):
         return [(result, args)]
     for_input = (result[0], None, None), (*args[:-1], [True, False, False])
@@ -132,6 +141,28 @@ def _in_place(func: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any]
     elif func is aten.mul_.Tensor and type(args[1]) is float and args[0].dtype == torch.float32:
         args = args[0], torch.tensor(args[1], dtype=torch.float32)
     return functools.partial(func._op, *args, **kwargs)
+
+
+def _halves(func: Any, args: Any, kwargs: dict[str, Any]) -> list[Callable[[], Any]]:
+    """Two calls that share out an elementwise step on all the weights, if that is a large one."""
+    if func.overloadpacket not in (aten._fused_adam_, aten._fused_adamw_, aten._foreach_mul_):
+        return []
+    lists = [place for place, value in enumerate(args) if isinstance(value, list) and value]
+    shares: list[list[Any]] = [[], []]
+    for tensors in zip(*(args[place] for place in lists), strict=True):
+        # A cut between whole vectors leaves each number with the instructions that it had.
+        rows = len(tensors[0]) // 128 * 64 if tensors[0].numel() >= _LEAST_TO_HALVE else 0
+        alike = (torch.is_tensor(x) and x.shape in ((), tensors[0].shape) for x in tensors)
+        if rows and all(alike) and all(x.is_contiguous() for x in tensors):
+            for share, half in zip(shares, (slice(rows), slice(rows, None)), strict=True):
+                share.append([x[half] if x.ndim else x for x in tensors])
+        else:
+            shares[0].append(tensors)
+    calls = []
+    for share in shares if shares[1] else []:
+        own = dict(zip(lists, map(list, zip(*share, strict=True)), strict=True))
+        calls.append(_in_place(func, [own.get(i, value) for i, value in enumerate(args)], kwargs))
+    return calls
 
 
 def _memory_of(tree: Any) -> set[int]:
