@@ -6,17 +6,19 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorRewardWrapper
 
 from dqn.common.errors import UserError
 from dqn.envs.backend import EnvSpec
 from dqn.envs.calls import env_call
+from dqn.envs.generators import fixed_draws, loaded_generators
 from dqn.envs.objects import layers
 from dqn.envs.spaces import Field, Spaces
 
 KEYS = ("achieved_goal", "desired_goal")
 # The rows of the trial batch, as choices between two goals. Few goals have an axis of 7.
 _TRIAL_ROWS = ([0, 1, 0, 1, 1, 0, 0], [1, 1, 0, 0, 1, 1, 1])
+_REWARD_WRAPPERS = (gymnasium.RewardWrapper, VectorRewardWrapper)
 
 
 def has_goals(spaces: Spaces) -> bool:
@@ -44,7 +46,7 @@ class Goals:
 
     def __init__(self, spec: EnvSpec, spaces: Spaces) -> None:
         self.achieved, self.desired = goal_fields(spaces)
-        with _instance(spec) as env:
+        with fixed_draws(loaded_generators()), _instance(spec) as env:
             if isinstance(env, gymnasium.Env):
                 space, seen = env.observation_space, env_call(lambda: env.reset(seed=0))[0]
             else:
@@ -53,7 +55,9 @@ class Goals:
         dtypes = [space[key].dtype for key in KEYS]  # type: ignore[index]
         pair = np.stack([seen[key] for key in KEYS])
         trial = [pair[rows] for rows in _TRIAL_ROWS]
-        chain = list(layers(env))
+        given = getattr(spec, "env", None)
+        around = layers(given) if isinstance(given, VectorEnv) and given is not env else ()
+        chain = [*around, *layers(env)]
         owner = _owner(chain, "compute_reward")
         if owner is None:
             raise UserError(
@@ -61,7 +65,7 @@ class Goals:
                 f"and {spec.name} has none."
             )
         self._reward = _Batched(chain[owner].compute_reward, dtypes, trial)
-        self._wrappers = [x for x in chain[:owner][::-1] if isinstance(x, gymnasium.RewardWrapper)]
+        self._wrappers = [x for x in chain[:owner][::-1] if isinstance(x, _REWARD_WRAPPERS)]
         self.terminated: _Batched | None = None
         if (owner := _owner(chain, "compute_terminated")) is not None:
             # A GoalEnv of Gymnasium-Robotics inherits one that only raises this.
@@ -75,7 +79,9 @@ class Goals:
         rewards = self._reward(achieved, desired)
         for wrapper in self._wrappers:
             distinct, places = np.unique(rewards, return_inverse=True)
-            rewards = np.array([wrapper.reward(x) for x in distinct.tolist()], np.float32)[places]
+            rewards = np.array([_through(wrapper, x) for x in distinct.tolist()], np.float32)[
+                places
+            ]
         return rewards
 
 
@@ -122,6 +128,12 @@ class _Batched:
         rows = (x.tolist() if x.ndim == 1 else x for x in (achieved, desired))
         results = [self._method(*row, {}) for row in zip(*rows, strict=True)]
         return np.array(results, np.float32).reshape(len(achieved))
+
+
+def _through(wrapper: Any, reward: float) -> Any:
+    if isinstance(wrapper, VectorRewardWrapper):
+        return wrapper.rewards(np.full(wrapper.num_envs, reward))[0]
+    return wrapper.reward(reward)
 
 
 def _owner(chain: list[Any], method: str) -> int | None:

@@ -8,6 +8,7 @@ import pytest
 import torch
 from goal_worlds import Labels, Line, NeverSays, OneAtATime, SaysWhenItEnds, Tripled
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.wrappers.vector import TransformReward
 from harness import TINY, loop_of, settings
 
 import dqn
@@ -162,6 +163,42 @@ def test_the_reward_is_found_inside_a_vector_env(vector):
     rewards = Goals(spec, envs.spaces).reward(np.array([[1.0], [2.0]]), np.array([[1.0], [1.0]]))
     env.close()
     assert rewards.tolist() == [0, -3]
+
+
+class Halved(gymnasium.vector.VectorWrapper):
+    def step(self, actions):
+        observations, rewards, *rest = self.env.step(actions)
+        return observations, rewards / 2, *rest
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -0.5 * (achieved_goal != desired_goal)[..., 0]
+
+
+@pytest.mark.parametrize(
+    ("inner", "outer", "cost"),
+    [
+        (Tripled, lambda env: TransformReward(env, lambda rewards: rewards - 1), [-1, -4]),
+        (lambda env: env, Halved, [0, -0.5]),
+    ],
+)
+def test_wrappers_around_a_vector_env_count_too(inner, outer, cost):
+    spec = as_spec(outer(SyncVectorEnv([lambda: inner(Line())] * 2)))
+    goals = Goals(spec, Envs(spec, 2).spaces)
+    assert goals.reward(np.array([[1.0], [2.0]]), np.array([[1.0], [1.0]])).tolist() == cost
+
+
+class SeedsNumPy(Line):
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)
+        return super().reset(seed=seed)
+
+
+@pytest.mark.parametrize("instances", ["many", "one"])
+def test_looking_for_the_reward_leaves_the_global_generators_alone(instances):
+    envs = Envs(spec := as_spec(SeedsNumPy, instances=instances), 1)
+    np.random.seed(5)
+    Goals(spec, envs.spaces)
+    assert np.random.rand() == np.random.RandomState(5).rand()
 
 
 @pytest.mark.parametrize(
