@@ -79,6 +79,11 @@ def _resume(folder: RunFolder, settings: Settings, ranks: Alone) -> Summaries:
             _require_no_progress(folder)
         with ranks.assembled(settings, fresh) as parts:
             folder.follow()  # A simulator may take minutes to start.
+            if parts is None and not fresh:
+                raise UserError(
+                    f"{folder.checkpoint} holds seeds that trained together, and now they cannot. "
+                    f"A new run can start from their weights: dqn train init_from={folder.quoted}"
+                )
             if parts is None:
                 return _train_in_turn(settings, folder)
             for member in members if fresh else ():

@@ -16,6 +16,7 @@ from dqn.config.settings import Settings
 from dqn.envs.turns import NotASinglePlayerEnv
 from dqn.runs import CHANGEABLE
 from dqn.runs.folder import RunFolder
+from dqn.runs.trust import require_own_data
 from dqn.training.console import say
 
 
@@ -95,6 +96,8 @@ def settings_to_resume(folder: RunFolder, trust: bool, keywords: Mapping[str, An
     parts = {key: value for key, value in keywords.items() if key in AGAIN}
     changes = Arguments({key: keywords[key] for key in keywords if key not in AGAIN}).values
     settings = open_with(folder, trust, parts).changed(**changes)
+    if not (trust or "data" in parts or folder.checkpoint.exists()):
+        require_own_data(settings.model_dump(), folder.path)  # A checkpoint would vouch for it.
     missing = missing_objects(settings)
     if needed := [label for label in missing if not label.startswith("<callbacks.")]:
         raise settings.sources.missing(needed)

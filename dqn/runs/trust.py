@@ -3,6 +3,7 @@
 A config that names only what ships with dqn opens anywhere. Any other opens for the user who
 trained it, or on their explicit word. Training gives such a run a random id, and leaves a note in
 the user's own data folder under a digest of that id and of all that the config says about the code.
+A run on a file of logged data gets a second note, for that file.
 """
 
 import hashlib
@@ -16,6 +17,7 @@ from typing import Any
 
 import platformdirs
 
+from dqn.common.errors import UserError
 from dqn.common.import_path import allow_imports_from
 from dqn.runs.config_file import config_bytes
 from dqn.runs.foreign import Node, Place, foreign_code, foreign_names, refusal
@@ -27,17 +29,18 @@ _ID_FILE = "run.id"
 
 def remember(config: dict[str, Any], run: Path) -> None:
     """Note that this user trained `config`, and in which folders its modules are."""
-    if not (nodes := foreign_code(config)):
-        return
-    if (folders := _noted_folders(nodes.values(), run)) is None:
+    nodes = foreign_code(config)
+    subjects = [each for each in (list(nodes.values()), _data_file(config)) if each]
+    noted = [_noted_folders(each, run) for each in subjects]
+    if None in noted:
         # Never an id that came with the run, which its sender could use again.
         with replacing(run / _ID_FILE) as file:
             file.write(f"{secrets.token_hex(16)}\n".encode())
-    if folders is None or not all(folder.is_dir() for folder in folders):
-        note = _note(nodes.values(), run)
-        note.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(note) as file:
-            file.write(b"\0".join(map(bytes, _module_folders(_names(nodes)))))
+    if not all(folders and all(map(Path.is_dir, folders)) for folders in noted):
+        for note in (_note(each, run) for each in subjects):
+            note.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(note) as file:
+                file.write(b"\0".join(map(bytes, _module_folders(_names(nodes)))))
 
 
 def trusted_names(config: dict[str, Any], run: Path, trust: bool = False) -> frozenset[str]:
@@ -61,6 +64,21 @@ def trusted_names(config: dict[str, Any], run: Path, trust: bool = False) -> fro
     for folder in (*(folders or ()), Path.cwd()):
         allow_imports_from(folder)
     return _names(nodes)
+
+
+def require_own_data(config: dict[str, Any], run: Path) -> None:
+    """Refuse a file of data that somebody else chose. Its content would end up in their run."""
+    if (named := _data_file(config)) and _noted_folders(named, run) is None:
+        raise UserError(
+            f"{run} has no checkpoint, so it would start again on {named[0]['source'][:200]!a}, "
+            "and it was not started from this account. To train on that file, name it yourself: "
+            "data.source=FILE, or data=FILE in Python."
+        )
+
+
+def _data_file(config: dict[str, Any]) -> list[Node]:
+    source = (config.get("data") or {}).get("source")
+    return [{"source": source}] if isinstance(source, str) else []
 
 
 def _names(nodes: dict[Place, Node]) -> frozenset[str]:

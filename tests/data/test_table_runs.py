@@ -1,5 +1,8 @@
 """A run on a table of numbered states, as the command line starts and resumes it."""
 
+import shutil
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,3 +37,21 @@ def test_a_run_follows_its_file_and_takes_its_row_with_an_env(tmp_path, monkeypa
     resume.main(["run", "total_steps=16", "data.source=moved, too.csv"])
     monkeypatch.chdir("run")
     assert dqn.resume(tmp_path / "run", total_steps=24).summary["env_steps"] == 24
+
+
+@pytest.mark.parametrize("consent", [[], ["--trust"], ["data.source=mine.csv"], "own"])
+def test_a_strangers_run_does_not_start_on_a_file_that_it_names(tmp_path, monkeypatch, consent):
+    STATES.to_csv("mine.csv")
+    keys = {"experiment": "offline", "total_steps": 8, "eval": {"every": 0, "episodes": 1}}
+    dqn.train("FrozenLake-v1", data="mine.csv", run_dir="run", **keys)
+    if consent != "own":
+        monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "another account"))
+    if not consent:  # Loading opens no data, and a checkpoint says what the data must be.
+        shutil.copytree("run", "whole")
+        assert dqn.load("whole").act(0) in range(4)
+        assert dqn.resume("whole", total_steps=16).summary["env_steps"] == 16
+    for file in [*tmp_path.glob("run/*.pt"), tmp_path / "run/summary.json"]:
+        file.unlink()
+    with nullcontext() if consent else pytest.raises(UserError, match=r"mine\.csv.*data\.source"):
+        resume.main(["run", *([] if consent == "own" else consent)])
+    assert (tmp_path / "run/policy.pt").exists() == bool(consent)
