@@ -1,7 +1,6 @@
 """Starts and resumes runs: everything is built and checked before a file is written."""
 
 import contextlib
-import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +8,13 @@ from dqn.api.assembly import Parts, own_callbacks, source_of
 from dqn.api.banner import banner, closing_lines
 from dqn.api.together import Alone, Summaries, launched
 from dqn.common.errors import UserError
-from dqn.common.hardware import in_units
 from dqn.common.ranks import Place
 from dqn.config.parts import build_env
 from dqn.config.settings import Settings
 from dqn.runs import trust
+from dqn.runs.disk import require_disk
 from dqn.runs.folder import RUNS, RunFolder
 from dqn.training.console import say
-from dqn.training.loop import Loop
 from dqn.training.trainer import train
 
 
@@ -34,7 +32,7 @@ def _start(settings: Settings, on_folder: Callable[[RunFolder], None], ranks: Al
     with ranks.assembled(settings, fresh=True) as parts:
         name = settings.experiment or build_env(settings).name
         if parts:
-            _check_disk(parts.loop, place, ranks.size)
+            require_disk(parts.loop, place)
         folder = place if settings.run_dir else RunFolder.timestamped(name, place.path)
         with folder.held():
             folder.require_unused()  # again, now that nobody else can start here
@@ -88,7 +86,7 @@ def _resume(folder: RunFolder, settings: Settings, ranks: Alone) -> Summaries:
                 return _train_in_turn(settings, folder)
             for member in members if fresh else ():
                 _require_no_progress(member, folder)
-            _check_disk(parts.loop, folder, ranks.size)
+            require_disk(parts.loop, folder)
             return _train(parts, folder, ranks)
 
 
@@ -177,20 +175,3 @@ def _require_no_progress(folder: RunFolder, owner: RunFolder | None = None) -> N
         f"{(owner or folder).checkpoint} is missing, so the run cannot go on. A new one can start "
         f"from its weights: dqn train init_from={folder.quoted}"
     )
-
-
-def _check_disk(loop: Loop, folder: RunFolder, ranks: int) -> None:
-    if loop.playing is None:  # No checkpoint holds logged data.
-        return
-    ring = loop.learner.ring
-    # The old checkpoint stays until the new one is whole.
-    needed = 2 * ring.nbytes * min(ranks, loop.clock.total_steps / (ring.length * ring.envs))
-    if folder.checkpoint.exists():
-        needed -= folder.checkpoint.stat().st_size * ranks
-    path = folder.path.resolve()
-    free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
-    if needed > free:
-        raise UserError(
-            f"checkpoints of this run need {in_units(needed)} of disk, and {in_units(free)} is "
-            f"free at {folder.path}. Lower replay.capacity, or choose another run_dir."
-        )

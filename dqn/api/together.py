@@ -23,8 +23,6 @@ Summaries = list[dict[str, Any]]  # one per seed
 class Alone:
     """What a launch asks of its ranks, as a lone process answers it."""
 
-    size = 1
-
     def assembled(
         self, settings: Settings, fresh: bool
     ) -> contextlib.AbstractContextManager[Parts | None]:
@@ -39,7 +37,7 @@ class Together(Alone):
     """As rank 0 answers it."""
 
     def __init__(self, team: Team) -> None:
-        self._team, self.size = team, team.place.size
+        self._team = team
         self.folder: RunFolder | None = None
 
     @contextlib.contextmanager
@@ -52,7 +50,7 @@ class Together(Alone):
             # What building has settled holds for the whole run.
             settled = {key: value for key, value in parts.settings if value != getattr(share, key)}
             if "num_envs" in settled:
-                settled["num_envs"] *= self.size
+                settled["num_envs"] *= self._team.place.size
             with contextlib.closing(self._leader.exchange):
                 yield dataclasses.replace(parts, settings=settings.changed(**settled))
 

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from dqn.common.errors import UserError
 from dqn.common.ranks import Place
+from dqn.replay.compressed import CompressedRing
+from dqn.runs.disk import require_disk
 from dqn.runs.folder import RunFolder
 from dqn.runs.storage import weights_sha256
 from dqn.training.callbacks import Callback
@@ -18,6 +20,7 @@ from dqn.training.live_run import LiveRun
 
 _LEAST_SECONDS_BETWEEN_SAVES = 60
 _WORK_PER_SAVE = 100  # times as long as the last save took
+_TICKS_TO_JUDGE_FRAMES = 16
 
 
 class OtherRanks(Protocol):
@@ -101,12 +104,16 @@ class Checkpoints(Callback):
 
     def on_start(self, run: LiveRun) -> None:
         self._saved_at, self._save_time = run.step, time.monotonic() + _LEAST_SECONDS_BETWEEN_SAVES
+        self._size_is_assumed = isinstance(run.learner.ring, CompressedRing)
         if self._save_first:
             self._save(run)
         elif run.step:
             self._publish(run)  # the summary of a run that was extended still calls it finished
 
     def on_tick(self, run: LiveRun) -> None:
+        if self._size_is_assumed and run.learner.ring.ticks > _TICKS_TO_JUDGE_FRAMES:
+            self._size_is_assumed = False
+            require_disk(run.loop, self._folder)
         if (every := self._every) is None:
             due = time.monotonic() >= self._save_time
         else:

@@ -95,6 +95,23 @@ class Wide(Guess):
         return np.append(super().look(), np.float32(0))
 
 
+class Screen(gymnasium.Env):
+    """Its pictures are black, or noise that does not compress."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (16, 16, 3), np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, shades):
+        self.shades = shades
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return self.np_random.integers(self.shades, size=(16, 16, 3), dtype=np.uint8), 0, 0, 0, {}
+
+
 class Remote(Fragile):
     """Once its simulator has gone, it cannot be closed either."""
 

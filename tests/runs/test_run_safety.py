@@ -97,6 +97,20 @@ def test_a_disk_too_small_for_checkpoints_is_refused_at_the_start(tmp_path, monk
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("shades", [1, 256])
+def test_the_disk_must_hold_a_compressed_replay_as_its_frames_really_shrink(
+    tmp_path, monkeypatch, shades
+):
+    # Two checkpoints take 15 MB as the frames come.
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: mock.Mock(free=5 * 10**6))
+    env = {"id": "fragile_envs:Screen", "kwargs": {"shades": shades}}
+    config = own_env(tmp_path, env, compress_replay=True, total_steps=10**4, warmup_steps=10**3)
+    config = config.changed(replay=config.replay | {"capacity": 10**4})
+    refused = pytest.raises(UserError, match=r"need 1\d.* MB of disk")
+    with stopped_at(100) if shades == 1 else refused, at_step(200, pytest.fail):
+        start(config)
+
+
 def test_by_default_a_save_waits_a_minute_or_100_times_what_the_last_took(tmp_path, monkeypatch):
     now, begun, save = [0.0], [], RunFolder.save_checkpoint
 
