@@ -4,12 +4,14 @@ import functools
 import subprocess
 import sys
 
+import numpy as np
 import torch
 
 from dqn.api.launch import start
 from dqn.config.build import build_learner
 from dqn.config.compose import compose
 from dqn.config.parts import build_env
+from dqn.data import Log
 from dqn.envs import Envs
 from dqn.training.loop import Loop
 
@@ -43,3 +45,12 @@ def command(*arguments, **options):
     """Run `dqn` in a process of its own, which costs seconds."""
     line = [sys.executable, "-m", "dqn", *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, timeout=300, **options)
+
+
+def log_of(spaces, episodes):
+    """The log that holds `episodes`, in their order."""
+    lengths = np.array([len(episode.actions) for episode in episodes])
+    log = Log.blank(spaces, lengths, np.array([each.terminated for each in episodes], bool))
+    for index, episode in enumerate(episodes):
+        log.put(index, episode)
+    return log

@@ -171,11 +171,8 @@ def source_of(settings: Settings, index: int) -> Path:
 def _initial_weights(settings: Settings) -> list[dict[str, torch.Tensor]]:
     weights = []
     for index in range(settings.seeds if settings.init_from else 0):
-        path = source_of(settings, index)
-        run = RunFolder(path.parent)
-        best = path == run.policy(best=True)
+        source, best = RunFolder.of_policy(source_of(settings, index))
         try:
-            source = run if best or path == run.policy() else RunFolder(path)
             weights.append(source.load_policy(best)["weights"])
         except UserError as error:
             raise UserError(f"init_from: {error}") from None

@@ -10,6 +10,7 @@ from dqn.config.settings import Settings
 from dqn.envs.goals import has_goals
 from dqn.learners import PQNLearner
 from dqn.runs.folder import RunFolder
+from dqn.runs.foreign import key_of_label
 from dqn.training.estimation.estimator import Estimator
 from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.loop import Loop
@@ -80,7 +81,7 @@ def banner(
 
 def command(settings: Settings, name: str, folder: RunFolder) -> str:
     """How to `resume` or `eval` a run. One that was given objects in Python needs them again."""
-    keys = {key[1:].partition(":")[0].partition(".")[0] for key in settings.sources.objects}
+    keys = set(map(key_of_label, settings.sources.objects))
     if name == "eval" and keys - {"callbacks", "losses", "data"}:
         return "dqn.evaluate(run.policy, env)"
     if name == "resume" and keys:

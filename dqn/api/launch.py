@@ -52,11 +52,11 @@ def resume(folder: RunFolder, settings: Settings) -> Summaries:
 
 
 def _resume(folder: RunFolder, settings: Settings, ranks: Alone) -> Summaries:
-    for member in _members(settings, folder):
+    for member in folder.members(settings.seeds):
         if member is not folder and member.path.is_symlink():
             raise UserError(f"{member.path} is a link. Resuming would write where it points.")
     with folder.held():
-        members = _members(settings, folder)
+        members = folder.members(settings.seeds)
         summaries = [summary for member in members if (summary := member.load_summary())]
         reached = max((summary["env_steps"] for summary in summaries), default=0)
         stored = Settings.of(folder.load_config())
@@ -118,7 +118,7 @@ def _how_to_extend(folder: RunFolder, summary: dict[str, Any]) -> str:
 
 def _train(parts: Parts, folder: RunFolder, ranks: Alone) -> Summaries:
     settings = parts.settings
-    members = _members(settings, folder)
+    members = folder.members(settings.seeds)
     run, checkpoints = parts.run_in(folder, members)
     of_ranks = ranks.start(run, checkpoints, folder)
     with contextlib.ExitStack() as stack:
@@ -141,10 +141,6 @@ def _train_in_turn(settings: Settings, folder: RunFolder) -> Summaries:
         folder.follow()
         summaries += _resume(folder.member(index), own, Alone())
     return summaries
-
-
-def _members(settings: Settings, folder: RunFolder) -> list[RunFolder]:
-    return [folder] if settings.seeds == 1 else [folder.member(k) for k in range(settings.seeds)]
 
 
 def _alone(settings: Settings, index: int, member: RunFolder) -> Settings:

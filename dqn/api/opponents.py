@@ -16,6 +16,7 @@ from dqn.common.errors import UserError
 from dqn.envs import EnvSpec, Spaces
 from dqn.envs.match import Match, Opponent
 from dqn.envs.two_player import RANDOM, TwoPlayerEnv, listed, names_a_run
+from dqn.runs.folder import RunFolder
 
 _OPENING_AGAINST_AN_AGENT = 2
 
@@ -53,12 +54,10 @@ def _opponent(given: Any, game: TwoPlayerEnv, trust: bool) -> Opponent:
     name, player = _name(given), given
     try:
         if names_a_run(given):
-            path = Path(given).expanduser()
-            best = path.name == "best.pt"
-            folder = path.parent if best or path.name == "policy.pt" else path
-            if not folder.is_dir():
+            folder, best = RunFolder.of_policy(Path(given))
+            if not folder.path.is_dir():
                 raise UserError("it is not random, module:function or an existing run folder.")
-            name, player = folder.name + "_best" * best, load(folder, best, trust=trust)
+            name, player = folder.path.name + "_best" * best, load(folder.path, best, trust=trust)
         elif isinstance(given, str):
             try:
                 player = pkgutil.resolve_name(given)
@@ -82,14 +81,10 @@ def _name(given: Any) -> str:
 
 
 def _require_same_game(theirs: Spaces, ours: Spaces) -> None:
-    def outline(spaces: Spaces) -> str:
-        fields = ", ".join(f"{field.name} of shape {field.shape}" for field in spaces.fields)
-        return f"{fields} and {spaces.actions.count} actions"
-
     if not theirs.two_player:
         raise UserError("it was not trained with env=two_player.")
-    if outline(theirs) != outline(ours):
-        raise UserError(f"it takes {outline(theirs)}, and this game has {outline(ours)}.")
+    if theirs.outline != ours.outline:
+        raise UserError(f"it takes {theirs.outline}, and this game has {ours.outline}.")
 
 
 class _Offering:

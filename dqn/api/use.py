@@ -18,7 +18,7 @@ from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.keywords import settings_from
 from dqn.config.parts import build_env
-from dqn.envs import Envs, Spaces
+from dqn.envs import Envs
 from dqn.envs.batch import Purpose
 from dqn.training import evaluation
 
@@ -72,10 +72,10 @@ def evaluate(
             cap = getattr(spec, "max_episode_steps", None) or cap
         count = getattr(spec, "fixed_count", None) or min(episodes, settings.eval.num_envs)
         with contextlib.closing(Envs(spec, count, [settings.seed])) as envs:
-            if _outline(envs.spaces) != _outline(policy.spaces):
+            if envs.spaces.outline != policy.spaces.outline:
                 raise UserError(
-                    f"the policy was trained on {_outline(policy.spaces)}, and {spec.name} has "
-                    f"{_outline(envs.spaces)}."
+                    f"the policy was trained on {policy.spaces.outline}, and {spec.name} has "
+                    f"{envs.spaces.outline}."
                 )
             envs.spaces = dataclasses.replace(envs.spaces, frame_stack=policy.spaces.frame_stack)
             stream, epsilon = (Purpose.REVIEW,), settings.eval.epsilon
@@ -121,8 +121,3 @@ def export(
         raise UserError("export takes a policy on the CPU: dqn.load(path, device='cpu').")
     models.export(source, path := Path(out).expanduser())
     return path
-
-
-def _outline(spaces: Spaces) -> str:
-    fields = ", ".join(f"{field.name} of shape {field.shape}" for field in spaces.fields)
-    return f"{fields} and {spaces.actions.count} actions"

@@ -18,8 +18,9 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from dqn.common.errors import UserError
 from dqn.config.parts import FUNCTIONS
-from dqn.config.settings import Node, Settings
+from dqn.config.settings import Settings
 from dqn.envs import as_spec
+from dqn.runs.foreign import Node
 
 PARTS = tuple(
     key for key, field in Settings.model_fields.items() if field.annotation in (Node, Node | None)

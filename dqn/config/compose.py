@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +19,12 @@ from dqn.config.mistakes import refuse_hidden_files, refuse_unread_presets
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
 from dqn.config.syntax import key_of
-from dqn.runs.foreign import shipped_nodes
+from dqn.runs.foreign import SHIPPED, shipped_nodes
 
 GROUPS = (
     *("env", "learner", "torso", "head", "target", "target_sync", "replay", "exploration"),
     *("optimizer", "augmentation", "memory", "hindsight"),
 )
-_SHIPPED = Path(str(resources.files("dqn.configs")))
 # With these values, a key asks for nothing that a learner could fail to do.
 _OFF: dict[str, Any] = {
     "dueling": "none",
@@ -62,7 +60,7 @@ def compose(
 def options_of(folders: Iterable[Path] = ()) -> dict[str, list[str]]:
     """The options of each config group, the user's own in `folders` included."""
     options: dict[str, list[str]] = {}
-    for folder in (_SHIPPED, *folders):
+    for folder in (SHIPPED, *folders):
         for file in sorted(folder.glob("*/*.yaml")):
             options.setdefault(file.parent.name, []).append(file.stem)
     return {group: names for group, names in options.items() if group != "hydra"}
@@ -91,9 +89,7 @@ def settings_of(
     choices = {group: str(chosen[group]) for group in GROUPS if chosen.get(group)}
     choices |= {"offline": str(chosen["offline"])} if chosen.get("offline") else {}
     # Hydra lists an optional file as chosen whether or not it exists.
-    if any(
-        (f / f"tuning/{chosen.get('tuning')}.yaml").is_file() for f in (_SHIPPED, *IN_USE.get())
-    ):
+    if any((f / f"tuning/{chosen.get('tuning')}.yaml").is_file() for f in (SHIPPED, *IN_USE.get())):
         choices["tuning"] = str(chosen["tuning"])
     for key in (*GROUPS, "encoder", "network"):
         if f"{key}._target_" in typed and isinstance(plain.get(key), dict):

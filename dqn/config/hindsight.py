@@ -1,7 +1,7 @@
 """Builds the reader of `hindsight=`, and refuses the parts beside which it has no meaning."""
 
 from dqn.common.errors import UserError
-from dqn.config.parts import build_env, part
+from dqn.config.parts import build_env, of_kind, part
 from dqn.config.settings import Settings
 from dqn.envs import EnvSpec, Spaces
 from dqn.networks import Population
@@ -24,10 +24,8 @@ def build_hindsight(
             "goal and says nothing of one given in hindsight. Use target=expected_sarsa."
         )
     offered = {"spaces": spaces, "clip_rewards": settings.clip_rewards}
-    reader = part(settings, "hindsight", env=env or build_env(settings), **offered)
-    if not isinstance(reader, Reader):
-        name = type(reader).__name__
-        raise UserError(f"hindsight must be a subclass of dqn's Reader, and {name} is not.")
+    made = part(settings, "hindsight", env=env or build_env(settings), **offered)
+    reader: Reader = of_kind(made, "hindsight", Reader)
     if isinstance(reader, Hindsight) and (scale := network.network.head.return_scale) is not None:
         # From 0, a prize of 1 makes errors far above the 1 − γ that a step loses. The best of many
         # actions then gains more than that at each backup, and the values grow without bound.

@@ -5,7 +5,6 @@ import difflib
 import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +21,8 @@ from omegaconf.errors import (
 from dqn.common.errors import UserError, suggestion
 from dqn.config.folders import IN_USE, PROVIDER
 from dqn.config.settings import KEYS
+from dqn.runs.foreign import SHIPPED
 
-_SHIPPED = Path(str(resources.files("dqn.configs")))
 _EXTRAS = {
     "hydra/launcher/joblib": "joblib",
     "hydra/launcher/submitit_slurm": "slurm",
@@ -69,7 +68,7 @@ def _missing_file(path: str, options: Sequence[str]) -> str:
         return f'{group}={option} needs: pip install "dqn[{extra}]"'
     # In a file's defaults, a group without a leading slash is looked for below the file's own.
     outer, _, inner = group.partition("/")
-    if inner and not options and (_SHIPPED / inner).is_dir():
+    if inner and not options and (SHIPPED / inner).is_dir():
         return f"in the {outer} file, write `- override /{inner}: {option}` under defaults."
     if not group:
         return f"there is no config file {option}.yaml, in dqn or under --config-dir."
@@ -98,7 +97,7 @@ def _unknown_key(key: str, node: Any) -> str:
 
 def _options_with(group: str, name: str) -> list[str]:
     """The shipped options of `group` whose own file has the key `name`."""
-    files = sorted((_SHIPPED / group).glob("*.yaml")) if group.isidentifier() else []
+    files = sorted((SHIPPED / group).glob("*.yaml")) if group.isidentifier() else []
     texts = {file.stem: file.read_text("utf-8") for file in files}
     return [
         option
@@ -111,7 +110,7 @@ def refuse_added_groups(overrides: Iterable[str]) -> None:
     """Hydra's tutorials write `+experiment=NAME`, but here every group has a default."""
     for override in overrides:
         group, _, option = override.lstrip("+").partition("=")
-        is_group = group.isidentifier() and option.isidentifier() and (_SHIPPED / group).is_dir()
+        is_group = group.isidentifier() and option.isidentifier() and (SHIPPED / group).is_dir()
         if override.startswith("+") and is_group:
             raise UserError(f"{group} already has a default. Type {group}={option} with no plus.")
 
@@ -139,7 +138,7 @@ def refuse_hidden_files(hydra: Any) -> None:
         folder = Path(source["path"])
         used = [name for name in chosen if (folder / name).is_file()]
         for name in used:
-            if (_SHIPPED / name).is_file() and not (_SHIPPED / name).samefile(folder / name):
+            if (SHIPPED / name).is_file() and not (SHIPPED / name).samefile(folder / name):
                 raise UserError(
                     f"{folder / name} would be ignored, since dqn has a file of that name. "
                     "Rename yours."
@@ -175,7 +174,7 @@ def refuse_unread_presets(config: DictConfig) -> None:
 
 @functools.cache
 def _shipped_presets() -> frozenset[str]:
-    return _presets_in(_SHIPPED.rglob("*.yaml"))
+    return _presets_in(SHIPPED.rglob("*.yaml"))
 
 
 def _presets_in(files: Iterable[Path]) -> frozenset[str]:

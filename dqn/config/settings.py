@@ -18,8 +18,7 @@ from dqn.common.duration import Duration
 from dqn.common.errors import UserError
 from dqn.config.sources import Sources
 from dqn.runs import FORMAT_VERSION
-
-Node = dict[str, Any]  # a `_target_` and its arguments
+from dqn.runs.foreign import Node
 
 
 def _between(low: int, high: int) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dqn.common.errors import UserError
-from dqn.runs.foreign import Node, Place, foreign_names, is_object, refusal
+from dqn.runs.foreign import Node, Place, foreign_names, is_object, key_of_label, refusal
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Sources:
 
     def missing(self, names: list[str]) -> UserError:
         """The error for objects that the caller has to pass again."""
-        keys = dict.fromkeys(name[1:].partition(":")[0].partition(".")[0] for name in names)
+        keys = dict.fromkeys(map(key_of_label, names))
         again = ", ".join([repr(str(self.run or "RUN")), *(f"{ascii(k)[1:-1]}=..." for k in keys)])
         calls = f"dqn.resume({again})"
         if "env" in keys or "eval" in keys:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -94,17 +94,6 @@ class Log:
         mask = np.ones((rows, spaces.actions.count), bool) if spaces.masked else None
         return cls(spaces, frames, action, reward, terminal, last, first, mask, np.zeros(len(ends)))
 
-    @classmethod
-    def from_episodes(cls, spaces: Spaces, episodes: Iterable[Episode]) -> "Log":
-        """The log that holds `episodes`, in their order."""
-        if not (episodes := list(episodes)):
-            raise UserError("the data holds no episode.")
-        lengths = np.array([len(episode.actions) for episode in episodes])
-        log = cls.blank(spaces, lengths, np.array([each.terminated for each in episodes], bool))
-        for index, episode in enumerate(episodes):
-            log.put(index, episode)
-        return log
-
     def put(self, index: int, episode: Episode) -> None:
         """Fill in one episode of a `blank` log."""
         start, steps = self.starts[index], len(episode.actions)
@@ -121,17 +110,6 @@ class Log:
 
     def __len__(self) -> int:
         return len(self.last)
-
-    def __iter__(self) -> Iterator[Episode]:
-        for start, end in zip(self.starts, np.flatnonzero(self.last), strict=True):
-            rows = slice(start, end + 1)
-            yield Episode(
-                [frames[rows] for frames in self.frames],
-                self.action[start:end],
-                self.reward[rows][1:],
-                bool(self.terminal[end]),
-                None if self.mask is None else self.mask[rows],
-            )
 
     @cached_property
     def starts(self) -> np.ndarray:

@@ -133,7 +133,7 @@ class GymEnv:
             return CartPoleBackend(count, self.frame_stack)
         self._require_room(count)
         (maker, trial, sharing), indices = self._found, free_indices(count)
-        settings = maker.at(indices), count, self.frame_stack, self._masks
+        settings = maker.at(indices), self.frame_stack, self._masks
         if workers := self._workers(count):
             # An env that cannot live in a worker gives the same results here, or its own error.
             optional = self.workers == "auto" and sharing.instances == "many"
@@ -226,7 +226,10 @@ class GymEnv:
         try:
             if not self.as_is:
                 refuse_normalizers(self.name, env)
-            trial = self._try_out(env, watched)
+            try:
+                trial = self._try_out(env, watched)
+            except UserError as error:
+                raise UserError(f"{self.name}: {str(error).removeprefix('env 0: ')}") from None
             if self.instances == "auto":
                 sharing = check_sharing(maker, env, trial)
         finally:
@@ -239,13 +242,7 @@ class GymEnv:
     def _try_out(self, env: gymnasium.Env[Any, Any], watched: tuple[str, ...]) -> Trial:
         source = self.mask_source if self.action_mask else None
         always = watched if self.seed_globals is True else named_generators(env)
-        try:
-            return self._trial(env, source, self.mask_layout, watched, always)
-        except UserError as error:
-            raise UserError(f"{self.name}: {str(error).removeprefix('env 0: ')}") from None
-
-    def _trial(self, env: gymnasium.Env[Any, Any], *settings: Any) -> Trial:
-        return try_out(env, *settings)
+        return try_out(env, source, self.mask_layout, watched, always)
 
     @property
     def _masks(self) -> Masks:

@@ -108,7 +108,7 @@ class Match(GymEnv):
             return super().make(count)
         # Training holds the only instance, and lends it.
         handling, masks = self._found.trial.handling, self._masks
-        return SerialBackend(lambda: self._against(self.game.make_one()), 1, 1, masks, 0, handling)
+        return SerialBackend([lambda: self._against(self.game.make_one())], 1, masks, 0, handling)
 
     def figures(
         self, returns: Sequence[float], infos: Sequence[dict[str, Any]]

@@ -10,6 +10,7 @@ import gymnasium
 from dqn.common.checks import Count, checked
 from dqn.common.errors import UserError
 from dqn.envs.backend import Backend, RenderedBackend
+from dqn.envs.masks import Masks
 from dqn.envs.serial import SerialBackend
 
 if TYPE_CHECKING:
@@ -72,7 +73,8 @@ class MDPFileEnv:
         return DEFAULT_GAMMA if self.mdp.gamma is None else self.mdp.gamma
 
     def make(self, count: int) -> Backend:
-        return SerialBackend(self.make_one, count, 1, "ignored" if self.mdp.legal.all() else "used")
+        masks: Masks = "ignored" if self.mdp.legal.all() else "used"
+        return SerialBackend([self.make_one] * count, 1, masks)
 
     def make_one(self) -> gymnasium.Env[Any, Any]:
         from dqn.mdp import MDPEnv

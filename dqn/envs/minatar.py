@@ -46,7 +46,7 @@ class MinAtarEnv:
         return f"MinAtar/{self.game}"
 
     def make(self, count: int) -> Backend:
-        return SerialBackend(self.make_one, count, self.frame_stack, "ignored")
+        return SerialBackend([self.make_one] * count, self.frame_stack, "ignored")
 
     def make_one(self) -> gymnasium.Env[Any, Any]:
         return MinAtarGame(self)

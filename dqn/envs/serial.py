@@ -42,25 +42,25 @@ PLAIN = Handling()
 class SerialBackend:
     """Unlike Gymnasium's vector envs, it can seed one env, or rest it, while the others step.
 
-    `make_env` is one function, or one for each env. Messages number the envs from `first_env`.
+    `makers` has a function for each env. Messages number the envs from `first_env`.
     """
 
     reseed_after = 500
 
     def __init__(
         self,
-        make_env: MakeEnv | Sequence[MakeEnv],
-        count: int,
+        makers: Sequence[MakeEnv],
         frame_stack: int,
         masks: Masks,
         first_env: int = 0,
         handling: Handling = PLAIN,
     ) -> None:
-        self.count, self._first_env, self._reads_masks = count, first_env, masks != "ignored"
+        self.count = count = len(makers)
+        self._first_env, self._reads_masks = first_env, masks != "ignored"
         self.envs: list[gymnasium.Env[Any, Any]] = []
         self.closed, self._generators = False, handling.generators
         try:
-            for make in [make_env] * count if callable(make_env) else make_env:
+            for make in makers:
                 self.envs.append(handling.applied(make()))
             require_distinct(self.envs)
             fields = tuple(fields_of(self.envs[0].observation_space))
@@ -174,7 +174,7 @@ class RenderedSerialBackend(SerialBackend):
         masks: Masks,
         handling: Handling = PLAIN,
     ) -> None:
-        super().__init__(make_env, 1, frame_stack, masks, handling=handling)
+        super().__init__([make_env], frame_stack, masks, handling=handling)
         self._name = name
         self.fps = float(self.envs[0].metadata.get("render_fps") or 15)
         meanings = getattr(self.envs[0].unwrapped, "get_action_meanings", list)

@@ -54,7 +54,7 @@ def check_sharing(maker: Maker, first: gymnasium.Env[Any, Any], trial: Trial) ->
                 second.close()
             return Sharing("many", drifts=drifts)
     with contextlib.suppress(Exception):
-        apart = WorkerBackend(maker.name, maker.at([index]), 1, 1, trial.masks, 1, trial.handling)
+        apart = WorkerBackend(maker.name, maker.at([index]), 1, trial.masks, 1, trial.handling)
         with contextlib.closing(apart):
             if _disturbance(trial.backend(first), apart, trial) is None:
                 return Sharing("one_per_process", problem)

@@ -44,7 +44,7 @@ class Trial:
 
     def backend(self, env: gymnasium.Env[Any, Any]) -> SerialBackend:
         """For playing `env` as the trial did. It leaves `env` open."""
-        return SerialBackend(lambda: Borrowed(env), 1, 1, self.masks, handling=self.handling)
+        return SerialBackend([lambda: Borrowed(env)], 1, self.masks, handling=self.handling)
 
 
 def random_play(backend: Backend, seed: int, steps: int, others: int = 1) -> Iterator[int]:
@@ -85,7 +85,7 @@ def try_out(
     """
     observed = _Observed(env, mask_source, mask_layout)
     handling = Handling("info", mask_layout, watched)
-    backend = SerialBackend(lambda: observed, 1, 1, "used", handling=handling)
+    backend = SerialBackend([lambda: observed], 1, "used", handling=handling)
     with _checking_returns(env):
         trace = list(random_play(backend, 0, TRIAL_STEPS))[: 1 + REPEATED_STEPS]
     played = backend.envs[0]

@@ -144,10 +144,7 @@ class TwoPlayerEnv(GymEnv):
     def _try_out(self, env: gymnasium.Env[Any, Any], watched: tuple[str, ...]) -> Trial:
         # With a mask in both places, a loaded policy should need nothing but the observation.
         self.mask_source = "observation" if has_mask_key(env.observation_space) else "info"
-        return super()._try_out(env, watched)
-
-    def _trial(self, env: gymnasium.Env[Any, Any], *settings: Any) -> Trial:
-        trial = super()._trial(env, *settings)
+        trial = super()._try_out(env, watched)
         for _ in random_play(trial.backend(env), 1, _MOVES_TO_CHECK):
             pass
         handling = dataclasses.replace(trial.handling, two_player=True)

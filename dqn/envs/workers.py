@@ -58,16 +58,16 @@ class WorkerBackend:
     def __init__(
         self,
         name: str,
-        make_env: MakeEnv | Sequence[MakeEnv],
-        count: int,
+        makers: Sequence[MakeEnv],
         frame_stack: int,
         masks: Masks,
         workers: int,
         handling: Handling = PLAIN,
     ) -> None:
-        self.count, self._name = count, name
+        self.count = count = len(makers)
+        self._name = name
         try:
-            recipe = pack([make_env] * count if callable(make_env) else make_env)
+            recipe = pack(makers)
         except Exception as error:
             raise UserError(
                 f"{name} cannot be sent to a worker process ({error}). Set env.workers=0."
@@ -186,7 +186,7 @@ def serve(handle: int, parent: int) -> None:
         recipe, envs, frame_stack, masks, handling = pipe.recv()
         with _reporting(pipe):
             makers = unpack(recipe)[envs.start : envs.stop]
-            backend = SerialBackend(makers, len(envs), frame_stack, masks, envs.start, handling)
+            backend = SerialBackend(makers, frame_stack, masks, envs.start, handling)
         cleanup.callback(backend.close)
         pipe.send(("result", backend.spaces.describe()))
         while True:

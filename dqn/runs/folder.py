@@ -82,8 +82,19 @@ class RunFolder:
         parent = runs / re.sub(r"[^\w-]+", "_", name).strip("_").lower()[:80]
         return cls(_new_folder(parent, time.strftime("%Y-%m-%d_%H-%M-%S")))
 
+    @classmethod
+    def of_policy(cls, path: Path) -> tuple["RunFolder", bool]:
+        """The run that `path` is, or is a policy file of; and whether that is its best policy."""
+        run = cls(path.parent)
+        best = path.name == run.policy(best=True).name
+        return run if best or path.name == run.policy().name else cls(path), best
+
     def member(self, index: int) -> "RunFolder":
         return RunFolder(self.path / f"seed_{index}")
+
+    def members(self, seeds: int) -> list["RunFolder"]:
+        """A folder for each seed. A lone seed's is this one."""
+        return [self] if seeds == 1 else [self.member(index) for index in range(seeds)]
 
     @property
     def group(self) -> "RunFolder | None":

@@ -18,6 +18,7 @@ from dqn.common.errors import UserError
 Node = dict[str, Any]  # a `_target_` and its arguments
 Place = tuple[Any, ...]  # the keys and list positions that lead to a node
 
+SHIPPED = Path(str(resources.files("dqn.configs")))
 DATA = ("env", "data")  # an MDP, which is handed over as it is
 _OPTIMIZER = re.compile(r"torch\.optim\.[A-Z][A-Za-z]*")
 _GYMNASIUM_ENVS = tuple(
@@ -74,6 +75,11 @@ def is_object(target: Any) -> bool:
     return isinstance(target, str) and target.startswith("<") and target.endswith(">")
 
 
+def key_of_label(label: str) -> str:
+    """The top-level key that an object was passed for: `losses`, of `<losses.mine: Mine>`."""
+    return label[1:].partition(":")[0].partition(".")[0]
+
+
 def nodes_of(value: Any, place: Place = ()) -> Iterator[tuple[Place, Node]]:
     """Every mapping with a `_target_`, however deep."""
     if place == DATA:
@@ -91,11 +97,10 @@ def nodes_of(value: Any, place: Place = ()) -> Iterator[tuple[Place, Node]]:
 @functools.cache
 def shipped_nodes() -> list[tuple[Place, Node]]:
     """The nodes of dqn's own config files."""
-    root = Path(str(resources.files("dqn.configs")))
     nodes: list[tuple[Place, Node]] = []
-    for file in root.rglob("*.yaml"):
+    for file in SHIPPED.rglob("*.yaml"):
         if "_target_" in (text := file.read_text(encoding="utf-8")):
-            group = () if "@package _global_" in text else file.relative_to(root).parts[:-1]
+            group = () if "@package _global_" in text else file.relative_to(SHIPPED).parts[:-1]
             nodes += nodes_of(yaml.safe_load(text), group)
     return nodes
 

@@ -57,10 +57,8 @@ def job_folder(root: Path, label: str, settings: Settings, swept: Collection[str
 
 def final_returns(settings: Settings) -> list[float] | None:
     """One for each seed, if the run in `settings.run_dir` is finished."""
-    folder = RunFolder(str(settings.run_dir))
-    members = [folder] if settings.seeds == 1 else map(folder.member, range(settings.seeds))
     returns = []
-    for member in members:
+    for member in RunFolder(str(settings.run_dir)).members(settings.seeds):
         summary = member.load_summary() or {}
         ended = summary.get("stopped_by") or summary.get("env_steps", 0) >= settings.total_steps
         if not (summary.get("finished") and ended):

@@ -1,6 +1,5 @@
 """`dqn train --multirun`: stands between Hydra's sweeper, which picks jobs, and its launcher."""
 
-import shlex
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from dqn.config.loading import split
 from dqn.config.mistakes import explained, refuse_unused_hydra_keys
 from dqn.config.settings import Settings
 from dqn.config.syntax import key_of, quoted
+from dqn.runs.folder import RunFolder
 from dqn.sweeps.folders import final_returns, job_folder
 from dqn.sweeps.launchers import Due, Launch, side_by_side, through_plugin
 
@@ -151,8 +151,7 @@ class Sweep(Launcher):
             for job in sorted(scored, key=lambda job: -(job.score or 0)):
                 assert job.settings
                 print(f"{job.score:>10.5g}  {job.label}  ({Path(str(job.settings.run_dir)).name})")
-            place = f"./{self.root}" if str(self.root).startswith("-") else str(self.root)
-            print(f"\nTo compare them: dqn report {shlex.quote(place)}", flush=True)
+            print(f"\nTo compare them: {RunFolder(self.root).command('report')}", flush=True)
         if failed := [f"  {job.label}: {job.trouble}" for job in self.jobs if job.trouble]:
             title = f"{len(failed)} of {len(self.jobs)} jobs failed:"
             raise UserError("\n".join([title, *failed])) from None

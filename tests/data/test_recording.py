@@ -9,12 +9,13 @@ import minari
 import numpy as np
 import pandas as pd
 import pytest
+from harness import log_of
 from minari.data_collector import EpisodeBuffer
 
 import dqn
 from dqn.cli import record
 from dqn.common.errors import UserError
-from dqn.data import DataSet, Episode, Log, write
+from dqn.data import DataSet, Episode, write
 from dqn.envs.spaces import Actions, Spaces, fields_of
 
 FORMATS = ["log.csv", "log.parquet", "tests/log-v0"]
@@ -62,7 +63,7 @@ def played(kind):
 def test_episodes_come_back_without_loss(kind, out):
     spaces, episodes = played(kind)
     write(out, spaces, episodes)
-    expected, log = Log.from_episodes(spaces, episodes), DataSet(out).load(spaces)
+    expected, log = log_of(spaces, episodes), DataSet(out).load(spaces)
     assert log.fingerprint == expected.fingerprint
     np.testing.assert_allclose(log.returns, expected.returns, 1e-15)
     assert not log.notes
@@ -76,7 +77,7 @@ def test_an_image_keeps_its_shape_with_no_env(out):
     assert [(f.path, f.shape) for f in log.spaces.fields] == [
         (f.path, f.shape) for f in spaces.fields
     ]
-    assert log.fingerprint == Log.from_episodes(spaces, episodes).fingerprint
+    assert log.fingerprint == log_of(spaces, episodes).fingerprint
 
 
 def test_a_spreadsheet_finds_no_formula(tmp_path):

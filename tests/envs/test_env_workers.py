@@ -155,7 +155,7 @@ def test_a_healthy_worker_gets_the_time_to_close_its_envs(tmp_path, monkeypatch)
             recording.touch()
 
     monkeypatch.setattr(workers, "CLOSE_SECONDS", 0)
-    backend = WorkerBackend("Recording", Recording, 1, 1, "ignored", 1)
+    backend = WorkerBackend("Recording", [Recording], 1, "ignored", 1)
     backend.close()
     assert backend.closed and recording.exists()
 

@@ -2,8 +2,9 @@
 
 import gymnasium
 import numpy as np
+from harness import log_of
 
-from dqn.data import Episode, Log
+from dqn.data import Episode
 from dqn.envs.spaces import Actions, Spaces, fields_of
 
 
@@ -21,7 +22,7 @@ def played(env, choose, episodes):
             frames.append(frame)
             rewards.append(reward)
         found.append(Episode([np.array(frames)], np.array(actions), np.array(rewards), ended))
-    return Log.from_episodes(spaces_of(env), found)
+    return log_of(spaces_of(env), found)
 
 
 def cartpole(episodes=10, seed=0):

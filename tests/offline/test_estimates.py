@@ -7,11 +7,12 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from harness import log_of
 from logged_tasks import Corridor, corridor, played, spaces_of
 
 import dqn
 from dqn.cli import estimate as command
-from dqn.data import Episode, Log, write
+from dqn.data import Episode, write
 from dqn.mdp import MDP, MDPEnv, Outcomes, evaluate_linear
 from dqn.training.estimation import estimate
 from dqn.training.estimation.last_layer import Backups, correction
@@ -56,7 +57,7 @@ def test_the_datas_own_return_is_discounted_and_says_what_was_cut_short():
         Episode([np.zeros(3)], np.zeros(2), np.array([1, 4]), True),
         Episode([np.zeros(2)], np.zeros(1), np.array([7]), False),
     ]
-    log = Log.from_episodes(spaces_of(Corridor()), episodes)
+    log = log_of(spaces_of(Corridor()), episodes)
     assert discounted_return(log, 0.5) == ((3 + 7) / 2, 0.5 / 2)
 
 

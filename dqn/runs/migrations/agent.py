@@ -22,11 +22,8 @@ def config_from_1(config: dict[str, Any]) -> dict[str, Any]:
 def _node_from_1(node: Any) -> Any:
     if not isinstance(node, dict) or not isinstance(target := node.get("_target_"), str):
         return node
-    return {"_target_": target} | _DEFAULTS.get(target, {}) | node | _renamed(target)
-
-
-def _renamed(target: str) -> dict[str, str]:
-    return {"_target_": _RENAMED.get(target, target)}
+    renamed = {"_target_": _RENAMED.get(target, target)}
+    return renamed | _DEFAULTS.get(target, {}) | node | renamed  # `_target_` stays the first key
 
 
 def checkpoint_from_1(state: dict[str, Any]) -> dict[str, Any]:
