@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 from harness import log_of
 
-from dqn.data import Episode
+from dqn.data import Episode, write
 from dqn.envs.spaces import Actions, Spaces, fields_of
 
 
@@ -23,6 +23,19 @@ def played(env, choose, episodes):
             rewards.append(reward)
         found.append(Episode([np.array(frames)], np.array(actions), np.array(rewards), ended))
     return log_of(spaces_of(env), found)
+
+
+def save(file, log):
+    episodes = [
+        Episode(
+            [frames[start : end + 1] for frames in log.frames],
+            log.action[start:end],
+            log.reward[start + 1 : end + 1],
+            bool(log.terminal[end]),
+        )
+        for start, end in zip(log.starts, np.flatnonzero(log.last), strict=True)
+    ]
+    write(file, log.spaces, episodes)
 
 
 def cartpole(episodes=10, seed=0):

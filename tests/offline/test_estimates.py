@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 from harness import log_of
-from logged_tasks import Corridor, corridor, played, spaces_of
+from logged_tasks import Corridor, corridor, played, save, spaces_of
 
 import dqn
 from dqn.cli import estimate as command
-from dqn.data import Episode, write
+from dqn.data import Episode
 from dqn.mdp import MDP, MDPEnv, Outcomes, evaluate_linear
 from dqn.training.estimation import estimate
 from dqn.training.estimation.last_layer import Backups, correction
@@ -76,7 +76,7 @@ def test_the_command_estimates_a_run_that_never_saw_the_data(tmp_path, capsys):
     keys = {"total_steps": 3000, "gamma": 0.9, "eval": {"every": 0}}
     run = dqn.train(Corridor, learner="tabular", num_envs=4, run_dir=tmp_path / "run", **keys)
     assert run.summary["eval_return_mean"] == 10
-    write(file := tmp_path / "log.csv", (log := corridor()).spaces, log)
+    save(file := tmp_path / "log.csv", corridor())
     file.write_text(file.read_text().replace("reward", "profit"))
     capsys.readouterr()
     options = ["--data", str(file), "--json", "--updates", "20", "data.columns.reward=profit"]

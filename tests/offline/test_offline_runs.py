@@ -6,11 +6,10 @@ from unittest import mock
 import pytest
 import torch
 from harness import settings
-from logged_tasks import Corridor, cartpole, corridor
+from logged_tasks import Corridor, cartpole, corridor, save
 
 import dqn
 from dqn.config.build import build_loop
-from dqn.data import write
 from dqn.envs import Envs, GymEnv
 from dqn.envs.none import NoEnv
 from dqn.networks import QFunction
@@ -134,7 +133,7 @@ def test_an_env_beside_the_data_is_evaluated_in_and_never_learnt_from(tmp_path):
 
 def test_a_run_with_no_env_ends_with_an_estimate_that_is_nowhere_a_score(tmp_path, capsys):
     log, file, logged = cartpole(), tmp_path / "log.csv", {}
-    write(file, log.spaces, log)
+    save(file, log)
 
     class Watch(dqn.Callback):
         def on_log(self, run, step, scalars):
@@ -162,7 +161,7 @@ def test_a_run_with_no_env_ends_with_an_estimate_that_is_nowhere_a_score(tmp_pat
     dqn.resume(run)
     assert "This run is finished" in capsys.readouterr().out
     log.reward[1] = 2
-    write(other := tmp_path / "other.csv", log.spaces, log)
+    save(other := tmp_path / "other.csv", log)
     other.replace(file)
     with pytest.raises(dqn.UserError, match="the data has changed"):
         dqn.resume(run, total_steps=80)

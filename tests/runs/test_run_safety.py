@@ -381,3 +381,9 @@ def test_a_file_system_without_locks_trains_with_a_line(number, tmp_path, monkey
     monkeypatch.setattr(fcntl, "flock", mock.Mock(side_effect=OSError(number, "no locks")))
     [summary] = start(tiny(tmp_path, total_steps=8))
     assert summary["finished"] and "has no locks" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("name", "best"), [("", False), ("policy.pt", False), ("best.pt", True)])
+def test_a_policys_file_stands_for_its_run(tmp_path, name, best):
+    folder, is_best = RunFolder.of_policy(tmp_path / name)
+    assert (folder.path, is_best) == (tmp_path, best)
