@@ -102,6 +102,23 @@ def test_demonstrations_come_first_and_then_keep_their_share_of_each_batch():
         assert batch.reward.tolist() == (1 + 6 * batch.demonstrated).tolist()
 
 
+@pytest.mark.parametrize("cpu_graphs", [False, True])
+def test_priorities_weigh_demonstrations_alike_when_batches_are_read_on_the_host(
+    cpu_graphs, monkeypatch
+):
+    """As they are with hindsight, or from a compressed replay. Only mixed batches have weights."""
+
+    def trained():
+        keys = ("demonstrations.pretrain_steps=40", "replay=prioritized", "num_envs=2")
+        changes = {"total_steps": 120, "warmup_steps": 20, "cpu_graphs": cpu_graphs}
+        (loop := loop_on(cartpole(), *SHOWN, *keys, env="CartPole-v1", **changes)).run()
+        return loop.learner.network.weights(0)
+
+    plain = trained()
+    monkeypatch.setattr("dqn.replay.Reader.on_host", True)
+    torch.testing.assert_close(trained(), plain, rtol=0, atol=0)
+
+
 class Interrupt(dqn.Callback):
     def __init__(self, step):
         self.step = step
