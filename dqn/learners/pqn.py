@@ -76,10 +76,8 @@ class PQNLearner(GradientLearner):
         self.recurrence, self.reader = recurrence, Reader()
         self._together = 1  # how many of an env's ticks are drawn as one
         if recurrence is not None:
-            self.reader, self._together = (
-                recurrence.reader(self.rollout_ticks, 0),
-                self.rollout_ticks,
-            )
+            self._together = self.rollout_ticks
+            self.reader = recurrence.reader(self._together, burn_in=0)
             size = math.ceil(cadence.batch_size / self._together) * self._together
             self.cadence = dataclasses.replace(cadence, batch_size=size)
             self.register("recurrence", recurrence)
@@ -96,7 +94,6 @@ class PQNLearner(GradientLearner):
         self.set_up_descent(descent, augmentation, losses)
 
         # Everything that `store` and `update` touch is made here and never moves.
-        self._columns = torch.arange(ring.width, device=ring.device)
         outputs = self._first_outputs(self._rows_from(0))
         self._outputs = outputs.new_zeros(ring.length, *outputs.shape)
         self._rows = self._rows_from(0)[:-1].flatten()
@@ -151,26 +148,22 @@ class PQNLearner(GradientLearner):
     def _first_outputs(self, rows: Tensor) -> Tensor:
         """What the present weights make of the first tick of the rollout in `rows`."""
         if self.recurrence is None:
-            return self.acting(self.encoder(self._stacks(rows[0])))
+            return self.acting(self.encoder(moved(self.ring.stacks(rows[0]), self.device)))
         by_seed = rows[:-1].unflatten(1, (self.ring.members, -1)).transpose(0, 1)
         outputs = self.acting(self._transitions(by_seed.flatten()).obs)
         return outputs.unflatten(0, by_seed.shape)[:, 0].flatten(0, 1)
 
     def _rows_from(self, tick: int) -> Tensor:
         """The ring's rows [T + 1, N] of the rollout that starts at `tick`."""
-        ring = self.ring
-        ticks = torch.arange(tick, tick + self.rollout_ticks + 1, device=ring.device)
-        return (ticks % ring.length * ring.width).unsqueeze(1) + self._columns
+        first = torch.arange(self.ring.width, device=self.ring.device)
+        return self.ring.around(first, tick, tick + self.rollout_ticks + 1).T.contiguous()
 
     def _read(self, name: str, rows: Tensor) -> Tensor:
         return self.ring.data[name][rows].to(self.device)
 
-    def _stacks(self, rows: Tensor) -> tuple[Tensor, ...]:
-        return tuple(stack.to(self.device) for stack in self.ring.stacks(rows))
-
     def _state(self, rows: Tensor) -> tuple[ActionValues, Tensor, Tensor | None]:
         outputs = self._outputs.flatten(0, 1)[rows.to(self.device)]
-        mask = self._read("mask", rows) if "mask" in self.ring.data else None
+        mask = moved(self.ring.mask(rows), self.device)
         return ActionValues(self.acting.network.head, outputs), self._read("action", rows), mask
 
     @torch.no_grad()

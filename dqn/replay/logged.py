@@ -1,5 +1,6 @@
 """Logged data in the place of a replay. It is never written to, and no checkpoint holds it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ from torch import Tensor, nn
 
 from dqn.common.errors import UserError
 from dqn.data import Log
+from dqn.envs import Spaces
 from dqn.replay.batch import Rows
 from dqn.replay.ring import Ring
+from dqn.replay.room import roomiest
 from dqn.replay.samplers import Cadence, Sampler, Uniform
 from dqn.schedules import Clock
 
@@ -17,13 +20,37 @@ _ROWS_AT_ONCE = 2**14  # A sum tree's work space grows with the rows that it tak
 
 
 class LoggedRing(Ring):
-    """A ring over the columns of a log, which all seeds share.
+    """A ring over the columns of a log, which all seeds share. On the host it copies nothing.
+
+    `columns` are episodes laid end to end: `frames0` and so on, `action`, `reward`, `terminal`,
+    `last`, and `mask` if there are masks.
 
     Attributes:
         starts: The rows that a transition may be drawn from.
     """
 
     starts: Tensor
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        columns: Mapping[str, np.ndarray],
+        n_step: int,
+        gamma: float,
+        members: int = 1,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.cut_returns, self.envs, self.members, self.width = False, 1, members, 1
+        self.live_ticks = self.length = self.size = rows = len(columns["last"])
+        if spaces.frame_stack > 1:
+            first = np.roll(columns["last"], 1)
+            age = np.arange(rows) - np.maximum.accumulate(np.arange(rows) * first)
+            columns = {**columns, "age": age.clip(max=spaces.frame_stack).astype(np.uint8)}
+        self.nbytes = sum(column.nbytes for column in columns.values())
+        self.device = roomiest(self.nbytes, torch.device(device))
+        self.data = {name: torch.from_numpy(v).to(self.device) for name, v in columns.items()}
+        self._set_up(spaces, n_step, gamma)
+        self.ticks.fill_(rows)
 
     @classmethod
     def of(
@@ -42,7 +69,7 @@ class LoggedRing(Ring):
         columns["reward"] = log.reward.clip(-1, 1) if clip_rewards else log.reward
         if log.mask is not None:
             columns["mask"] = log.mask
-        ring: Any = cls.holding(log.spaces, columns, n_step, gamma, members, device)
+        ring = cls(log.spaces, columns, n_step, gamma, members, device)
         starts, ends = np.flatnonzero(~log.last), np.flatnonzero(log.last)
         if needs_next_action:
             end = ends[ends.searchsorted(starts)]

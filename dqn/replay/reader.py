@@ -19,7 +19,7 @@ class Reader(nn.Module):
     on_host = False
 
     def ring_options(self) -> dict[str, Any]:
-        """The arguments of `Ring` that it needs, such as `columns` and `ahead`."""
+        """The arguments of `Ring` that it needs, such as `columns`."""
         return {}
 
     def attach(self, ring: Ring) -> None:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from dqn.envs.spaces import Spaces
-from dqn.replay.batch import Batch, Rows, Timestep, moved
+from dqn.replay.batch import Batch, Rows, Timestep
 from dqn.replay.returns import Window, n_step_return
-from dqn.replay.room import place, roomiest, zeros
+from dqn.replay.room import place, zeros
 
 _SAMPLER_BYTES_PER_ROW = 24  # what the largest built-in sampler adds
 
@@ -44,8 +44,6 @@ class Ring:
         capacity_key: The setting to name if it fits nowhere.
         cut_returns: Ends a window before an action that was not greedy (Watkins, 1989).
         columns: Further columns, whose values `add` takes by name.
-        ahead: How many later ticks a row waits for before it is drawn; `n_step` at least.
-        behind: How many ticks before any row that is drawn can still be read.
 
     Attributes:
         on_host: Whether reading is work for the host, which no graph can hold.
@@ -67,14 +65,12 @@ class Ring:
         capacity_key: str = "replay.capacity",
         cut_returns: bool = False,
         columns: Mapping[str, Column] | None = None,
-        ahead: int = 0,
-        behind: int = 0,
     ) -> None:
         self.cut_returns = cut_returns and n_step > 1
         self.envs, self.members, self.width = envs, members, envs * members
         # Two ticks at least, since one may hold nothing but last observations.
-        self.live_ticks, self.ahead = max(2, math.ceil(capacity / envs)), max(ahead, n_step)
-        self.length = self.live_ticks + self.ahead + behind + spaces.frame_stack
+        self.live_ticks = max(2, math.ceil(capacity / envs))
+        self.length = self.live_ticks + n_step + spaces.frame_stack
         self.size = self.length * self.width
 
         self._layout = _layout(spaces, self.cut_returns) | dict(columns or {})
@@ -91,48 +87,17 @@ class Ring:
             for name, (shape, kind) in self._layout.items()
         }
 
-    @classmethod
-    def holding(
-        cls,
-        spaces: Spaces,
-        columns: Mapping[str, np.ndarray],
-        n_step: int = 1,
-        gamma: float = 0.99,
-        members: int = 1,
-        device: torch.device | str = "cpu",
-    ) -> "Ring":
-        """A ring that is only read, and that all members share. On the host it copies nothing.
-
-        `columns` are episodes laid end to end: `frames0` and so on, `action`, `reward`,
-        `terminal`, `last`, and `mask` if there are masks.
-        """
-        ring, rows = cls.__new__(cls), len(columns["last"])
-        ring.cut_returns, ring.envs, ring.members, ring.width = False, 1, members, 1
-        ring.live_ticks = ring.length = ring.size = rows
-        ring.ahead = n_step
-        if spaces.frame_stack > 1:
-            first = np.roll(columns["last"], 1)
-            age = np.arange(rows) - np.maximum.accumulate(np.arange(rows) * first)
-            columns = {**columns, "age": age.clip(max=spaces.frame_stack).astype(np.uint8)}
-        ring.nbytes = sum(column.nbytes for column in columns.values())
-        ring.device = roomiest(ring.nbytes, torch.device(device))
-        ring.data = {name: torch.from_numpy(v).to(ring.device) for name, v in columns.items()}
-        ring._set_up(spaces, n_step, gamma)
-        ring.ticks.fill_(rows)
-        return ring
-
     def _set_up(self, spaces: Spaces, n_step: int, gamma: float) -> None:
         self.n_step, self.stack, device = n_step, spaces.frame_stack, self.device
+        self.ahead = n_step
         self._frames = [f"frames{index}" for index in range(len(spaces.fields))]
         self.ticks = torch.zeros((), dtype=torch.int64, device=device)
-        lags = torch.tensor([0, 1, self.ahead, self.ahead + self.live_ticks], device=device)
+        lags = torch.tensor([0, 1, n_step, n_step + self.live_ticks], device=device)
         self._lagged_columns = self._steps(0, self.width) - lags[:, None] * self.width
         # As tensors, because torch would turn a Python number into one at every use.
         self._size, self._zero = self._steps(0, 1) + self.size, torch.zeros(1, device=device)
-        self._next, self._stack_ages = (
-            self._steps(0, 1) + self.width,
-            -self._steps(1 - self.stack, 1),
-        )
+        self._next = self._steps(0, 1) + self.width
+        self._stack_ages = -self._steps(1 - self.stack, 1)
         self._powers = (gamma ** self._steps(0, n_step + 1).double()).float()
 
     def _steps(self, start: int, stop: int) -> Tensor:
@@ -172,6 +137,11 @@ class Ring:
     def can_start(self, rows: Tensor) -> Tensor:
         return ~self.data["last"].take(rows)
 
+    def tick_of(self, rows: Tensor) -> Tensor:
+        """When each of `rows` was written."""
+        newest = self.ticks - 1
+        return newest - (newest - rows // self.width) % self.length
+
     def around(self, rows: Tensor, start: int, stop: int) -> Tensor:
         """The rows [B, stop − start] of the same envs, from `start` ticks after `rows` [B]."""
         return (rows.unsqueeze(1) + self._steps(start, stop) * self.width).remainder_(self._size)
@@ -183,6 +153,10 @@ class Ring:
             return column.take(rows)
         return column.index_select(0, rows.flatten()).view(*rows.shape, *column.shape[1:])
 
+    def mask(self, rows: Tensor) -> Tensor | None:
+        """The legal actions [B, A] at `rows` [B], or None if the env has no masks."""
+        return self.take("mask", rows) if "mask" in self.data else None
+
     def window(self, rows: Tensor) -> Window:
         """The `n_step` steps that follow each of `rows` [B]."""
         after = self.around(rows, 1, self.n_step + 1)
@@ -192,22 +166,16 @@ class Ring:
         passed = self.take("passed", after) if "passed" in self.data else None
         return Window(after, self.take("reward", after), self.take("terminal", after), cut, passed)
 
-    def gather(
-        self, rows: Tensor, device: torch.device | None = None, window: Window | None = None
-    ) -> Batch:
+    def gather(self, rows: Tensor, window: Window | None = None) -> Batch:
         """The transitions that start at `rows` [B], with raw stacked frames as observations.
 
         A `window` takes the place of their own.
         """
         next_rows, reward, discount = self.returns(rows, window)
-
-        def state(at: Tensor) -> tuple[tuple[Tensor, ...], Tensor, Tensor | None]:
-            mask = self.take("mask", at) if "mask" in self.data else None
-            return self.stacks(at), self.take("action", at), mask
-
-        (obs, action, mask), (next_obs, next_action, next_mask) = state(rows), state(next_rows)
-        batch = Batch(obs, action, reward, discount, next_obs, next_action, mask, next_mask)
-        return batch if device in (None, self.device) else moved(batch, device)
+        obs, next_obs = self.stacks(rows), self.stacks(next_rows)
+        action, next_action = self.take("action", rows), self.take("action", next_rows)
+        mask, next_mask = self.mask(rows), self.mask(next_rows)
+        return Batch(obs, action, reward, discount, next_obs, next_action, mask, next_mask)
 
     def returns(self, rows: Tensor, window: Window | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """`n_step_return` of the window of `rows` [B]: the next rows, rewards and discounts."""

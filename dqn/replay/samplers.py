@@ -70,7 +70,7 @@ class Sampler(nn.Module):
 
     def updates_earned(self, clock: Clock) -> int:
         """How many updates the run should have made by now."""
-        start = max(self.cadence.warmup_steps, (self.ring.ahead + 1) * self.ring.envs)
+        start = max(self.cadence.warmup_steps, (self.ring.n_step + 1) * self.ring.envs)
         return max(0, int((clock.steps - start) // self.cadence.steps_per_update))
 
     def metrics(self) -> dict[str, float]:
@@ -126,5 +126,5 @@ class Recent(Sampler):
         return rows, ring.can_start(rows).float()
 
     def updates_earned(self, clock: Clock) -> int:
-        whole_rows = (clock.ticks - self.ring.ahead) * self.ring.envs
+        whole_rows = (clock.ticks - self.ring.n_step) * self.ring.envs
         return max(0, whole_rows // self.cadence.batch_size)

@@ -83,7 +83,7 @@ class SequenceReader(Reader):
         count, steps = by_step.shape[2], burn_in + self.length + ring.n_step
         window = ring.around(by_step[:, 0].flatten(), -burn_in, steps - burn_in)
         start, window = window[:, 0], window.view(ring.members, count, steps).mT.flatten()
-        slot = _tick_of(ring, start) // self.length % self._slots
+        slot = ring.tick_of(start) // self.length % self._slots
         state = self.states.flatten(0, 1).index_select(0, slot * ring.width + start % ring.width)
         columns = (ring.take(name, window) for name in ("reward", "known", "first", "action"))
 
@@ -92,9 +92,7 @@ class SequenceReader(Reader):
         now = places[:, burn_in : burn_in + self.length].flatten()
         after = now + (next_rows - rows) % ring.size // ring.width * count
         obs = Sequences(ring.stacks(window), Context(state, *columns), now, after)
-        mask, next_mask = (
-            ring.take("mask", at) if "mask" in ring.data else None for at in (rows, next_rows)
-        )
+        mask, next_mask = ring.mask(rows), ring.mask(next_rows)
         action, next_action = ring.take("action", rows), ring.take("action", next_rows)
         return Batch(obs, action, reward, discount, None, next_action, mask, next_mask)
 
@@ -164,13 +162,12 @@ class BySequence(Sampler):
     def sample(self) -> tuple[Tensor, Tensor]:
         ring, index = self.ring, self.index
         drawn, weights = self.sampler.sample()
-        starts = _tick_of(index, drawn) * (self.length * ring.width) + drawn % ring.width
+        starts = index.tick_of(drawn) * (self.length * ring.width) + drawn % ring.width
         rows = (starts.unsqueeze(1) + self.offsets) % ring.size
         # An episode's last observation starts no transition. It stays in, to keep shapes fixed.
         real = ring.can_start(rows).float()
-        return rows.flatten(1), (real if weights is None else real * weights.unsqueeze(1)).flatten(
-            1
-        )
+        weights = real if weights is None else real * weights.unsqueeze(1)
+        return rows.flatten(1), weights.flatten(1)
 
     def reprioritize(self, rows: Tensor, priorities: Tensor) -> None:
         ring, index = self.ring, self.index
@@ -178,7 +175,7 @@ class BySequence(Sampler):
         real = ring.can_start(rows)
         errors = torch.where(real, priorities, 0)
         mean = errors.sum(1) / real.sum(1).clamp(min=1)
-        number = (_tick_of(ring, rows[:, 0]) - self.burn_in) // self.length
+        number = (ring.tick_of(rows[:, 0]) - self.burn_in) // self.length
         drawn = number % index.length * ring.width + rows[:, 0] % ring.width
         self.sampler.reprioritize(drawn, torch.lerp(mean, errors.amax(1), _SHARE_OF_MAX))
 
@@ -191,9 +188,3 @@ class BySequence(Sampler):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.index.load_state_dict(state)
         self._added = state["ticks"]
-
-
-def _tick_of(ring: Ring, rows: Tensor) -> Tensor:
-    """When each of `rows` was written."""
-    newest = ring.ticks - 1
-    return newest - (newest - rows // ring.width) % ring.length

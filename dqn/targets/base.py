@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dqn.exploration import Exploration
-from dqn.replay.ring import Batch
+from dqn.replay import Batch
 from dqn.values import ActionValues, Atoms
 
 ValuesOf = Callable[[Any], ActionValues]

@@ -1,6 +1,6 @@
 """Rules that back up the best next action."""
 
-from dqn.replay.ring import Batch
+from dqn.replay import Batch
 from dqn.targets.base import Estimates, TargetRule
 from dqn.values import Atoms, greedy
 

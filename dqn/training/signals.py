@@ -37,24 +37,19 @@ class StopRequests:
 
     def __init__(self) -> None:
         self.given_up = False  # a second Ctrl-C has broken in, so the state may be half changed
-        self._received: int | None = None
+        self.received: int | None = None  # the first signal that has come
         self._pressed_at: float | None = None
         self._acknowledged = self._nudged = False
         self._saying, self._saving = threading.Lock(), threading.RLock()
         self._over = threading.Event()
 
-    @property
-    def received(self) -> int | None:
-        """The first signal that has come."""
-        return self._received
-
     def request(self, number: int) -> None:
         """Stop as if this signal had come. Any thread may call this."""
-        self._received = self._received or number
+        self.received = self.received or number
 
     def check(self) -> None:
         """Raise if a signal has come."""
-        if self._received is not None:
+        if self.received is not None:
             self._acknowledge()
             raise self._error()
 
@@ -93,7 +88,7 @@ class StopRequests:
             signal.signal(number, handler or signal.SIG_DFL)  # None if it was set from C
 
     def _error(self) -> BaseException:
-        number = self._received or signal.SIGINT
+        number = self.received or signal.SIGINT
         return KeyboardInterrupt() if number == signal.SIGINT else Stopped(number)
 
     def _acknowledge(self) -> None:
@@ -103,7 +98,7 @@ class StopRequests:
                 say("Stopping and saving. Another Ctrl-C would give that up.")
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
-        self._received = self._received or number
+        self.request(number)
         nudged, self._nudged = self._nudged, False
         if self._pressed_at is None:
             self._pressed_at = time.monotonic()
@@ -126,7 +121,7 @@ class StopRequests:
         while (number := listener.recv(1)[0]) not in numbers:
             if self._over.is_set():
                 return
-        self._received = self._received or number
+        self.request(number)
         self._acknowledge()
         while True:
             call = present_env_call()
@@ -147,17 +142,17 @@ class StopRequests:
 
     def _nudge(self) -> None:
         """Have the main thread run the handler again."""
-        self._nudged, number = True, self._received or signal.SIGINT
+        self._nudged, number = True, self.received or signal.SIGINT
         if hasattr(signal, "pthread_kill"):  # This also breaks off a system call.
             signal.pthread_kill(threading.main_thread().ident or 0, number)
         else:
             signal.raise_signal(number)
 
     def _leave(self) -> None:
-        if self._received == signal.SIGINT and (in_notebook() or hasattr(sys, "ps1")):
+        if self.received == signal.SIGINT and (in_notebook() or hasattr(sys, "ps1")):
             say("The env cannot be interrupted. Restart Python to get rid of it.")
         else:
-            os._exit(128 + (self._received or 0))
+            os._exit(128 + (self.received or 0))
 
 
 def present_env_call() -> FrameType | None:

@@ -8,9 +8,8 @@ from dqn.common.errors import UserError
 from dqn.data import Log
 from dqn.schedules import Clock
 
-_UPDATES_PER_TICK = (
-    16  # Callbacks and schedules cost little beside these, and a stop is still soon.
-)
+# Callbacks and schedules cost little beside these, and a stop is still soon.
+_UPDATES_PER_TICK = 16
 
 
 class Episode(NamedTuple):

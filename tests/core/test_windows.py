@@ -6,6 +6,7 @@ import torch
 from scripted import number_spaces, tick
 
 from dqn.replay import Column, Ring
+from dqn.replay.logged import LoggedRing
 from dqn.replay.returns import Window, n_step_return
 
 ACTION = torch.zeros(1, dtype=torch.int64)
@@ -36,8 +37,8 @@ def test_returns_of_a_window_by_hand(flags, expected):
 
 
 def test_a_row_is_drawable_only_while_its_whole_window_is_stored():
-    options = {"columns": {"pair": Column((2,), "float32")}, "ahead": 4, "behind": 3}
-    ring, live = Ring(number_spaces(), 5, envs=1, **options), {}
+    options = {"columns": {"pair": Column((2,), "float32")}, "n_step": 4}
+    ring, live = Ring(number_spaces(4), 5, envs=1, **options), {}
     for time in range(40):
         new, expired = ring.add(tick(time), ACTION, pair=torch.tensor([[time, -time]]).float())
         if expired.valid:
@@ -46,6 +47,7 @@ def test_a_row_is_drawable_only_while_its_whole_window_is_stored():
             live[int(new.rows)] = time - 4
         assert len(live) == min(max(time - 3, 0), 5)
         for row, born in live.items():
+            assert ring.tick_of(torch.tensor(row)) == born
             pairs = ring.take("pair", ring.around(torch.tensor([row]), -min(born, 3), 5))
             assert pairs[0, :, 1].tolist() == [-t for t in range(max(born - 3, 0), born + 5)]
 
@@ -57,7 +59,7 @@ def test_a_ring_over_stored_episodes_gives_what_one_that_was_filled_gives():
         first = time == 0 or time - 1 in ends
         filled.add(tick(time + 1, time, time == 5, time in ends, first), ACTION)
     columns = {k: v[:12].numpy() for k, v in filled.data.items() if k != "age"}
-    held = Ring.holding(spaces, columns, n_step=2, gamma=0.5)
+    held = LoggedRing(spaces, columns, n_step=2, gamma=0.5)
     rows = torch.tensor(sorted(set(range(12)) - ends))
     torch.testing.assert_close(held.gather(rows), filled.gather(rows))
     assert np.shares_memory(held.data["frames0"].numpy(), columns["frames0"])

@@ -51,12 +51,10 @@ class Estimator(Callback):
         with self._loop.paused():
             for network, seed in zip(learner.network.members(), run.seeds, strict=True):
                 policy = QFunction(learner.encoder, Population([network]).view(noisy=False))
-                options: dict[str, Any] = {
-                    "seed": seed,
-                    "device": learner.device,
-                    "check": run.check,
-                }
-                estimates.append(estimate(policy, self._log, self._gamma, **options).as_dict())
+                result = estimate(
+                    policy, self._log, self._gamma, seed, device=learner.device, check=run.check
+                )
+                estimates.append(result.as_dict())
         self._step, self._estimates = run.step, estimates
         for member, found in enumerate(estimates):
             run.report(member, {f"estimate/{key}": found[key] for key in _LOGGED})

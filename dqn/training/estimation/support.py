@@ -18,12 +18,10 @@ _ROWS_JUDGED = 20_000
 
 def unsupported_share(following: Following, encoder: Encoder, check: Callable[[], None]) -> float:
     """The share of states in which a clone of the data's policy finds the chosen action rare."""
-    ring, spaces = following.ring, following.log.spaces
-    clone = small_network(spaces, encoder)
+    ring, clone = following.ring, small_network(following.log.spaces, encoder)
 
     def logits(rows: Tensor) -> Tensor:
-        mask = ring.take("mask", rows) if spaces.masked else None
-        return only_legal(clone(encoder(ring.stacks(rows))).squeeze(-1), mask)
+        return only_legal(clone(encoder(ring.stacks(rows))).squeeze(-1), ring.mask(rows))
 
     def some(count: int) -> Tensor:
         return ring.starts[torch.randint(len(ring.starts), (count,))]

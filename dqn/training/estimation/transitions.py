@@ -1,6 +1,6 @@
 """Logged transitions as a fixed policy would go on from them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -39,13 +39,13 @@ class Following(Reader):
         chosen = []
         for rows in self.in_parts(torch.arange(len(log))):
             q = policy(tuple(stack.to(device) for stack in ring.stacks(rows))).cpu()
-            chosen.append(greedy(q, None if log.mask is None else ring.take("mask", rows)))
+            chosen.append(greedy(q, ring.mask(rows)))
         self.chosen = nn.Buffer(torch.cat(chosen), persistent=False)
         self.departs = nn.Buffer(self.chosen != ring.data["action"], persistent=False)
 
-    def in_parts(self, rows: Tensor) -> Iterator[Tensor]:
+    def in_parts(self, rows: Tensor) -> tuple[Tensor, ...]:
         """`rows` [N], as many at a time as suit one pass through a network."""
-        yield from rows.split(self._rows_per_pass)
+        return rows.split(self._rows_per_pass)
 
     def read(self, rows: Tensor) -> Batch:
         ring = self.ring
