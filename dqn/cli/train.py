@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import hydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
+from omegaconf import OmegaConf
 
 from dqn.common.errors import UserError
 from dqn.common.ranks import Place
@@ -25,7 +26,10 @@ def main(argv: list[str]) -> None:
     if options.resolve and not (options.cfg or options.help):
         raise UserError("--resolve goes with --cfg job.")
     with plugin_defaults():
-        if questions := _questions(options):
+        questions = _questions(options)
+        if options.resolve and options.cfg == "job" and not (options.help or options.hydra_help):
+            _show_resolved(overrides, options)
+        elif questions:
             _ask_hydra([*overrides, *questions], options)
         elif _is_sweep(overrides, options) or not _lone_run(overrides, options):
             from dqn.sweeps.sweep import run_sweep
@@ -93,6 +97,17 @@ def _lone_run(overrides: list[str], options: argparse.Namespace) -> bool:
         settings = settings_of(config, own)
     start(settings)
     return True
+
+
+def _show_resolved(overrides: list[str], options: argparse.Namespace) -> None:
+    """Hydra resolves in place, where OmegaConf 2.3 cannot store a list from `oc.select`."""
+    key = "" if options.package == "_global_" else options.package or ""
+    with composed(overrides, options.config_dir, options.config_name) as (config, _):
+        if (shown := OmegaConf.select(config, key)) is None:
+            raise UserError(f"--package {key} names nothing in this config.")
+        if OmegaConf.is_config(shown):
+            shown = f"# @package {key}\n" * bool(key) + OmegaConf.to_yaml(shown, resolve=True)
+    print(str(shown).rstrip("\n"))
 
 
 def _ask_hydra(arguments: list[str], options: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import hydra
 import pytest
+import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
@@ -91,3 +92,10 @@ def test_a_misspelt_preset_key_is_refused_where_it_is_set_or_read(tmp_path, text
     save(tmp_path, experiment__mine=f"{HEADER}{text}\n")
     with pytest.raises(UserError, match=message):
         resolved(tmp_path, "experiment=mine")
+
+
+@pytest.mark.parametrize("package", [[], ["--package", "torso"]])
+def test_a_list_that_a_preset_may_replace_is_shown_resolved(package, capsys):
+    main(["env=minatar", "--cfg", "job", "--resolve", *package])
+    shown = yaml.safe_load(capsys.readouterr().out)
+    assert (shown if package else shown["torso"])["hidden"] == [128, 128]
