@@ -53,12 +53,13 @@ def main(argv: list[str]) -> None:
     # Whatever a user's env prints must stay out of the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         scores = _play(arguments)
+    mean, std = scores.return_mean, scores.return_std
     if arguments.json:
         episodes = {"returns": scores.returns, "lengths": scores.lengths, "capped": scores.capped}
-        print(json.dumps({"return_mean": scores.mean, "return_std": scores.std} | episodes))
+        print(json.dumps({"return_mean": mean, "return_std": std} | episodes))
         return
     print(
-        f"return {scores.mean:.5g} ± {scores.std:.3g} over {len(scores.returns)} episodes "
+        f"return {mean:.5g} ± {std:.3g} over {len(scores.returns)} episodes "
         f"(from {min(scores.returns):.5g} to {max(scores.returns):.5g})"
     )
     if scores.capped:

@@ -39,7 +39,7 @@ def test_the_learner_sees_clipped_lives_and_the_log_sees_the_game():
 @pytest.mark.parametrize("episodes", [2, 4])
 def test_evaluation_does_not_favour_short_episodes(episodes):
     (scores,) = evaluate(indifferent, Envs(counting(1, 100), 2), (0,), episodes, max_steps=100)
-    assert (scores.mean, len(scores.returns), scores.capped) == (50.5, episodes, 0)
+    assert (scores.return_mean, len(scores.returns), scores.capped) == (50.5, episodes, 0)
 
 
 def test_the_number_of_episodes_need_not_divide_among_the_envs():

@@ -8,7 +8,8 @@ import torch
 from dqn.common.errors import UserError
 from dqn.envs import Envs, EnvSpec, Spaces
 from dqn.training.evaluation.budget import Budget
-from dqn.training.evaluation.play import Move, Scores, evaluate
+from dqn.training.evaluation.play import Move, evaluate
+from dqn.training.evaluation.results import Scores
 from dqn.training.loop import Loop
 
 

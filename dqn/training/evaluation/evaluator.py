@@ -16,8 +16,7 @@ from dqn.training.callbacks import Callback
 from dqn.training.evaluation.budget import EPISODES, Budget, Protocol
 from dqn.training.evaluation.calibration import Calibration
 from dqn.training.evaluation.envs import EvaluationEnvs
-from dqn.training.evaluation.play import Scores
-from dqn.training.evaluation.results import Evaluation
+from dqn.training.evaluation.results import Evaluation, Scores
 from dqn.training.evaluation.verdict import Outcome, Sample, is_close, verdict
 from dqn.training.live_run import LiveRun
 from dqn.training.loop import Episode, Loop
@@ -126,7 +125,7 @@ class Evaluator(Callback):
         epsilon = self._protocol.epsilon
         scores = self.envs.play(self.q_function, stream, episodes, epsilon, calibration)
         figures = {
-            "eval/return": [score.mean for score in scores],
+            "eval/return": [score.return_mean for score in scores],
             "eval/length": [sum(score.lengths) / len(score.lengths) for score in scores],
         }
         for gauge in self._gauges:
@@ -153,17 +152,17 @@ class Evaluator(Callback):
         self._considered_at, self._latest = step, {"step": step, "members": members}
         for member, (score, best) in enumerate(zip(scores, self.best, strict=True)):
             # A tie goes to the weights that have trained longer.
-            if best is None or best["step"] == step or score.mean >= best["return_mean"]:
+            if best is None or best["step"] == step or score.return_mean >= best["return_mean"]:
                 weights = self._loop.learner.network.weights(member)
                 self.best[member] = {"step": step, "weights": weights} | self._scored(score)
         seconds = time.monotonic() - started
         for member, score in enumerate(scores):
-            episodes_played = score.returns, score.lengths, score.infos, score.capped
+            told = Evaluation(**vars(score), step=step, member=member, final=final, seconds=seconds)
             scalars = {tag: value for tag, value in own[member].items() if not math.isnan(value)}
-            run.report(member, scalars, Evaluation(step, member, *episodes_played, final, seconds))
+            run.report(member, scalars, told)
 
     def _scored(self, score: Scores) -> dict[str, Any]:
-        return {"return_mean": score.mean, "returns": list(score.returns)} | self._conditions
+        return {"return_mean": score.return_mean, "returns": list(score.returns)} | self._conditions
 
     @property
     def _conditions(self) -> dict[str, Any]:

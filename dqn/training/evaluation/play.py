@@ -1,7 +1,7 @@
 """Plays whole episodes with a greedy policy, on envs and random streams of its own."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from dqn.common.errors import UserError
 from dqn.envs import Envs, Step
 from dqn.envs.backend import IDLE
 from dqn.envs.batch import derive_seed
+from dqn.training.evaluation.results import Scores
 from dqn.training.history import Stepper
 
 
@@ -22,24 +23,6 @@ class Move(NamedTuple):
     counted: np.ndarray  # the move belongs to one of the episodes asked for
     result: Step
     ended: np.ndarray  # by the env, or by the cap
-
-
-@dataclass
-class Scores:
-    """One agent's episodes."""
-
-    returns: list[float] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    capped: int = 0  # how many were stopped at the cap
-    infos: list[dict[str, Any]] = field(default_factory=list)  # each one's last; empty if capped
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.returns))
-
-    @property
-    def std(self) -> float:
-        return float(np.std(self.returns))
 
 
 def evaluate(
