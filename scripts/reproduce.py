@@ -113,6 +113,11 @@ def seeds_of(runs: Runs, agent: str, game: str) -> list[list[Point]]:
     return [runs[key] for key in sorted(runs) if key[:2] == (agent, game)]
 
 
+def training_curve(run: list[Point]) -> tuple[list[int], list[float]]:
+    returns = {p.step: p.training_return for p in run if p.training_return is not None}
+    return list(returns), list(returns.values())
+
+
 def table(runs: Runs) -> str:
     lines = ["| agent | game | each seed's score | mean ± standard deviation |", "|---" * 4 + "|"]
     for agent, game in sorted({key[:2] for key in runs}):
@@ -133,7 +138,7 @@ def draw_ablation(runs: Runs, file: Path) -> None:
         for place, (agent, color) in enumerate(zip(INGREDIENTS, COLORS, strict=True)):
             if not (seeds := seeds_of(runs, agent, game)):
                 continue
-            series = [([p.step for p in run], [p.training_return for p in run]) for run in seeds]
+            series = [training_curve(run) for run in seeds]
             plot_curve(curves, combine_runs(series), color=color)
             finals = [run[-1].evaluation_return for run in seeds]
             scores.barh(place, iqm_estimate([finals]).value, color=color, alpha=0.45)

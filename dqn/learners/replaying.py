@@ -15,6 +15,7 @@ from dqn.networks.return_scale import ReturnScale
 from dqn.replay import Batch, Cadence, Reader, Ring, Sampler, Timestep
 from dqn.replay.batch import moved
 from dqn.replay.ring import MakeRing
+from dqn.replay.samplers import drop
 from dqn.schedules import Clock
 from dqn.target_sync import Follower, TargetSync
 from dqn.targets import Estimates, TargetRule
@@ -77,8 +78,7 @@ class ReplayLearner(Learner):
         self.sampler.admit(*self.ring.add(step, action, **columns))
 
     def prepare(self, clock: Clock) -> int:
-        for expired in self.ring.settle():
-            self.sampler.admit(expired._replace(valid=torch.zeros_like(expired.valid)), expired)
+        drop(self.sampler, self.ring.settle())
         self.sampler.advance(clock)
         return self.sampler.updates_earned(clock) - self.updates
 

@@ -82,7 +82,7 @@ def adapt(learner: Learner, place: Place) -> GradientLearner:
                 "ranks cannot share. Use another replay or learner=pqn, or leave torchrun out."
             )
         # The clock counts the steps of all ranks, and the first windows must be whole on each.
-        least = (sampler.ring.ahead + 1) * sampler.ring.envs * place.size
+        least = (sampler.ring.n_step + 1) * sampler.ring.envs * place.size
         warmup = max(least, sampler.cadence.warmup_steps)
         sampler.cadence = dataclasses.replace(sampler.cadence, warmup_steps=warmup)
     return learner

@@ -15,7 +15,7 @@ PAGE_BYTES = 4 << 20
 
 # Decoding is one of torch's operations, so that a CPU graph can hold it. Those take no objects.
 _BY_ID: "weakref.WeakValueDictionary[int, Blocks]" = weakref.WeakValueDictionary()
-_LIBRARY = torch.library.Library("dqn", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library("dqn", "FRAGMENT")
 _LIBRARY.define("decode(int blocks, Tensor ticks, Tensor envs, Tensor(a!) frames) -> ()")
 _LIBRARY.impl("decode", lambda blocks, *tensors: _BY_ID[blocks]._decode(*tensors), "CPU")
 
@@ -37,7 +37,7 @@ class Blocks:
     def __init__(self, frame_bytes: int, width: int, length: int) -> None:
         self.span = _TICKS_PER_BLOCK if frame_bytes <= _LZ4_WINDOW else 1
         self.open = torch.zeros((self.span, width, frame_bytes), dtype=torch.uint8)
-        self._frame_bytes, self._width, self._length = frame_bytes, width, length
+        self._frame_bytes, self._length = frame_bytes, length
         # Each block's page, and its first and last byte there.
         self._places = np.zeros((length // self.span + 2, width, 3), np.int64)
         self.pages: dict[int, np.ndarray] = {}

@@ -75,9 +75,8 @@ class CompressedRing(Ring):
     def take(self, name: str, rows: Tensor) -> Tensor:
         if name not in self._blocks:
             return super().take(name, rows)
-        flat, newest = rows.flatten(), self.ticks - 1
-        ticks = newest - (newest - flat // self.width) % self.length
-        frames = self._blocks[name].read(ticks, flat % self.width)
+        flat = rows.flatten()
+        frames = self._blocks[name].read(self.tick_of(flat), flat % self.width)
         shape, kind = self._layout[name]
         return frames.view(getattr(torch, kind)).view(*rows.shape, *shape)
 
@@ -108,11 +107,10 @@ class CompressedRing(Ring):
     def _forget_oldest(self) -> list[Rows]:
         """Give back the pages that the machine has no room for."""
         ticks, stores = int(self.ticks), self._blocks.values()
-        reach = self.length - self.live_ticks - self.ahead  # from a row back to its oldest frame
+        least = self.stack + self.n_step + 2  # Two ticks must stay drawable, as in any ring.
         start = kept = max(ticks - self.length, *(blocks.start for blocks in stores))
         step = max(blocks.span for blocks in stores)
-        # Two ticks must stay drawable, as in any ring.
-        while self._pages() > self._most_pages and kept + step + reach + self.ahead + 2 <= ticks:
+        while self._pages() > self._most_pages and kept + step + least <= ticks:
             kept += step
             for blocks in stores:
                 blocks.forget_before(kept)
@@ -120,15 +118,10 @@ class CompressedRing(Ring):
             "the machine's memory is nearly full, so the compressed replay has stopped growing. It "
             "drops its oldest transitions early, and so holds fewer than replay.capacity."
         )
-        expired = []
-        for tick in range(start, kept + reach if kept > start else start):
-            rows = (self._steps(0, self.width) + tick % self.length * self.width).view(
-                -1, self.envs
-            )
-            if tick >= ticks - self.ahead - self.live_ticks:  # or it has expired already
-                expired.append(Rows(rows, self.can_start(rows)))
-                self.data["last"][rows] = True
-        return expired
+        if kept == start:
+            return []
+        self.intact_from = kept + self.stack
+        return self.expire(start, self.intact_from)
 
     def saved_bytes(self) -> int:
         """What it takes once it is full, if all frames shrink as those so far did."""

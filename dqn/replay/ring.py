@@ -47,10 +47,12 @@ class Ring:
 
     Attributes:
         on_host: Whether reading is work for the host, which no graph can hold.
+        intact_from: The ticks before this one have lost their frames early, for lack of memory.
         warning: What the user should know, if anything.
     """
 
     on_host = False
+    intact_from = 0
     warning: str | None = None
 
     def __init__(
@@ -89,7 +91,6 @@ class Ring:
 
     def _set_up(self, spaces: Spaces, n_step: int, gamma: float) -> None:
         self.n_step, self.stack, device = n_step, spaces.frame_stack, self.device
-        self.ahead = n_step
         self._frames = [f"frames{index}" for index in range(len(spaces.fields))]
         self.ticks = torch.zeros((), dtype=torch.int64, device=device)
         lags = torch.tensor([0, 1, n_step, n_step + self.live_ticks], device=device)
@@ -133,6 +134,15 @@ class Ring:
     def settle(self) -> list[Rows]:
         """Do the host's part of the last `add`. Returns any rows that have to expire early."""
         return []
+
+    def expire(self, start: int, stop: int) -> list[Rows]:
+        """Let the ticks from `start` to `stop` expire early. Returns the rows of those in use."""
+        expired = []
+        for tick in range(max(start, int(self.ticks) - self.n_step - self.live_ticks), stop):
+            rows = self._steps(0, self.width).view(-1, self.envs) + tick % self.length * self.width
+            expired.append(Rows(rows, self.can_start(rows)))
+            self.data["last"][rows] = True
+        return expired
 
     def can_start(self, rows: Tensor) -> Tensor:
         return ~self.data["last"].take(rows)

@@ -78,6 +78,12 @@ class Sampler(nn.Module):
         return {}
 
 
+def drop(sampler: Sampler, expired: list[Rows]) -> None:
+    """Tell `sampler` of rows that expire early, with no new ones to take their place."""
+    for rows in expired:
+        sampler.admit(rows._replace(valid=torch.zeros_like(rows.valid)), rows)
+
+
 class Uniform(Sampler):
     """Draws evenly from a queue of the valid rows, so a draw costs the same at any capacity."""
 

@@ -17,7 +17,7 @@ from dqn.networks.memory import Context
 from dqn.replay.batch import Batch, Rows, Timestep
 from dqn.replay.reader import Reader
 from dqn.replay.ring import Column, Ring
-from dqn.replay.samplers import Cadence, Sampler
+from dqn.replay.samplers import Cadence, Sampler, drop
 from dqn.schedules import Clock
 
 _SHARE_OF_MAX = 0.9  # in a sequence's priority; the rest is its mean
@@ -116,7 +116,7 @@ class BySequence(Sampler):
         super().__init__(sampler.capacity)
         self.sampler, self.length, self.burn_in = sampler, length, burn_in
         self._spaces = dataclasses.replace(spaces, fields=(), frame_stack=1, masked=False)
-        self._overhang, self._added = burn_in + n_step, 0
+        self._overhang, self._added, self._dropped = burn_in + n_step, 0, 0
 
     def plan(self, cadence: Cadence, envs: int) -> int:
         sampler, length = self.sampler, self.length
@@ -153,6 +153,11 @@ class BySequence(Sampler):
             no = zeros.bool()
             self.sampler.admit(*self.index.add(Timestep((), zeros, no, no, no, None), zeros.long()))
             self._added += 1
+        # Those whose frames are lost go too, except the newest, so that there is one to draw.
+        lost = min(math.ceil(self.ring.intact_from / self.length), self._added - 2)
+        if lost > self._dropped:
+            drop(self.sampler, self.index.expire(self._dropped, lost))
+            self._dropped = lost
         self.sampler.advance(Clock(clock.total_steps, clock.steps, self._added))
 
     def updates_earned(self, clock: Clock) -> int:

@@ -11,9 +11,12 @@ from dqn.common.errors import UserError
 from dqn.config.build import build_loop
 from dqn.envs import Envs, Spaces
 from dqn.envs.spaces import Actions, fields_of
-from dqn.replay import Cadence, Prioritized, Ring, Timestep, Uniform
+from dqn.replay import Cadence, Prioritized, Ring, Sampler, Timestep, Uniform
 from dqn.replay.compressed import CompressedRing, ring_for
+from dqn.replay.samplers import drop
+from dqn.replay.sequences import BySequence
 from dqn.runs.storage import load_tensors, save_tensors
+from dqn.schedules import Clock
 
 ENVS, MEMBERS = 3, 2
 WIDTH = ENVS * MEMBERS
@@ -47,8 +50,7 @@ def made(kind, spaces, capacity=40, sampler=Uniform):
 
 def feed(ring, sampler, step):
     sampler.admit(*ring.add(step, torch.zeros(WIDTH, dtype=torch.int64)))
-    for expired in ring.settle():
-        sampler.admit(expired._replace(valid=torch.zeros_like(expired.valid)), expired)
+    drop(sampler, ring.settle())
 
 
 def assert_same_batches(sampler, one, other):
@@ -166,3 +168,22 @@ def test_training_in_graphs_gives_the_same_weights():
     assert packed.learner.ring.on_host and not said
     expected = plain.learner.network.weights(0)
     torch.testing.assert_close(packed.learner.network.weights(0), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", [Uniform, Prioritized])
+def test_no_sequence_is_drawn_whose_frames_were_dropped_for_lack_of_memory(monkeypatch, kind):
+    spaces, rings = spaces_of(32), []
+    sampler = BySequence(kind(300), spaces, length=4, burn_in=2, n_step=2)
+    options = spaces, sampler.plan(Cadence(32), ENVS), ENVS
+    plain = Ring(*options, n_step=2, members=MEMBERS)
+    with_memory(monkeypatch, 200_000, rings)
+    rings.append(ring := CompressedRing(*options, n_step=2, members=MEMBERS))
+    sampler.attach(ring)
+    for tick, step in enumerate(ticks_of(spaces, 250, noisy=lambda tick: 30 < tick < 100), 1):
+        feed(plain, Sampler(), step)
+        feed(ring, sampler, step)
+        sampler.advance(Clock(1000, tick * ENVS, tick))
+        if tick >= 8:
+            burn_in = ring.around(sampler.sample()[0].flatten(), -2, -1).flatten()
+            assert torch.equal(ring.stacks(burn_in)[0], plain.stacks(burn_in)[0])
+    assert "stopped growing" in ring.warning
