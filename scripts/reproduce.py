@@ -37,7 +37,8 @@ class Study(NamedTuple):
 
 STUDIES = {
     "der": Study({"der": "experiment=der"}, ("pong", "freeway", "boxing", "breakout"), 3),
-    "drq": Study({"drq": "experiment=drq"}, ("pong", "boxing"), 3),
+    # Its target network is a copy from the step before, so `online` gives the same in fewer passes.
+    "drq": Study({"drq": "experiment=drq target=online precision=auto"}, ("breakout", "boxing"), 3),
     "atari_cpu": Study(
         {"atari_cpu": "experiment=atari_cpu"}, ("pong", "breakout", "beam_rider"), 2
     ),

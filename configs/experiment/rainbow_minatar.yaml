@@ -7,7 +7,6 @@ defaults:
   - override /replay: prioritized
   - override /target: double
 
-total_steps: 1_000_000
+total_steps: 500_000
 cut_returns: false
-eval: {every: 10%}
 preset: {atoms: 21, noisy_epsilon_start: 0.0}
