@@ -118,7 +118,8 @@ class ReplayLearner(Learner):
 
     def describe(self) -> str:
         cadence = self.sampler.cadence
-        text = f"a batch of {cadence.batch_size} every {cadence.steps_per_update} steps"
+        steps = "step" if cadence.steps_per_update == 1 else f"{cadence.steps_per_update} steps"
+        text = f"a batch of {cadence.batch_size} every {steps}"
         return text + (f" from step {cadence.warmup_steps:,}" if cadence.warmup_steps else "")
 
     def schedules(self) -> dict[str, float]:

@@ -1,0 +1,69 @@
+import csv
+import importlib.util
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from harness import settings
+from PIL import Image
+
+from dqn.config.build import build_loop
+from dqn.config.parts import build_env
+from dqn.envs import Envs
+
+ROOT = Path(__file__).parents[2]
+spec = importlib.util.spec_from_file_location("reproduce", ROOT / "scripts" / "reproduce.py")
+reproduce = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(reproduce)
+
+
+def test_a_study_replaces_the_rows_of_its_runs_and_trains_each_only_once(tmp_path, monkeypatch):
+    short = "env=minatar num_envs=8 total_steps=400 eval.every=200 eval.final_episodes=3"
+    study = reproduce.Study({"nothing": f"{short} eval.episodes=2"}, ("breakout",), 1)
+    monkeypatch.setitem(reproduce.STUDIES, "ablation", study)
+    for folder in ("data", "images"):
+        (tmp_path / folder).mkdir()
+    file = tmp_path / "data" / "ablation.csv"
+    old = "nothing,breakout,0,7,99.0,1,\nnoise,breakout,4,7,5.0,1,2.5\n"
+    file.write_text(",".join(reproduce.Point._fields) + "\n" + old)
+    command = ["ablation", "--runs", str(tmp_path / "runs"), "--docs", str(tmp_path)]
+    reproduce.main(command)
+
+    runs, folder = reproduce.load(file), tmp_path / "runs" / "ablation" / "nothing_breakout_0"
+    assert runs["noise", "breakout", 4] == [("noise", "breakout", 4, 7, 5.0, 1, 2.5)]
+    first, last = runs["nothing", "breakout", 0]
+    summary = json.loads((folder / "summary.json").read_text())
+    assert last[3:6] == (summary["env_steps"], round(summary["eval_return_mean"], 2), 3)
+    episodes = list(csv.reader((folder / "episodes.csv").read_text().splitlines()))[1:]
+    later = [float(row[2]) for row in episodes if int(row[0]) > first.step]
+    assert last.training_return == pytest.approx(sum(later) / len(later), abs=0.005)
+    assert Image.open(tmp_path / "images" / "ablation.png").width == 460
+
+    monkeypatch.setattr(reproduce, "start", pytest.fail)
+    monkeypatch.setattr(reproduce, "resume", pytest.fail)
+    reproduce.main(command)
+    assert reproduce.load(file) == runs
+
+
+@pytest.mark.parametrize("name", reproduce.STUDIES)
+def test_each_agent_of_a_study_plays_its_game(name):
+    study = reproduce.STUDIES[name]
+    for overrides, game in zip(study.agents.values(), itertools.cycle(study.games)):
+        assert build_env(settings(*overrides.split(), f"env.game={game}")).game == game
+
+
+def test_drq_learns_the_same_without_its_target_network():
+    small = "experiment=drq env.screen_size=20 torso.hidden=[8] batch_size=4 warmup_steps=15"
+
+    def weights(*overrides):
+        config = settings(*small.split(), "total_steps=25", "replay.capacity=50", *overrides)
+        envs = Envs(build_env(config), 1)
+        loop = build_loop(config, envs, torch.device("cpu"))
+        loop.run()
+        envs.close()
+        assert loop.learner.updates > 5
+        return loop.learner.network.state_dict()
+
+    torch.testing.assert_close(weights("target=online"), weights(), rtol=0, atol=0)
