@@ -1,4 +1,4 @@
 _target_: dqn.targets.Munchausen
-tau: 0.03
-alpha: 0.9
+tau: ${oc.select:preset.munchausen_tau,0.03}
+alpha: ${oc.select:preset.munchausen_alpha,0.9}
 floor: -1.0
