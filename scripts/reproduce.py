@@ -45,7 +45,7 @@ STUDIES = {
     "minatar": Study({"default": "env=minatar", "pqn": "env=minatar learner=pqn"}, MINATAR, 3),
     "ablation": Study(
         {name: f"experiment=rainbow_minatar without={name}" for name in INGREDIENTS},
-        ("breakout", "space_invaders"),
+        ("breakout", "asterix"),
         5,
     ),
 }

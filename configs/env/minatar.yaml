@@ -1,7 +1,6 @@
 # @package _global_
-# On a CPU, dense layers cost half of what the paper's convolution (torso=minatar) does.
 defaults:
-  - override /torso: mlp
+  - override /torso: minatar
 
 env:
   _target_: dqn.envs.MinAtarEnv
