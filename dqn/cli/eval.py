@@ -58,8 +58,9 @@ def main(argv: list[str]) -> None:
         episodes = {"returns": scores.returns, "lengths": scores.lengths, "capped": scores.capped}
         print(json.dumps({"return_mean": mean, "return_std": std} | episodes))
         return
+    count = len(scores.returns)
     print(
-        f"return {mean:.5g} ± {std:.3g} over {len(scores.returns)} episodes "
+        f"return {mean:.5g} ± {std:.3g} over {count} episode{'s' * (count != 1)} "
         f"(from {min(scores.returns):.5g} to {max(scores.returns):.5g})"
     )
     if scores.capped:

@@ -136,4 +136,4 @@ def test_render_shows_each_step_in_a_window(tmp_path, monkeypatch, capsys):
     train(tmp_path, *COUNTING)
     main([str(tmp_path), "--render", "--fps=100", "--max-steps=3"])
     assert [colour.r for colour in shown[:4]] == [0, 60, 120, 180]
-    assert "over 1 episodes" in capsys.readouterr().out
+    assert "over 1 episode " in capsys.readouterr().out
