@@ -96,6 +96,6 @@ def test_a_misspelt_preset_key_is_refused_where_it_is_set_or_read(tmp_path, text
 
 @pytest.mark.parametrize("package", [[], ["--package", "torso"]])
 def test_a_list_that_a_preset_may_replace_is_shown_resolved(package, capsys):
-    main(["torso=mlp", "--cfg", "job", "--resolve", *package])
+    main(["env=minatar", "torso=mlp", "--cfg", "job", "--resolve", *package])
     shown = yaml.safe_load(capsys.readouterr().out)
     assert (shown if package else shown["torso"])["hidden"] == [128, 128]
