@@ -179,7 +179,7 @@ def main(arguments: list[str] | None = None) -> None:
             save(runs, file)
     print(table(runs))
     if options.study == "ablation":
-        draw_ablation(runs, options.docs / "images" / "ablation.png")
+        draw_ablation(runs, options.docs / "images" / "minatar_ablation.png")
 
 
 if __name__ == "__main__":

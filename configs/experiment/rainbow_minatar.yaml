@@ -7,6 +7,5 @@ defaults:
   - override /replay: prioritized
   - override /target: double
 
-total_steps: 500_000
 cut_returns: false
 preset: {atoms: 21, noisy_epsilon_start: 0.0}

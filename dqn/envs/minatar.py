@@ -67,6 +67,7 @@ class MinAtarGame(gymnasium.Env[np.ndarray, Any]):
         everything = range(self.game.num_actions())
         self._actions = everything if spec.full_action_space else self.game.minimal_action_set()
         self._limit, self._steps = spec.max_episode_steps, 0
+        self._ends_by_clock = spec.game == "freeway"
         self.observation_space = gymnasium.spaces.Box(0, 1, self.game.state_shape(), np.bool_)
         self.action_space = gymnasium.spaces.Discrete(len(self._actions))
 
@@ -82,9 +83,12 @@ class MinAtarGame(gymnasium.Env[np.ndarray, Any]):
         return self.game.state(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        reward, terminated = self.game.act(self._actions[action])
+        reward, over = self.game.act(self._actions[action])
         self._steps += 1
-        return self.game.state(), reward, terminated, self._steps >= self._limit, {}
+        # Only a clock that the agent cannot see ends Freeway, and it ends all envs at once. As a
+        # termination, that would be one burst of false targets against the usual action.
+        timed_out = (over and self._ends_by_clock) or self._steps >= self._limit
+        return self.game.state(), reward, over and not self._ends_by_clock, timed_out, {}
 
     def get_action_meanings(self) -> list[str]:
         names = ("noop", "left", "up", "right", "down", "fire")

@@ -40,6 +40,13 @@ def test_minatar_plays_as_the_library_does():
     assert terminated and score > 0
 
 
+def test_freeways_clock_truncates():
+    env = MinAtarEnv("freeway").make_one()
+    env.reset(seed=0)
+    endings = [env.step(0)[2:4] for _ in range(2501)]
+    assert endings == [(False, False)] * 2500 + [(False, True)]
+
+
 def test_a_seeded_minatar_reset_forgets_the_last_action():
     env = MinAtarEnv(sticky_action_probability=1).make_one()
     env.game.last_action = LEFT

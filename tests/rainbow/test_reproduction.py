@@ -39,7 +39,7 @@ def test_a_study_replaces_the_rows_of_its_runs_and_trains_each_only_once(tmp_pat
     episodes = list(csv.reader((folder / "episodes.csv").read_text().splitlines()))[1:]
     later = [float(row[2]) for row in episodes if int(row[0]) > first.step]
     assert last.training_return == pytest.approx(sum(later) / len(later), abs=0.005)
-    assert Image.open(tmp_path / "images" / "ablation.png").width == 460
+    assert Image.open(tmp_path / "images" / "minatar_ablation.png").width == 460
 
     monkeypatch.setattr(reproduce, "start", pytest.fail)
     monkeypatch.setattr(reproduce, "resume", pytest.fail)
