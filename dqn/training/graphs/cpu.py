@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dqn.common.hardware import usable_cores
-from dqn.training.graphs.parallel import Kernel, ParallelLaunch, launch
+from dqn.training.graphs.parallel import Kernel, ParallelLaunch
 from dqn.training.graphs.trace import Trace, address
 
 aten = torch.ops.aten
@@ -59,7 +59,13 @@ class CpuRecorder:
         least = max(_LEAST_FOR_TWO_THREADS, _LEAST_PER_KERNEL * len(trace.kernels))
         if has_a_core_to_spare and trace.allocated >= least:
             return ParallelLaunch(trace.kernels)
-        return functools.partial(launch, [kernel.run for kernel in trace.kernels])
+        return functools.partial(_launch, [kernel.run for kernel in trace.kernels])
+
+
+def _launch(calls: list[Callable[[], Any]]) -> None:
+    with torch.inference_mode():
+        for call in calls:
+            call()
 
 
 class _Recording(Trace):

@@ -47,12 +47,6 @@ def dependencies(kernels: Sequence[Kernel]) -> list[set[int]]:
     return needs
 
 
-def launch(calls: Sequence[Callable[[], Any]]) -> None:
-    with torch.inference_mode():
-        for call in calls:
-            call()
-
-
 @dataclass
 class Task:
     """Calls that one thread makes in a row, once the tasks that it `needs` have ended."""
