@@ -6,7 +6,6 @@ Run it from the repository's root. The prose is left alone, so read it again aft
 """
 
 import argparse
-import hashlib
 import itertools
 import re
 import shlex
@@ -21,11 +20,12 @@ from matplotlib.ticker import EngFormatter
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dqn.api.launch import resume, start
 from dqn.config.compose import compose
 from dqn.report.curves import combine_runs, plot_curve
 from dqn.report.statistics import iqm_estimate
 from dqn.runs.folder import RunFolder
+from dqn.sweeps import job
+from dqn.sweeps.folders import job_folder
 
 PAGE = Path("docs/experiments.md")
 COLORS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]
@@ -74,12 +74,8 @@ def jobs(commands: str) -> Iterator[tuple[list[str], list[str]]]:
 def train(overrides: list[str], root: Path) -> list[dict[str, Series]]:
     """Each seed's scalars. A run that is already under `root` is not trained again."""
     settings = compose(*overrides)
-    folder = RunFolder(root / hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:12])
-    settings = settings.changed(run_dir=str(folder.path))
-    if folder.config.exists():
-        resume(folder, settings)
-    else:
-        start(settings)
+    folder = RunFolder(job_folder(root, "", settings))
+    job.train(settings.changed(run_dir=str(folder.path)).model_dump())
     return [scalars(folder.member(seed).path) for seed in range(settings.seeds)]
 
 

@@ -8,7 +8,6 @@ Run it from the repository's root. The runs are kept, and one that was stopped i
 import argparse
 import csv
 import itertools
-import json
 import statistics
 from collections import defaultdict
 from pathlib import Path
@@ -18,12 +17,12 @@ from filelock import FileLock
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from dqn.api.launch import resume, start
 from dqn.config.compose import compose
 from dqn.envs.minatar import GAMES as MINATAR
 from dqn.report.curves import combine_runs, plot_curve
 from dqn.report.statistics import iqm_estimate
-from dqn.runs.folder import RunFolder
+from dqn.sweeps.folders import job_folder
+from dqn.sweeps.job import train
 
 COLORS = ["black", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
 INGREDIENTS = ("nothing", "double", "dueling", "priorities", "multi_step", "distribution", "noise")
@@ -69,14 +68,6 @@ Runs = dict[tuple[str, str, int], list[Point]]  # by agent, game and seed
 def rows_of(file: Path) -> list[dict[str, str]]:
     with file.open(newline="", encoding="utf-8") as lines:
         return list(csv.DictReader(lines))
-
-
-def train(overrides: list[str], folder: RunFolder) -> None:
-    settings = compose(*overrides).changed(run_dir=str(folder.path))
-    if not folder.config.exists():
-        start(settings)
-    elif not (folder.summary.exists() and json.loads(folder.summary.read_bytes())["finished"]):
-        resume(folder, settings)
 
 
 def curve(agent: str, game: str, seed: int, folder: Path) -> list[Point]:
@@ -171,11 +162,12 @@ def main(arguments: list[str] | None = None) -> None:
         options.games or study.games,
         options.agents or study.agents,
     ):
-        folder = RunFolder(options.runs / options.study / f"{agent}_{game}_{seed}")
-        train([*study.agents[agent].split(), f"env.game={game}", f"seed={seed}"], folder)
+        settings = compose(*study.agents[agent].split(), f"env.game={game}", f"seed={seed}")
+        folder = job_folder(options.runs / options.study, f"{agent}_{game}_{seed}", settings)
+        train(settings.changed(run_dir=str(folder)).model_dump())
         # Another process may be at work on other games of the study.
         with FileLock(options.runs / f"{options.study}.lock"):
-            runs = load(file) | {(agent, game, seed): curve(agent, game, seed, folder.path)}
+            runs = load(file) | {(agent, game, seed): curve(agent, game, seed, folder)}
             save(runs, file)
     print(table(runs))
     if options.study == "ablation":

@@ -19,7 +19,7 @@ reproduce = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(reproduce)
 
 
-def test_a_study_replaces_the_rows_of_its_runs_and_trains_each_only_once(tmp_path, monkeypatch):
+def test_a_study_replaces_its_rows_and_trains_again_only_with_new_settings(tmp_path, monkeypatch):
     short = "env=minatar num_envs=8 total_steps=400 eval.every=200 eval.final_episodes=3"
     study = reproduce.Study({"nothing": f"{short} eval.episodes=2"}, ("breakout",), 1)
     monkeypatch.setitem(reproduce.STUDIES, "ablation", study)
@@ -31,7 +31,8 @@ def test_a_study_replaces_the_rows_of_its_runs_and_trains_each_only_once(tmp_pat
     command = ["ablation", "--runs", str(tmp_path / "runs"), "--docs", str(tmp_path)]
     reproduce.main(command)
 
-    runs, folder = reproduce.load(file), tmp_path / "runs" / "ablation" / "nothing_breakout_0"
+    runs = reproduce.load(file)
+    (folder,) = (tmp_path / "runs" / "ablation").glob("nothing_breakout_0_*")
     assert runs["noise", "breakout", 4] == [("noise", "breakout", 4, 7, 5.0, 1, 2.5)]
     first, last = runs["nothing", "breakout", 0]
     summary = json.loads((folder / "summary.json").read_text())
@@ -41,10 +42,15 @@ def test_a_study_replaces_the_rows_of_its_runs_and_trains_each_only_once(tmp_pat
     assert last.training_return == pytest.approx(sum(later) / len(later), abs=0.005)
     assert Image.open(tmp_path / "images" / "minatar_ablation.png").width == 460
 
-    monkeypatch.setattr(reproduce, "start", pytest.fail)
-    monkeypatch.setattr(reproduce, "resume", pytest.fail)
-    reproduce.main(command)
+    with monkeypatch.context() as patched:
+        patched.setattr("dqn.api.launch.train", pytest.fail)
+        reproduce.main(command)
     assert reproduce.load(file) == runs
+
+    study.agents["nothing"] += " eval.every=0"
+    reproduce.main(command)
+    assert len(reproduce.load(file)["nothing", "breakout", 0]) == 1
+    assert len(list(folder.parent.iterdir())) == 2
 
 
 @pytest.mark.parametrize("name", reproduce.STUDIES)
