@@ -64,6 +64,7 @@ class Envs:
         self._checksums = bytearray()  # uint16, for the latest of those ticks
         self._ended = np.zeros(self.count, bool)
         self._overdue = np.zeros(self.count, bool)  # to be seeded at the next tick, come what may
+        self._chosen: dict[int, int] = {}  # the seeds that `restart_at` has given some of those
         self._sent: tuple[np.ndarray, np.ndarray] | None = None  # the tick that has no answer yet
         self._failure: BaseException | None = None
         self.in_doubt = False  # a tick has had no answer, so `close` may get none either
@@ -82,7 +83,8 @@ class Envs:
         old = self._seeded_at <= self._ticks - self.backend.reseed_after
         due = (self._overdue | (self._ended & old)).nonzero()[0]
         self._sent, self.in_doubt = (actions, due), True
-        seeds = {env: self._seed(env, self._ticks) for env in due.tolist()}
+        seeds = {env: self._seed(env, self._ticks) for env in due.tolist()} | self._chosen
+        self._chosen = {}
         try:
             env_call(self.backend.send, actions, seeds)
         except BaseException as error:
@@ -120,6 +122,16 @@ class Envs:
     def restart(self, which: np.ndarray) -> None:
         """Have the envs flagged in `which` seeded and reset at the next tick."""
         self._overdue |= which
+
+    def restart_at(self, env: int, stream: tuple[int, ...], episode: int) -> None:
+        """Have `env` start the episode of that number in `stream`, at the next tick.
+
+        All envs of a seed agree on what that episode is. `play_back` cannot repeat it.
+        """
+        cases = getattr(self.spec, "cases", 1)
+        own = self.seeds[env // self.per_seed]
+        seed = derive_seed(own, *stream, *divmod(episode, self.per_seed), 0)
+        self._chosen[env], self._overdue[env] = seed - seed % cases + episode % cases, True
 
     def close(self) -> None:
         if not self.in_doubt:
@@ -228,11 +240,7 @@ class Envs:
 
     def _seed(self, env: int, tick: int) -> int:
         member, index = divmod(env, self.per_seed)
-        seed = derive_seed(self.seeds[member], *self._stream, index, tick)
-        cases = getattr(self.spec, "cases", 1)
-        # An evaluation's stream ends in the number of its wave of episodes.
-        episode = sum(self._stream[-1:]) * self.per_seed + index
-        return seed - seed % cases + episode % cases
+        return derive_seed(self.seeds[member], *self._stream, index, tick)
 
 
 def _evidence(step: Step) -> list[np.ndarray]:

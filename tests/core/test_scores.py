@@ -2,16 +2,20 @@ import csv
 import json
 import types
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 from harness import TINY, loop_of, settings, train
 from scripted import counting
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dqn.cli import eval as eval_command
-from dqn.envs import Envs
+from dqn.envs import Envs, GymEnv
+from dqn.envs.batch import derive_seed
 from dqn.training.evaluation import evaluate
+from dqn.training.evaluation.calibration import Calibration
 
 
 def indifferent(stacks):
@@ -36,10 +40,48 @@ def test_the_learner_sees_clipped_lives_and_the_log_sees_the_game():
     assert (batch.reward.tolist(), batch.discount.tolist()) == ([1, 1], [0, 0])
 
 
-@pytest.mark.parametrize("episodes", [2, 4])
-def test_evaluation_does_not_favour_short_episodes(episodes):
-    (scores,) = evaluate(indifferent, Envs(counting(1, 100), 2), (0,), episodes, max_steps=100)
-    assert (scores.return_mean, len(scores.returns), scores.capped) == (50.5, episodes, 0)
+class Drawn(gymnasium.Env):
+    """Its seed decides an episode's length, from 1 to 30, and its last step pays that."""
+
+    observation_space, action_space = Discrete(1), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = self.length = int(self.np_random.integers(1, 31))
+        return 0, {}
+
+    def step(self, action):
+        self.left -= 1
+        return 0, self.length * (self.left == 0), self.left == 0, False, {"length": self.length}
+
+
+def drawn_lengths(seed, per_seed, episodes):
+    seeds = (derive_seed(seed, 9, *divmod(number, per_seed), 0) for number in range(episodes))
+    return [int(np.random.default_rng(seed).integers(1, 31)) for seed in seeds]
+
+
+@pytest.mark.parametrize(("per_seed", "episodes"), [(1, 5), (3, 2), (3, 20), (8, 30)])
+def test_evaluation_plays_each_episode_out_whichever_env_it_falls_to(per_seed, episodes):
+    envs = Envs(GymEnv(f"{__name__}:Drawn"), per_seed, [4, 5])
+    calibration = Calibration(2, envs.count, gamma=1, clip_rewards=False)
+    both = evaluate(indifferent, envs, (9,), episodes, max_steps=25, watch=calibration)
+    for seed, scores, obtained in zip(
+        [4, 5], both, calibration.figures()["value/obtained"], strict=True
+    ):
+        lengths = drawn_lengths(seed, per_seed, episodes)
+        assert scores.lengths == [min(length, 25) for length in lengths]
+        assert scores.returns == [length * (length <= 25) for length in lengths]
+        assert scores.infos == [{"length": length} if length <= 25 else {} for length in lengths]
+        assert scores.capped == sum(length > 25 for length in lengths)
+        # With γ = 1, each state of an ended episode obtains its length, and the others say nothing.
+        assert obtained == pytest.approx(np.average(scores.returns, weights=scores.returns))
+
+
+def test_no_env_waits_for_the_long_episode_of_another():
+    moves = []
+    envs = Envs(counting(1, 100), 2)
+    (scores,) = evaluate(indifferent, envs, (0,), 6, max_steps=100, watch=moves.append)
+    assert (scores.lengths, len(moves)) == ([1, 100, 1, 1, 1, 1], 101)
 
 
 def test_the_number_of_episodes_need_not_divide_among_the_envs():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -37,10 +37,11 @@ def evaluate(
 ) -> list[Scores]:
     """`episodes` episodes for each seed of `envs`, none longer than `max_steps`.
 
-    Each env has a fixed quota: taking the first episodes to finish would favour short ones.
+    An env that is free starts the next episode, and each that is started is played out. Taking
+    the first ones to finish would favour short ones.
     """
     device = torch.device(device)
-    scores = [Scores() for _ in envs.seeds]
+    schedule = _Schedule(envs, stream, episodes)
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.no_grad():
         seed = derive_seed(*envs.seeds, *stream)
         torch.default_generator.manual_seed(seed)
@@ -48,27 +49,51 @@ def evaluate(
             torch.cuda.manual_seed(seed)
         player = _Player(q_function, envs, epsilon, device, np.random.default_rng(seed))
         try:
-            for wave, first in enumerate(range(0, episodes, envs.per_seed)):
-                playing = np.arange(envs.count) % envs.per_seed < episodes - first
-                returns, lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
-                capped, infos = np.zeros(envs.count, bool), dict[int, dict[str, Any]]()
-                for move in player.episodes((*stream, wave), playing, max_steps):
-                    returns += move.result.reward * move.counted
-                    lengths += move.counted
-                    capped |= move.ended & ~move.result.ended
-                    if given := move.result.infos:
-                        infos |= {env: info for env, info in given.items() if move.ended[env]}
+            while schedule.left:
+                for move in player.moves(schedule, max_steps):
                     watch(move)
-                for env in np.flatnonzero(playing).tolist():
-                    score = scores[env // envs.per_seed]
-                    score.returns.append(returns.item(env))
-                    score.lengths.append(lengths.item(env))
-                    score.capped += capped.item(env)
-                    score.infos.append(infos.get(env, {}))
         except UserError as error:
             where = f"{envs.spec.name}, step {player.ticks} of an evaluation"
             raise UserError(f"{where}, {error}") from error
-    return scores
+    return schedule.scores
+
+
+class _Schedule:
+    """Hands each seed's episodes out to its envs in order, and keeps their scores in that order."""
+
+    def __init__(self, envs: Envs, stream: tuple[int, ...], episodes: int) -> None:
+        self._envs, self.stream, self._episodes = envs, stream, episodes
+        self.scores = [Scores() for _ in envs.seeds]
+        self.left = episodes * len(envs.seeds)  # that have yet to start
+        self._numbers, self._lengths = np.zeros((2, envs.count), np.int64)
+        self._returns = np.zeros(envs.count)
+
+    def start(self, free: np.ndarray) -> np.ndarray:
+        """Flags [envs] of the `free` envs that start an episode at the next tick."""
+        starting = np.zeros_like(free)
+        for env in np.flatnonzero(free).tolist() if self.left else ():
+            score = self.scores[env // self._envs.per_seed]
+            if (number := len(score.returns)) < self._episodes:
+                self._envs.restart_at(env, self.stream, number)
+                self._numbers[env], self._returns[env], self._lengths[env] = number, 0, 0
+                score.returns.append(0.0)
+                score.lengths.append(0)
+                score.infos.append({})
+                starting[env], self.left = True, self.left - 1
+        return starting
+
+    def count(self, step: Step, playing: np.ndarray, cap: int) -> np.ndarray:
+        """Add a tick to the episodes that are `playing`. Returns flags [envs] of those it ends."""
+        self._returns += step.reward * playing
+        self._lengths += playing
+        ended = playing & (step.ended | (self._lengths >= cap))
+        for env in np.flatnonzero(ended).tolist():
+            score, number = self.scores[env // self._envs.per_seed], self._numbers.item(env)
+            score.returns[number] = self._returns.item(env)
+            score.lengths[number] = self._lengths.item(env)
+            score.infos[number] = (step.infos or {}).get(env, {})
+            score.capped += not step.ended[env]
+        return ended
 
 
 @dataclass
@@ -80,11 +105,14 @@ class _Player:
     rng: np.random.Generator
     ticks: int = 0
 
-    def episodes(self, stream: tuple[int, ...], playing: np.ndarray, cap: int) -> Iterator[Move]:
-        """One episode in each `playing` env, and a last uncounted move that values their ends."""
+    def moves(self, schedule: _Schedule, cap: int) -> Iterator[Move]:
+        """Play until all envs are free at once. A last, uncounted move values their ends."""
         envs, self.ticks = self.envs, 0
         agent = Stepper(self.q_function, envs.spaces, envs.count, self.device)
-        step = envs.reset(*stream)
+        # A user's vector env may be unable to reset only some.
+        may_start_alone = not getattr(envs.spec, "fixed_count", None)
+        playing = schedule.start(np.ones(envs.count, bool))
+        step = envs.reset(*schedule.stream)
         while True:
             q = agent.values(step.obs, step.first, step.reward)
             actions = self._choose(q, step.mask)
@@ -93,12 +121,13 @@ class _Player:
             if not playing.any():
                 yield Move(q, value, playing, step, playing)
                 return
+            starting = schedule.start(~playing & may_start_alone)
             envs.send(np.where(playing, actions, IDLE))
             step = envs.recv()
             self.ticks += 1
-            ended = playing & (step.ended | (self.ticks >= cap))
+            ended = schedule.count(step, playing, cap)
             yield Move(q, value, playing, step, ended)
-            playing = playing & ~ended
+            playing = playing & ~ended | starting
 
     def _choose(self, q: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         if self.epsilon:
