@@ -25,7 +25,16 @@ from dqn.sweeps.folders import job_folder
 from dqn.sweeps.job import train
 
 COLORS = ["black", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
-INGREDIENTS = ("nothing", "double", "dueling", "priorities", "multi_step", "distribution", "noise")
+# The values of `without`, and their labels in the figure.
+INGREDIENTS = {
+    "nothing": "Rainbow",
+    "double": "no Double target",
+    "dueling": "no dueling",
+    "priorities": "no priorities",
+    "multi_step": "no multi-step returns",
+    "distribution": "no distribution",
+    "noise": "no noisy layers",
+}
 
 
 class Study(NamedTuple):
@@ -125,7 +134,7 @@ def draw_ablation(runs: Runs, file: Path) -> None:
     games = sorted({game for _, game, _ in runs})
     figure = Figure((4.6 * len(games), 5.4), dpi=100, layout="constrained")
     panels = figure.subplots(2, len(games), squeeze=False, height_ratios=(3, 2), sharey=False)
-    labels = ["Rainbow", *(f"without {name}" for name in INGREDIENTS[1:])]
+    labels = list(INGREDIENTS.values())
     for game, (curves, scores) in zip(games, panels.T, strict=True):
         for place, (agent, color) in enumerate(zip(INGREDIENTS, COLORS, strict=True)):
             if not (seeds := seeds_of(runs, agent, game)):
