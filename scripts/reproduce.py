@@ -144,7 +144,8 @@ def draw_ablation(runs: Runs, file: Path) -> None:
             finals = [run[-1].evaluation_return for run in seeds]
             scores.barh(place, iqm_estimate([finals]).value, color=color, alpha=0.45)
             scores.plot(finals, [place] * len(finals), ".", color=color)
-        curves.set(title=f"MinAtar {game}", xlabel="steps", ylabel="training return")
+        name = game.replace("_", " ").title()
+        curves.set(title=f"MinAtar {name}", xlabel="steps", ylabel="training return")
         curves.xaxis.set_major_formatter(EngFormatter(sep=""))
         curves.grid(alpha=0.25)
         scores.set(xlabel="final score; a dot is a seed", ylim=(len(labels) - 0.5, -0.5))
