@@ -17,7 +17,7 @@ _SECONDS_PER_LINE = 10.0
 
 class Progress(Callback):
     def on_start(self, run: LiveRun) -> None:
-        self._first_step = run.step
+        self._first_step = self._timed_from = run.step
         self._started = self._shown_at = time.monotonic()
         self._returns: deque[float] = deque(maxlen=20)
         # Text in a notebook too: it needs no widgets, and is still there when the file is reopened.
@@ -38,7 +38,11 @@ class Progress(Callback):
         self._returns.append(episode.total_reward)
 
     def on_tick(self, run: LiveRun) -> None:
-        if time.monotonic() - self._shown_at >= self._period:
+        if 0 < self._timed_from == self._first_step and run.step < run.total_steps:
+            # A resumed run's first tick plays its envs back, which says nothing of the time left.
+            self._timed_from = run.step
+            self._started = self._shown_at = time.monotonic()
+        elif time.monotonic() - self._shown_at >= self._period:
             self._show(run)
 
     def on_end(self, run: LiveRun) -> None:
@@ -49,7 +53,7 @@ class Progress(Callback):
     def _show(self, run: LiveRun) -> None:
         self._shown_at = time.monotonic()
         steps, total = run.step, run.total_steps
-        speed = max(steps - self._first_step, 1) / max(self._shown_at - self._started, 1e-3)
+        speed = max(steps - self._timed_from, 1) / max(self._shown_at - self._started, 1e-3)
         recent = f"{sum(self._returns) / len(self._returns):.4g}" if self._returns else "-"
         left = tqdm.format_interval(max(total - steps, 0) / speed)
         text = f"step {steps:,}/{total:,}  return {recent}  {speed:,.0f} steps/s  {left} left"
