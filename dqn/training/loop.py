@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -45,14 +45,14 @@ class Loop:
         if reading is None or reading.limit < math.inf:
             self.playing = Playing(envs, learner, clip_rewards, say, lambda: self.check())
         self.sources: list[Source] = [each for each in (reading, self.playing) if each]
+        self._say = say
+        self._uses_graphs = cuda_graphs if learner.device.type == "cuda" else cpu_graphs
+        if self.playing:
+            actor = self.playing.actor
+            actor.choose = self.graphed(actor.choose, "Acting", learner.components)
         self._update: Callable[[], None] = learner.update
-        self.say, self.has_cuda_graphs = say, cuda_graphs and learner.device.type == "cuda"
-        if cuda_graphs if learner.device.type == "cuda" else cpu_graphs:
-            where = learner.components, learner.device, say
-            if self.playing:
-                self.playing.actor.choose = graphed(self.playing.actor.choose, "Acting", *where)
-            if learner.update_fits_a_graph:
-                self._update = graphed(learner.update, "The update", *where)
+        if learner.update_fits_a_graph:
+            self._update = self.graphed(learner.update, "The update", learner.components)
         self._generators: dict[str, torch.Tensor] | None = None
         self._seed_draws()
         if self.playing:
@@ -65,6 +65,14 @@ class Loop:
     @property
     def can_be_saved(self) -> bool:
         return self.playing is None or self.playing.can_be_saved
+
+    def graphed(
+        self, function: Callable[[], None], name: str, parts: Callable[[], Iterable[object]]
+    ) -> Callable[[], None]:
+        """`function`, as a graph if this run uses them. See `graphs.graphed` for the arguments."""
+        if not self._uses_graphs:
+            return function
+        return graphed(function, name, parts, self.learner.device, self._say)
 
     def tick(self) -> list[Episode]:
         """Make some steps, and the updates that they earn. Returns the episodes that ended."""

@@ -2,23 +2,28 @@
 
 import numpy as np
 import pytest
-from harness import loop_of
+import torch
 from parts import brief, every_pair, label
 from scripted import pictures
 
+from dqn.config.build import build_loop
+from dqn.envs import Envs
 from dqn.training.evaluation.budget import Protocol
 from dqn.training.evaluation.evaluator import Evaluator
+from dqn.training.evaluation.graphed_q import GraphedQ
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("choices", every_pair("head", "exploration", "seeds")[::3], ids=label)
 def test_it_gives_the_figures_of_an_eager_one_as_the_weights_move_on(choices, device):
-    config = brief(**choices).changed(device=device, cuda_graphs=False, total_steps=24)
-    loop = loop_of(config, pictures(), pytest.fail)
+    config = brief(**choices).changed(device=device, total_steps=24)
+    envs = Envs(pictures(), config.num_envs, range(config.seeds))
+    loop = build_loop(config, envs, torch.device(device), say=pytest.fail)
     protocol = Protocol(**config.eval.model_dump(exclude={"env", "clip_steps"}))
-    eager = Evaluator(loop, protocol, 0.9)
-    loop.has_cuda_graphs = True
-    graphed = Evaluator(loop, protocol, 0.9)
+    eager, graphed = (Evaluator(loop, protocol, 0.9) for _ in range(2))
+    eager._player = eager.q_function
+    if device == "cpu":
+        graphed._player = GraphedQ(graphed.q_function, loop)
     predicted = []
     for ticks in (6, 6):
         for _ in range(ticks):

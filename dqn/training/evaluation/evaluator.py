@@ -56,8 +56,8 @@ class Evaluator(Callback):
         learner, members = loop.learner, loop.learner.network.size
         self.q_function = QFunction(learner.encoder, learner.network.view(noisy=False))
         self._player: QFunction | GraphedQ = self.q_function
-        if loop.has_cuda_graphs and not self.q_function.state_size:
-            self._player = GraphedQ(self.q_function, learner.device, loop.say)
+        if learner.device.type == "cuda" and not self.q_function.state_size:
+            self._player = GraphedQ(self.q_function, loop)
         self.budget = Budget(protocol, loop.clock.total_steps, spec or loop.envs.spec)
         self.envs = EvaluationEnvs(loop, self.budget, spec)
         rule = getattr(learner, "rule", None)
