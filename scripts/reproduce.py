@@ -17,8 +17,12 @@ from filelock import FileLock
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from dqn.common.errors import UserError
 from dqn.config.compose import compose
+from dqn.config.parts import build_env
+from dqn.envs.atari import AtariEnv
 from dqn.envs.minatar import GAMES as MINATAR
+from dqn.envs.minatar import MinAtarEnv
 from dqn.report.curves import combine_runs, plot_curve
 from dqn.report.statistics import iqm_estimate
 from dqn.runs.folder import RunFolder
@@ -154,6 +158,14 @@ def draw_ablation(runs: Runs, file: Path) -> None:
     figure.savefig(file)
 
 
+def spelt_as_in_files(game: str, study: Study) -> str:
+    """`pong` for `Pong` or `ALE/Pong-v5`, so that one game never has two sets of rows."""
+    overrides = next(iter(study.agents.values())).split()
+    env = build_env(compose(*overrides, f"env.game={game}"))
+    assert isinstance(env, AtariEnv | MinAtarEnv)
+    return env.game
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("study", choices=STUDIES)
@@ -173,9 +185,12 @@ def main(arguments: list[str] | None = None) -> None:
     count = len(seeds) if options.together else 1
     if options.together and seeds != list(range(seeds[0], seeds[0] + count)):
         parser.error("--together needs seeds that follow one another, such as 1 2 3.")
-    for seed, game, agent in itertools.product(
-        seeds[::count], options.games or study.games, options.agents or study.agents
-    ):
+    try:
+        games = [spelt_as_in_files(game, study) for game in options.games or study.games]
+    except UserError as error:
+        parser.error(str(error))
+    agents = options.agents or study.agents
+    for seed, game, agent in itertools.product(seeds[::count], games, agents):
         own = f"env.game={game}", f"seed={seed}", f"seeds={count}"
         settings = compose(*study.agents[agent].split(), *own)
         folder = job_folder(options.runs / options.study, f"{agent}_{game}_{seed}", settings)

@@ -44,7 +44,7 @@ def test_a_study_replaces_its_rows_and_trains_again_only_with_new_settings(tmp_p
 
     with monkeypatch.context() as patched:
         patched.setattr("dqn.api.launch.train", pytest.fail)
-        reproduce.main(command)
+        reproduce.main([*command, "--games", "MinAtar/Breakout-v1"])
     assert reproduce.load(file) == runs
 
     study.agents["nothing"] += " eval.every=0"
@@ -68,6 +68,14 @@ def test_seeds_that_train_together_each_get_their_own_rows(tmp_path, monkeypatch
     for (_, _, seed), [point] in runs.items():
         summary = json.loads((folder / f"seed_{seed - 1}" / "summary.json").read_text())
         assert point.evaluation_return == round(summary["eval_return_mean"], 2)
+
+
+def test_an_unknown_game_is_refused_before_any_other_is_trained(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(reproduce, "train", pytest.fail)
+    (tmp_path / "data").mkdir()
+    with pytest.raises(SystemExit):
+        reproduce.main(["der", "--docs", str(tmp_path), "--games", "pong", "boxng"])
+    assert "unknown Atari game 'boxng'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", reproduce.STUDIES)
