@@ -13,6 +13,7 @@ from omegaconf import OmegaConf
 
 from dqn.common.errors import UserError
 from dqn.common.ranks import Place
+from dqn.common.shipped import SHIPPED
 from dqn.config.loading import VERSION_BASE, composed, config_loader, own_hydra
 from dqn.config.mistakes import explained, refuse_added_groups
 from dqn.config.syntax import quoted
@@ -112,7 +113,7 @@ def _show_resolved(overrides: list[str], options: argparse.Namespace) -> None:
 
 def _ask_hydra(arguments: list[str], options: argparse.Namespace) -> None:
     with own_hydra(options.config_dir), _as_hydras_command_line(arguments):
-        hydra.main("pkg://dqn.configs", options.config_name, VERSION_BASE)(lambda config: None)()
+        hydra.main(str(SHIPPED), options.config_name, VERSION_BASE)(lambda config: None)()
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from dqn.common.errors import UserError
 from dqn.common.import_path import allow_imports_from
+from dqn.common.shipped import SHIPPED
 from dqn.config.budget import with_budget
 from dqn.config.folders import IN_USE
 from dqn.config.instantiate import call, factory, parameters_of
@@ -19,7 +20,7 @@ from dqn.config.mistakes import refuse_hidden_files, refuse_unread_presets
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
 from dqn.config.syntax import key_of
-from dqn.runs.foreign import SHIPPED, shipped_nodes
+from dqn.runs.foreign import shipped_nodes
 
 GROUPS = (
     *("env", "learner", "torso", "head", "target", "target_sync", "replay", "exploration"),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra import initialize_config_module
+from hydra import initialize_config_dir
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
@@ -16,6 +16,7 @@ from hydra.version import VersionBase
 from omegaconf import DictConfig, open_dict
 
 from dqn.common.errors import UserError
+from dqn.common.shipped import SHIPPED
 from dqn.config.folders import IN_USE, UserFolder, UserFolders
 from dqn.config.mistakes import explained, refuse_added_groups, refuse_unused_hydra_keys
 from dqn.config.syntax import quoted
@@ -55,7 +56,7 @@ def own_hydra(folders: Iterable[str | Path] = ()) -> Iterator[None]:
 @contextlib.contextmanager
 def config_loader(folders: Iterable[str | Path] = ()) -> Iterator[ConfigLoader]:
     """Hydra's loader for dqn's configs and those in `folders`."""
-    with own_hydra(folders), initialize_config_module("dqn.configs", version_base=VERSION_BASE):
+    with own_hydra(folders), initialize_config_dir(str(SHIPPED), version_base=VERSION_BASE):
         yield GlobalHydra.instance().config_loader()
 
 

@@ -19,9 +19,9 @@ from omegaconf.errors import (
 )
 
 from dqn.common.errors import UserError, suggestion
+from dqn.common.shipped import SHIPPED
 from dqn.config.folders import IN_USE, PROVIDER
 from dqn.config.settings import KEYS
-from dqn.runs.foreign import SHIPPED
 
 _EXTRAS = {
     "hydra/launcher/joblib": "joblib",

@@ -7,18 +7,17 @@ place, and none of its arguments makes it import, read or open anything else.
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from dqn.common.errors import UserError
+from dqn.common.shipped import SHIPPED
 
 Node = dict[str, Any]  # a `_target_` and its arguments
 Place = tuple[Any, ...]  # the keys and list positions that lead to a node
 
-SHIPPED = Path(str(resources.files("dqn.configs")))
 DATA = ("env", "data")  # an MDP, which is handed over as it is
 _OPTIMIZER = re.compile(r"torch\.optim\.[A-Z][A-Za-z]*")
 _GYMNASIUM_ENVS = tuple(

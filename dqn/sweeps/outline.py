@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from importlib import resources
 
 import yaml
 from hydra.core.config_loader import ConfigLoader
@@ -12,6 +11,8 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigLoadError
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
+
+from dqn.common.shipped import SHIPPED
 
 
 def outline(loader: ConfigLoader, name: str, overrides: list[str]) -> DictConfig:
@@ -39,7 +40,7 @@ def plugin_defaults() -> Iterator[None]:
     """Hydra does not let a file stand in for a plugin's config, and Optuna's would minimise."""
     Plugins.instance()  # The plugins store their configs as they are found.
     store = ConfigStore.instance()
-    text = resources.files("dqn.configs").joinpath("hydra/plugins.yaml").read_text("utf-8")
+    text = (SHIPPED / "hydra" / "plugins.yaml").read_text("utf-8")
     with contextlib.ExitStack() as restore:
         for path, changes in yaml.safe_load(text).items():
             group, _, name = f"hydra/{path}".rpartition("/")

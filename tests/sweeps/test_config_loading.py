@@ -1,12 +1,14 @@
 """Composing a config: the user's folders, `preset:` keys, and what is left of Hydra afterwards."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import hydra
 import pytest
 import yaml
+from harness import command
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
@@ -99,3 +101,12 @@ def test_a_list_that_a_preset_may_replace_is_shown_resolved(package, capsys):
     main(["env=minatar", "torso=mlp", "--cfg", "job", "--resolve", *package])
     shown = yaml.safe_load(capsys.readouterr().out)
     assert (shown if package else shown["torso"])["hidden"] == [128, 128]
+
+
+def test_python_that_starts_in_a_clone_reads_that_clones_configs(tmp_path):
+    for name in ("dqn", "configs"):
+        shutil.copytree(Path(__file__).parents[2] / name, tmp_path / name)
+    save(tmp_path / "configs", experiment__only_here=HEADER + "n_step: 17")
+    for options in ([], ["--resolve"]):
+        done = command("train", "experiment=only_here", "--cfg=job", *options, cwd=tmp_path)
+        assert "n_step: 17" in done.stdout, done.stderr
