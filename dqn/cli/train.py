@@ -28,7 +28,8 @@ def main(argv: list[str]) -> None:
         raise UserError("--resolve goes with --cfg job.")
     with plugin_defaults():
         questions = _questions(options)
-        if options.resolve and options.cfg == "job" and not (options.help or options.hydra_help):
+        helps = options.help or options.hydra_help
+        if options.resolve and options.cfg in ("job", "all") and not helps:
             _show_resolved(overrides, options)
         elif questions:
             _ask_hydra([*overrides, *questions], options)
@@ -103,7 +104,9 @@ def _lone_run(overrides: list[str], options: argparse.Namespace) -> bool:
 def _show_resolved(overrides: list[str], options: argparse.Namespace) -> None:
     """Hydra resolves in place, where OmegaConf 2.3 cannot store a list from `oc.select`."""
     key = "" if options.package == "_global_" else options.package or ""
-    with composed(overrides, options.config_dir, options.config_name) as (config, _):
+    with composed(overrides, options.config_dir, options.config_name) as (config, own):
+        if options.cfg == "all":
+            config = OmegaConf.create({"hydra": own, **dict(config.items_ex(resolve=False))})
         if (shown := OmegaConf.select(config, key)) is None:
             raise UserError(f"--package {key} names nothing in this config.")
         if OmegaConf.is_config(shown):

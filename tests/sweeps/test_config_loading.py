@@ -96,10 +96,12 @@ def test_a_misspelt_preset_key_is_refused_where_it_is_set_or_read(tmp_path, text
         resolved(tmp_path, "experiment=mine")
 
 
+@pytest.mark.parametrize("cfg", ["job", "all"])
 @pytest.mark.parametrize("package", [[], ["--package", "torso"]])
-def test_a_list_that_a_preset_may_replace_is_shown_resolved(package, capsys):
-    main(["env=minatar", "torso=mlp", "--cfg", "job", "--resolve", *package])
+def test_a_list_that_a_preset_may_replace_is_shown_resolved(package, cfg, capsys):
+    main(["env=minatar", "torso=mlp", "--cfg", cfg, "--resolve", *package])
     shown = yaml.safe_load(capsys.readouterr().out)
+    assert ("hydra" in shown) == (cfg == "all" and not package)
     assert (shown if package else shown["torso"])["hidden"] == [128, 128]
 
 
