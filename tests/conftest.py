@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,6 +6,8 @@ import torch
 
 
 def pytest_configure(config):
+    # At Python's own threshold, going through torch's many objects takes a tenth of the time.
+    gc.set_threshold(50_000)
     # The other tests fork, which torch refuses after a backward pass in a process that has a GPU.
     if config.option.markexpr != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""

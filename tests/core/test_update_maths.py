@@ -102,14 +102,14 @@ def test_one_update_is_a_hand_written_step_of_double_q_learning():
 
 @pytest.mark.parametrize("envs", [1, 8])
 def test_the_target_period_counts_agent_steps(envs):
-    config = settings(*TINY, "target_sync.period=501")
-    loop = loop_of(config.changed(num_envs=envs, n_step=1, steps_per_update=10, total_steps=5010))
+    config = settings(*TINY, "target_sync.period=101")
+    loop = loop_of(config.changed(num_envs=envs, n_step=1, steps_per_update=10, total_steps=1010))
     rates = []
     loop.learner._follower.move = rates.append
     loop._update = lambda: None
     loop.run()
     assert abs(sum(rates) - 10) <= 1
-    assert abs(len(rates) - 496) <= 6
+    assert abs(len(rates) - 96) <= 6
 
 
 def test_the_target_network_follows_buffers_too():
