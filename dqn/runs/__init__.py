@@ -5,7 +5,7 @@ from typing import Any
 
 from dqn.common.errors import UserError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # What a resume may change. Anything else would make it another agent.
 CHANGEABLE = (

@@ -20,7 +20,7 @@ from dqn.common.errors import UserError
 from dqn.envs import Spaces
 from dqn.runs import FORMAT_VERSION, check_version
 from dqn.runs.config_file import config_bytes, read_config
-from dqn.runs.migrations import migrated_checkpoint, migrated_config
+from dqn.runs.migrations import migrated_checkpoint, migrated_config, migrated_policy
 from dqn.runs.storage import load_tensors, partial_of, remove, replacing, save_tensors
 from dqn.training.console import say
 
@@ -220,12 +220,12 @@ class RunFolder:
         save_tensors(self.checkpoint_end, state | {"loop": loop}, self._handle)
 
     def load_checkpoint(self) -> dict[str, Any]:
-        state = migrated_checkpoint(load_tensors(self.checkpoint))
+        state = load_tensors(self.checkpoint)
         # If the end is missing or damaged, the final evaluation is made again.
         with contextlib.suppress(UserError):
-            if (end := load_tensors(self.checkpoint_end)).get("id", "") == state["id"]:
-                return end | {"loop": state["loop"] | end["loop"]}
-        return state
+            if (end := load_tensors(self.checkpoint_end)).get("id", "") == state.get("id"):
+                state = end | {"loop": state["loop"] | end["loop"]}
+        return migrated_checkpoint(state)
 
     def policy(self, best: bool = False) -> Path:
         return self.path / ("best.pt" if best else "policy.pt")
@@ -247,7 +247,7 @@ class RunFolder:
         weights = content.get("weights")
         if not isinstance(weights, dict) or "spaces" not in content:
             raise UserError(f"{self.policy(best)} is damaged: it holds no policy.")
-        return content
+        return migrated_policy(content)
 
     def save_summary(self, summary: dict[str, Any]) -> None:
         with replacing(self.summary, self._handle) as file:

@@ -210,7 +210,7 @@ TENSOR_FAULTS = [
     (rewritten(lambda data: data[: len(data) // 2]), "is damaged"),
     (flip_a_stored_bit, "is damaged.*checksum"),
     (lambda file: torch.save([1], file), "is damaged"),
-    (with_entries(format_version=3), "newer format_version 3.*Upgrade"),
+    (with_entries(format_version=4), "newer format_version 4.*Upgrade"),
     (lambda file: file.unlink(), "is missing"),
 ]
 
@@ -226,7 +226,7 @@ TENSOR_FAULTS = [
             rewritten(lambda data: data[: data.index(b"seeds")]),
             "seeds needs a value",
         ),
-        ("config.yaml", replaced(b"format_version: 2", b"format_version: 3"), "newer"),
+        ("config.yaml", replaced(b"format_version: 3", b"format_version: 4"), "newer"),
         ("config.yaml", replaced(b"num_envs: 4", b"num_envs: 5"), "was 4 at the checkpoint"),
         ("summary.json", replaced(b'version": 2', b'version": 3'), "newer"),
         ("episodes.csv", rewritten(lambda data: data[:30]), "cut short"),

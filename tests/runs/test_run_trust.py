@@ -313,7 +313,7 @@ def test_the_users_own_format_1_run_still_opens(format_1_run, project, monkeypat
     )
     assert cli("eval", format_1_run.path) == 0
     assert cli("resume", format_1_run.path) == 0
-    assert yaml.safe_load(format_1_run.config.read_text())["format_version"] == 2
+    assert yaml.safe_load(format_1_run.config.read_text())["format_version"] == 3
     forget(project)
     assert cli("eval", format_1_run.path) == 0
 

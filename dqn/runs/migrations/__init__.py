@@ -1,20 +1,45 @@
 """Brings what an earlier release stored up to the present format, in memory, as it is read."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dqn.runs import FORMAT_VERSION
 from dqn.runs.migrations import agent, env, trainer
 
+Step = Callable[[dict[str, Any]], dict[str, Any]]
+
+# For each format, the steps that lead to the next one.
+_CONFIG: dict[int, Sequence[Step]] = {
+    1: [agent.config_from_1, env.config_from_1, trainer.config_from_1],
+    2: [],
+}
+_CHECKPOINT: dict[int, Sequence[Step]] = {
+    1: [agent.checkpoint_from_1, trainer.checkpoint_from_1],
+    2: [],
+}
+_POLICY: dict[int, Sequence[Step]] = {
+    1: [],
+    2: [],
+}
+
 
 def migrated_config(config: dict[str, Any]) -> dict[str, Any]:
     """The content of a `config.yaml`. It has not been checked yet, and may hold anything."""
-    if config["format_version"] == 1:
-        config = trainer.config_from_1(env.config_from_1(agent.config_from_1(config)))
-    return config | {"format_version": FORMAT_VERSION}
+    return _migrated(config, _CONFIG)
 
 
 def migrated_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
-    """The content of a `checkpoint.pt`."""
-    if state["format_version"] == 1:
-        state = trainer.checkpoint_from_1(agent.checkpoint_from_1(state))
-    return state | {"format_version": FORMAT_VERSION}
+    """The content of a `checkpoint.pt`, whose `agent` is a part of the config."""
+    return _migrated(state, _CHECKPOINT)
+
+
+def migrated_policy(content: dict[str, Any]) -> dict[str, Any]:
+    """The content of a `policy.pt` or `best.pt`."""
+    return _migrated(content, _POLICY)
+
+
+def _migrated(content: dict[str, Any], steps: Mapping[int, Sequence[Step]]) -> dict[str, Any]:
+    for version in range(content["format_version"], FORMAT_VERSION):
+        for step in steps[version]:
+            content = step(content)
+    return content | {"format_version": FORMAT_VERSION}
