@@ -6,12 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dqn.data.names import category
+from dqn.data.names import FALSE, NO, TRUE, YES, category
 
-# As spreadsheets write them in English, German, French, Spanish, Italian and Dutch.
-_TRUE = ["true", "wahr", "vrai", "verdadero", "vero", "waar"]
-_FALSE = ["false", "falsch", "faux", "falso", "onwaar"]
-_YES, _NO = [*_TRUE, "yes", "y", "t"], [*_FALSE, "no", "n", "f"]
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _SPACE = r"[\s\p{Z}]"
 
@@ -80,7 +76,7 @@ def as_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
     numbers = _array(
         pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None).cast(pa.float64()), np.nan
     )
-    numbers = _with_words(numbers, encoded.dictionary, _TRUE, _FALSE)
+    numbers = _with_words(numbers, encoded.dictionary, TRUE, FALSE)
     return numbers[encoded.indices.to_numpy()]
 
 
@@ -127,7 +123,7 @@ def as_flags(cells: pa.Array, decimal: str) -> np.ndarray:
         values, places = encoded.dictionary, encoded.indices.to_numpy()
     numbers = as_numbers(values, decimal)
     if places is not None:
-        numbers = _with_words(numbers, values, _YES, _NO)[places]
+        numbers = _with_words(numbers, values, YES, NO)[places]
     require((numbers == 0) | (numbers == 1), cells, "is not true or false, nor 1 or 0.")
     return numbers == 1
 

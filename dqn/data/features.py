@@ -9,7 +9,18 @@ import numpy as np
 from dqn.common.errors import UserError
 from dqn.data.categories import Categories
 from dqn.data.layout import Pair
-from dqn.data.names import OBSERVATION, Names, category, field_columns, field_name, listed, setting
+from dqn.data.names import (
+    OBSERVATION,
+    Names,
+    action_names,
+    category,
+    field_columns,
+    field_name,
+    has_keys,
+    listed,
+    places_by_name,
+    setting,
+)
 from dqn.data.reader import Reader
 from dqn.data.rows import fields_for
 from dqn.envs.spaces import MAX_ACTIONS, Actions, Column, Field, Spaces
@@ -88,22 +99,22 @@ def by_fields(reader: Reader, fields: Sequence[Field]) -> list[Feature]:
             + " Leave the others out with data.ignore."
             * (len(entries) > len(wanted))
         )
-    finder, prefix = Names([name for name, _ in entries]), f"{OBSERVATION}_"
-
-    def find(name: str, field: Field) -> int | None:
-        spellings = [name, field_name(field)] if math.prod(field.shape) == 1 else [name]
-        spellings += [each.removeprefix(prefix) for each in spellings]
-        return next((at for at in map(finder.find, spellings) if at is not None), None)
-
-    places = [find(name, fields[index]) for name, index, _ in wanted]
-    if len(set(places)) < len(places):
-        places = [None] * len(places)
-    if None in places and len(fields) > 1 and any(isinstance(f.path[0], str) for f in fields):
+    places = places_by_name(fields, [name for name, _ in entries])
+    if None in places and has_keys(fields):
         # Gymnasium sorts a dict's keys, so the table's order is unlikely to be the env's.
         raise UserError(
             f"the env's observation is a dict, so the features of {table.name} must be named after "
-            f"its keys: {listed(name.removeprefix(prefix) for name, *_ in wanted)}."
+            f"its keys: {listed(name.removeprefix(OBSERVATION + '_') for name, *_ in wanted)}."
         )
+    if None in places:
+        if (named := [at for at in places if at is not None]) != sorted(named):
+            raise UserError(
+                f"only some features of {table.name} are named after the env's observation, and "
+                f"those are in another order. Name them all: {listed(name for name, *_ in wanted)}."
+            )
+        if len(entries) > 1:
+            names = listed(name for name, _ in entries)
+            reader.layout.notes.append(f"the env's observation is taken to be, in order: {names}")
     features, used = [], set[int]()
     order = range(len(wanted)) if None in places else places
     for place, (_, index, at) in zip(order, wanted, strict=True):
@@ -116,12 +127,6 @@ def by_fields(reader: Reader, fields: Sequence[Field]) -> list[Feature]:
                 raise UserError(f"{name!r} has more numbers than {field_name(fields[index])} has.")
             features.append(Feature(pair, index, span, None))
     return features
-
-
-def action_names(actions: Actions) -> list[str]:
-    """What a table calls each action: its label, its number, or the index of its combination."""
-    start = 0 if actions.shape else actions.starts[0]
-    return [category(each) for each in actions.labels or range(start, start + actions.count)]
 
 
 def action_categories(reader: Reader, actions: Actions | None, given: Sequence[str]) -> Categories:

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.envs.spaces import Field
+from dqn.envs.spaces import Actions, Field
 
 REQUIRED = ("action", "reward", "terminated")
 ROLES = (*REQUIRED, "truncated", "episode", "step")
 NEXT = "next_"
 MASK = "action_mask_"
 OBSERVATION = "obs"
+# As spreadsheets write them in English, German, French, Spanish, Italian and Dutch.
+TRUE = ["true", "wahr", "vrai", "verdadero", "vero", "waar"]
+FALSE = ["false", "falsch", "faux", "falso", "onwaar"]
+YES, NO = [*TRUE, "yes", "y", "t"], [*FALSE, "no", "n", "f"]
 
 
 def tidy(text: str) -> str:
@@ -46,6 +50,31 @@ def field_columns(field: Field) -> list[str]:
     """The name of each of a field's numbers, as `dqn record` writes them."""
     name = field_name(field)
     return [f"{name}_{at}" for at in range(math.prod(field.shape))] if field.shape else [name]
+
+
+def has_keys(fields: Sequence[Field]) -> bool:
+    """Whether a dict's keys tell these fields apart, so that their order means nothing."""
+    return len(fields) > 1 and any(isinstance(key, str) for field in fields for key in field.path)
+
+
+def places_by_name(fields: Sequence[Field], names: Sequence[str]) -> list[int | None]:
+    """For each number in `fields`, which of the columns `names` is named after it, if any."""
+    finder = Names(names)
+
+    def find(name: str, field: Field) -> int | None:
+        spellings = [name, field_name(field)] if math.prod(field.shape) == 1 else [name]
+        spellings += [each.removeprefix(f"{OBSERVATION}_") for each in spellings]
+        return next((at for at in map(finder.find, spellings) if at is not None), None)
+
+    places = [find(name, field) for field in fields for name in field_columns(field)]
+    found = [at for at in places if at is not None]
+    return places if len(set(found)) == len(found) else [None] * len(places)
+
+
+def action_names(actions: Actions) -> list[str]:
+    """What a table calls each action: its label, its number, or the index of its combination."""
+    start = 0 if actions.shape else actions.starts[0]
+    return [category(each) for each in actions.labels or range(start, start + actions.count)]
 
 
 def listed(items: Iterable[Any], most: int = 12) -> str:

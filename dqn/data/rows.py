@@ -35,10 +35,8 @@ def observation_of(spaces: Spaces, row: Any) -> Any:
         row: The features in the table's order, or anything that gives them by name: a dict, a
             pandas row or a named tuple. Other names are passed over.
     """
-    if hasattr(row, "_asdict"):
-        row = row._asdict()
-    if hasattr(row, "keys") and _has_names(row):
-        values = _by_name(spaces, row)
+    if (named := with_names(row)) is not None:
+        values = _by_name(spaces, named)
     else:
         values = list(np.atleast_1d(row if isinstance(row, np.ndarray) else np.array(row, object)))
     _require_width(spaces, np.shape(np.array(values, object)))
@@ -48,8 +46,8 @@ def observation_of(spaces: Spaces, row: Any) -> Any:
 
 def observations_of(spaces: Spaces, rows: Any) -> Any:
     """As `observation_of`, for a DataFrame, a dict of columns, a 2-D array or a list of rows."""
-    if hasattr(rows, "keys") and _has_names(rows):
-        return _encoded(spaces, _by_name(spaces, rows), many=True)
+    if (named := with_names(rows)) is not None:
+        return _encoded(spaces, _by_name(spaces, named), many=True)
     if isinstance(rows, list | tuple):
         each = []
         for at, row in enumerate(rows):
@@ -88,9 +86,19 @@ def encoding_of(spaces: Spaces) -> dict[str, Any]:
     return {"inputs": inputs, "actions": actions}
 
 
-def _has_names(row: Any) -> bool:
-    """pandas numbers what has no names."""
-    return isinstance(row, Mapping) or any(isinstance(key, str) for key in list(row.keys()))
+def with_names(rows: Any) -> Any:
+    """A row or a table as something with `keys`, or None if its values have no names."""
+    if isinstance(rows, Mapping):
+        return rows
+    if hasattr(rows, "_asdict"):
+        return rows._asdict()
+    if hasattr(rows, "keys"):  # pandas numbers what has no names.
+        return rows if any(isinstance(key, str) for key in list(rows.keys())) else None
+    if hasattr(rows, "columns"):  # polars and Arrow
+        import pyarrow as pa
+
+        return pa.table(rows).to_pydict()
+    return None
 
 
 def _by_name(spaces: Spaces, row: Any) -> list[Any]:

@@ -6,7 +6,6 @@ Cells are numbers, and every name starts with a word of ours, so no spreadsheet 
 import collections
 import json
 import math
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,9 +15,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from dqn.common.errors import UserError
-from dqn.data.features import action_names
+from dqn.common.files import new_file
 from dqn.data.log import Episode
-from dqn.data.names import MASK, NEXT, field_columns, field_name
+from dqn.data.names import MASK, NEXT, action_names, field_columns, field_name
 from dqn.data.tables import SPACES_KEY
 from dqn.envs.spaces import Spaces
 
@@ -42,28 +41,16 @@ def write_table(path: Path, spaces: Spaces, episodes: Iterable[Episode]) -> None
         raise UserError(f"two columns would be named {most[0]!r}. Write a Minari data set.")
     if any(map(pa.types.is_nested, schema.types)):  # A list has lost the shape of its image.
         schema = schema.with_metadata({SPACES_KEY: json.dumps(spaces.describe())})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            if is_csv:
-                writer = pyarrow.csv.CSVWriter(file, schema)
-            else:
-                writer = pq.ParquetWriter(file, schema, compression="zstd")
-            with writer:
-                count = 0
-                for group in _groups(episodes):
-                    writer.write_table(_rows(spaces, group, count, is_csv))
-                    count += len(group)
-            file.flush()
-            os.fsync(file.fileno())
-        try:
-            path.touch(exist_ok=False)
-        except FileExistsError:
-            raise UserError(f"{path} has been made meanwhile, and was left as it is.") from None
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with new_file(path) as file:
+        if is_csv:
+            writer = pyarrow.csv.CSVWriter(file, schema)
+        else:
+            writer = pq.ParquetWriter(file, schema, compression="zstd")
+        with writer:
+            count = 0
+            for group in _groups(episodes):
+                writer.write_table(_rows(spaces, group, count, is_csv))
+                count += len(group)
 
 
 def _groups(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:

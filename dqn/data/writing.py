@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dqn.common.errors import UserError
+from dqn.common.files import require_new
 from dqn.data import minari_sets
 from dqn.data.data_set import require_arrow
 from dqn.data.log import Episode
@@ -24,10 +25,7 @@ def new_place(out: str | os.PathLike[str]) -> Path:
         raise UserError(
             f"{out} is neither a .csv or .parquet file, nor a Minari id such as cartpole/mine-v0."
         )
-    if os.path.lexists(path):
-        raise UserError(f"{path} already exists. Delete it, or choose another name.")
-    if not (above := next(each for each in path.absolute().parents if each.exists())).is_dir():
-        raise UserError(f"{out} cannot be written: {above} is a file, not a folder.")
+    require_new(path)
     return path
 
 
