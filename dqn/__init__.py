@@ -10,6 +10,9 @@ scores and `export` writes as ONNX. Subclass `Callback` to watch or stop a run, 
 add to its loss. A mistake that you can mend raises `UserError`.
 """
 
+from dqn.common import safe_path as _safe_path  # noqa: F401
+
+# isort: split
 import importlib
 from typing import TYPE_CHECKING
 

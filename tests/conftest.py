@@ -4,6 +4,8 @@ import os
 import pytest
 import torch
 
+from dqn.common.import_path import keeping_import_path
+
 
 def pytest_configure(config):
     # At Python's own threshold, going through torch's many objects takes a tenth of the time.
@@ -20,7 +22,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch):
-    """One thread, a fixed seed, and no notes of trusted runs left in the user's own folder."""
+    """One thread, a fixed seed, and no notes of trusted runs or folders of modules left behind."""
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    with keeping_import_path():
+        yield

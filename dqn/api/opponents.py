@@ -3,7 +3,6 @@
 import functools
 import inspect
 import os
-import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from dqn.api.policy import Policy
 from dqn.api.stored import load
 from dqn.common.errors import UserError
+from dqn.common.import_path import resolve
 from dqn.envs import EnvSpec, Spaces
 from dqn.envs.match import Match, Opponent
 from dqn.envs.two_player import RANDOM, TwoPlayerEnv, listed, names_a_run
@@ -60,7 +60,7 @@ def _opponent(given: Any, game: TwoPlayerEnv, trust: bool) -> Opponent:
             name, player = folder.path.name + "_best" * best, load(folder.path, best, trust=trust)
         elif isinstance(given, str):
             try:
-                player = pkgutil.resolve_name(given)
+                player = resolve(given)
             except (ImportError, AttributeError) as error:
                 raise UserError(f"it cannot be imported: {error}.") from None
         if isinstance(player, Policy):

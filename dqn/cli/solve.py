@@ -11,7 +11,7 @@ from pathlib import Path
 import gymnasium
 
 from dqn.common.errors import UserError, suggestion
-from dqn.common.import_path import allow_imports_from
+from dqn.common.import_path import allow_imports_from, locate
 from dqn.mdp import MDP, load_mdp, policy_iteration, require_model
 from dqn.mdp.display import as_data, as_text
 from dqn.mdp.files import SUFFIXES
@@ -72,6 +72,7 @@ def load_model(source: str) -> MDP:
 
 def make_env(env_id: str) -> gymnasium.Env:
     allow_imports_from(Path.cwd())
+    locate(env_id.rpartition(":")[0])
     try:
         return gymnasium.make(env_id)
     except gymnasium.error.NameNotFound:

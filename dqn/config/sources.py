@@ -1,12 +1,12 @@
 """What the names in one run's settings may stand for."""
 
-import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from dqn.common.errors import UserError
+from dqn.common.import_path import resolve
 from dqn.runs.foreign import Node, Place, foreign_names, is_object, key_of_label, refusal
 
 
@@ -40,7 +40,7 @@ class Sources:
         if is_object(name):
             raise self.missing([name])
         try:
-            target = pkgutil.resolve_name(name)
+            target = resolve(name)
         except (ImportError, AttributeError, ValueError) as error:
             raise UserError(
                 f"{key}._target_ names {name!r}, which cannot be imported: {error}."

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
 from dqn.common.errors import UserError, suggestion
+from dqn.common.import_path import locate
 from dqn.envs.generators import fixed_draws
 from dqn.envs.objects import Borrowed, Copies
 from dqn.envs.turns import NotASinglePlayerEnv, is_pettingzoo
@@ -23,6 +24,7 @@ Factory = Callable[..., Any]
 def find(name: str) -> Registration | Factory:
     """What `Id`, `module:Id` or `module:factory` stands for."""
     module_name, _, env_id = name.rpartition(":")
+    locate(module_name)
     if not module_name and env_id.startswith("popgym-") and env_id not in gymnasium.registry:
         module_name = "popgym"  # Its ids carry the name of the package that registers them.
     module = _import(module_name, name) if module_name else None
@@ -69,6 +71,7 @@ def _loaded(registration: Registration) -> Registration:
     if creator is None:
         raise UserError(f"{registration.id} is registered only as a vector env.")
     if isinstance(creator, str):
+        locate(creator)
         try:
             creator = load_env_creator(creator)
         except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:

@@ -4,18 +4,22 @@ import contextlib
 import dataclasses
 import importlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
+from dqn.common.import_path import adopt, own_modules
 from dqn.envs.generators import fixed_draws, loaded_generators
 from dqn.envs.serial import MakeEnv
 
+Recipe = tuple[dict[str, Path], str, bytes, dict[str, Any]]
 
-def pack(makers: Sequence[MakeEnv]) -> tuple[str, bytes, dict[str, Any]]:
-    """The makers, the module that their id names, and the other ids, which they may use."""
+
+def pack(makers: Sequence[MakeEnv]) -> Recipe:
+    """The user's modules, the one that the id names, the makers, and the ids that they may use."""
     module = getattr(getattr(makers[0], "func", None), "module", "")
     registered = {}
     for name, registration in gymnasium.registry.items():
@@ -31,11 +35,12 @@ def pack(makers: Sequence[MakeEnv]) -> tuple[str, bytes, dict[str, Any]]:
                 registration, entry_point=creator, kwargs={}, vector_entry_point=None
             )
             registered[name] = cloudpickle.dumps(plain)
-    return module, cloudpickle.dumps(list(makers)), registered
+    return own_modules(), module, cloudpickle.dumps(list(makers)), registered
 
 
-def unpack(recipe: tuple[str, bytes, dict[str, Any]]) -> list[MakeEnv]:
-    module, makers, registered = recipe
+def unpack(recipe: Recipe) -> list[MakeEnv]:
+    own, module, makers, registered = recipe
+    adopt(own)
     with fixed_draws(loaded_generators()):  # as when the parent imported it
         if module:
             importlib.import_module(module)

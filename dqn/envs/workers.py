@@ -23,6 +23,7 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.common.hardware import usable_cores
+from dqn.common.import_path import path_for_a_child
 from dqn.envs.backend import Step
 from dqn.envs.masks import Masks
 from dqn.envs.recipe import pack, unpack
@@ -142,7 +143,7 @@ def _start(envs: range) -> _Worker:
         code = f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", code],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env=os.environ | {"PYTHONPATH": path_for_a_child()},
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             start_new_session=True,  # out of reach of Ctrl-C, even while it starts

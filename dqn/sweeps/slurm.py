@@ -4,11 +4,13 @@ Jobs go to submitit directly, since the plugin keeps them to itself: it gives up
 job, cannot cancel the others, and requeues a job before it has saved.
 """
 
+import contextlib
+import os
 import shutil
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -25,6 +27,7 @@ from dqn.sweeps.launchers import Due
 from dqn.sweeps.supervisor import STOPPED, STOPS, handling, supervise
 
 _SECONDS_TO_AWAIT_THE_KILL = 300
+_SAFE_PATH, _SET_BY_US = "PYTHONSAFEPATH", "dqn"
 
 
 def submit(context: HydraContext, config: DictConfig, jobs: Sequence[Due]) -> list[str | None]:
@@ -39,7 +42,8 @@ def submit(context: HydraContext, config: DictConfig, jobs: Sequence[Due]) -> li
     allocation = Allocation(cores, ranks, turns)
     executor = _executor("local" if local else "slurm", settings)
     try:
-        submitted = executor.map_array(allocation, [each.config for each in jobs])
+        with _safe_path():
+            submitted = executor.map_array(allocation, [each.config for each in jobs])
     except FailedJobError as error:
         raise UserError(f"the scheduler refused the jobs: {str(error).strip()}") from None
     try:
@@ -49,6 +53,22 @@ def submit(context: HydraContext, config: DictConfig, jobs: Sequence[Due]) -> li
         for each in submitted:
             each.cancel(check=False)
         raise
+
+
+@contextlib.contextmanager
+def _safe_path() -> Iterator[None]:
+    """submitit starts `python -m`, which would import libraries from the working folder."""
+    os.environ.setdefault(_SAFE_PATH, _SET_BY_US)
+    try:
+        yield
+    finally:
+        _end_safe_path()
+
+
+def _end_safe_path() -> None:
+    """A Python program that an env starts has to find the modules beside it."""
+    if os.environ.get(_SAFE_PATH) == _SET_BY_US:
+        del os.environ[_SAFE_PATH]
 
 
 def _executor(cluster: str, settings: dict[str, Any]) -> submitit.AutoExecutor:
@@ -84,6 +104,7 @@ class Allocation(submitit.helpers.Checkpointable):
     turns: dict[str, int] = field(default_factory=dict)
 
     def __call__(self, config: dict[str, Any]) -> str | None:
+        _end_safe_path()
         # Of a pre-emption, or of the time limit.
         notice = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
         requeue: Any = signal.getsignal(notice)
