@@ -16,14 +16,18 @@ from torch import Tensor, nn
 
 from dqn.api.policy import Policy
 from dqn.common.errors import UserError
-from dqn.data.rows import encoding_of
+from dqn.common.files import new_file, require_new
+from dqn.data.sharing import encoding_to_share
 from dqn.envs import Spaces
-from dqn.runs.storage import replacing
+from dqn.envs.spaces import Field
 from dqn.values import greedy
 
 _OPSET = 18
 _TOLERANCE = 1e-3  # of the largest value
 _WIDEST_DRAW = 1e6
+# The action for a row that has no answer. −1 may be a real action, and indexes a Python list.
+# This is neither, and stays what it is as a 32-bit integer.
+NO_ACTION = -(2**31)
 
 Model = Callable[[list[Tensor]], list[np.ndarray]]
 
@@ -32,6 +36,7 @@ class Agent(nn.Module):
     """Takes each field of a batch of observations, then the masks if they come apart.
 
     An agent with a memory also takes its state and the last reward, and gives its next state.
+    A model cannot raise, so a row that `Policy` would refuse gets `NO_ACTION`, and NaN elsewhere.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -44,8 +49,7 @@ class Agent(nn.Module):
         # A name cannot be an output, so the model gives its place in the list that it carries.
         self.gives_places = decoded.dtype.kind not in "iu"
         decoded = np.arange(actions.count) if self.gives_places else decoded.astype(np.int64)
-        encoding = encoding_of(policy.spaces)
-        self.metadata = {"dqn.encoding": json.dumps(encoding)} if encoding else {}
+        self.checks = nn.ModuleList(_Check(field) for field in policy.spaces.fields)
         self.actions = nn.Buffer(torch.from_numpy(decoded))
         # For each dimension, where each action's flag is in a joined mask.
         choices = np.unravel_index(np.arange(actions.count), actions.sizes)
@@ -58,12 +62,25 @@ class Agent(nn.Module):
         if self.spaces.frame_stack == 1:
             stacks = tuple(frame.unsqueeze(1) for frame in stacks)
         mask = self._legal(stacks, inputs[fields:]) if self.spaces.masked else None
-        if not self.state_size:
+        valid = [check(stack) for check, stack in zip(self.checks, stacks, strict=True)]
+        if mask is not None:
+            valid.append(mask.any(1))
+        if self.state_size:
+            state, reward = inputs[-2:]
+            valid += [state.isfinite().all(1), ~reward.isinf()]
+            q, cell_state = self.q_function.step(stacks, state, reward)
+        else:
             q = self.q_function(stacks)
-            return q, self.actions.index_select(0, greedy(q, mask))
-        q, cell_state = self.q_function.step(stacks, *inputs[-2:])
-        best = greedy(q, mask)
-        return q, self.actions.index_select(0, best), self.q_function.with_action(cell_state, best)
+        best, answered = greedy(q, mask), functools.reduce(torch.logical_and, valid)
+        answered = answered & ~q.isnan().any(1)
+        outputs = [
+            _rows_or(answered, q, torch.nan),
+            _rows_or(answered, self.actions.index_select(0, best), NO_ACTION),
+        ]
+        if self.state_size:
+            next_state = self.q_function.with_action(cell_state, best)
+            outputs.append(_rows_or(answered, next_state, torch.nan))
+        return tuple(outputs)
 
     def sample_inputs(self, rows: int) -> dict[str, Tensor]:
         """Random inputs, by name and in order."""
@@ -86,45 +103,75 @@ class Agent(nn.Module):
         return mask
 
 
+class _Check(nn.Module):
+    """Which rows [B] of a field's stacks [B, stack, ...] pass `Field.check`."""
+
+    def __init__(self, field: Field) -> None:
+        super().__init__()
+        self.categorical = field.categorical
+        if self.categorical:
+            self.low, self.high = (
+                nn.Buffer(torch.tensor(end.ravel()).long()) for end in (field.low, field.high)
+            )
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        if not self.categorical:
+            # Integers are all finite, and one of them is enough to give the batch's size.
+            values = stacks if stacks.is_floating_point() else stacks.flatten(1)[:, :1].float()
+            return values.flatten(1).isfinite().all(1)
+        labels = stacks.unsqueeze(-1).flatten(2)
+        known = (labels >= self.low) & (labels <= self.high)
+        # The zeros that pad a stack need not be a label of the space.
+        return known[:, -1].all(1) & (known | (labels == 0)).flatten(1).all(1)
+
+
+def _rows_or(kept: Tensor, rows: Tensor, other: float) -> Tensor:
+    return torch.where(kept.view(-1, *[1] * (rows.ndim - 1)), rows, other)
+
+
 def sample_inputs(spaces: Spaces, rows: int) -> dict[str, Tensor]:
-    """Random inputs within the env's bounds, by name and in order."""
+    """Random inputs within the env's bounds, by name and in order. Every action is legal."""
     rng = np.random.default_rng(rows)
     leading = (rows,) if spaces.frame_stack == 1 else (rows, spaces.frame_stack)
     inputs = {}
-    for field in spaces.fields:
+    for at, field in enumerate(spaces.fields):
         low = np.where(field.low < -_WIDEST_DRAW, np.minimum(field.high, 1) - 2, field.low)
         high = np.where(field.high > _WIDEST_DRAW, low + 2, field.high)
         values = rng.uniform(low, high, (*leading, *field.shape))
+        values = np.ones_like(values) if at in spaces.mask_fields else values
         whole = field.whole or field.dtype != "float32"
         inputs[field.name] = (values.round() if whole else values).astype(field.dtype)
     if spaces.masked and not spaces.mask_fields:
         actions = spaces.actions
         flags = sum(actions.sizes) if actions.mask_layout == "joined" else actions.count
-        inputs["action_mask"] = rng.random((rows, flags)) < 0.75
+        inputs["action_mask"] = np.ones((rows, flags), bool)
     return {name: torch.from_numpy(array) for name, array in inputs.items()}
 
 
-def export(policy: Policy, path: Path) -> None:
+def export(policy: Policy, path: Path, names: bool | None = None) -> None:
     """Write `policy` as a model, once that has been loaded again and has given the same values.
 
     Args:
         policy: A policy on the CPU.
         path: The file to write. Its ending, `.onnx` or `.pt2`, chooses the format.
+        names: As for `dqn.export`.
     """
     convert = {".onnx": _as_onnx, ".pt2": _as_pt2}.get(path.suffix.lower())
     if convert is None or path.is_dir():
         raise UserError(f"a model is a file that ends in .onnx or .pt2, and {path} is not.")
+    require_new(path)
+    encoding = encoding_to_share(policy.spaces, names)
+    metadata = {"dqn.encoding": json.dumps(encoding)} if encoding else {}
     for package in ("onnx", "onnxscript", "onnxruntime") if convert is _as_onnx else ():
         try:
             importlib.import_module(package)
         except ModuleNotFoundError:
             raise UserError('ONNX needs: pip install "dqn[onnx]". A .pt2 needs nothing.') from None
     agent = Agent(policy).eval()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
+    with new_file(path) as file:
         try:
             with _quiet():
-                content, model = convert(agent)
+                content, model = convert(agent, metadata)
                 trials = [list(agent.sample_inputs(rows).values()) for rows in (1, 5)]
                 answers = [model(inputs)[0] for inputs in trials]
         except Exception as error:
@@ -150,14 +197,14 @@ def _traced(agent: Agent) -> torch.export.ExportedProgram:
     return program
 
 
-def _as_pt2(agent: Agent) -> tuple[bytes, Model]:
+def _as_pt2(agent: Agent, metadata: dict[str, str]) -> tuple[bytes, Model]:
     buffer = io.BytesIO()
-    torch.export.save(_traced(agent), buffer, extra_files=agent.metadata)
+    torch.export.save(_traced(agent), buffer, extra_files=metadata)
     module = torch.export.load(io.BytesIO(buffer.getvalue())).module()
     return buffer.getvalue(), lambda inputs: [each.detach().numpy() for each in module(*inputs)]
 
 
-def _as_onnx(agent: Agent) -> tuple[bytes, Model]:
+def _as_onnx(agent: Agent, metadata: dict[str, str]) -> tuple[bytes, Model]:
     import onnxruntime
 
     names = list(agent.sample_inputs(1))
@@ -174,7 +221,7 @@ def _as_onnx(agent: Agent) -> tuple[bytes, Model]:
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # where in the source each one came from
-    for key, value in agent.metadata.items():
+    for key, value in metadata.items():
         proto.metadata_props.add(key=key, value=value)
     content = proto.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

@@ -1,17 +1,28 @@
 """A trained agent, for use outside training."""
 
-from collections.abc import Sequence
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from dqn.api.episodes import OneCaller, Remembered, ThreadCallers
 from dqn.common.errors import UserError
+from dqn.data.masks import RowMask, mask_of_row, masks_of_rows
+from dqn.data.names import MASK, action_names, listed
 from dqn.data.rows import observation_of, observations_of
 from dqn.envs import Spaces
 from dqn.envs.spaces import Field
 from dqn.networks import QFunction
 from dqn.training.history import Stepper
+
+# In the place of an action mask, it allows every action.
+ALL = "all"
 
 
 class Policy:
@@ -20,20 +31,42 @@ class Policy:
     It takes observations as the env gives them, and answers in the env's own action space. An
     agent that stacks frames takes either a whole stack, oldest frame first, or one frame at a
     time; in that case `act` remembers the frames, and `reset` starts an episode. An agent with a
-    memory always remembers, so call `reset` before each of its episodes.
+    memory always remembers, so call `reset` before each of its episodes. Threads may share a
+    policy: each has an episode of its own, which it starts with `reset`.
 
     An agent that has learnt from a table, with no env, takes a row's features in the table's order
     or by name, and answers as the table's `action` column does.
     """
 
-    def __init__(self, q_function: QFunction, spaces: Spaces, device: torch.device) -> None:
+    def __init__(
+        self, q_function: QFunction, spaces: Spaces, device: torch.device, masks_agree: bool = False
+    ) -> None:
+        # `masks_agree` says that an observation's mask is the same as the one in `info`.
         self.q_function, self.spaces, self.device = q_function, spaces, device
-        self.reset()
+        in_observation = spaces.mask_in_observation or (spaces.masked and masks_agree)
+        self._mask_fields = replace(spaces, mask_in_observation=in_observation).mask_fields
+        self._has_memory = bool(q_function.state_size)
+        self._callers: OneCaller | ThreadCallers = ThreadCallers()
+        self._stateless = self._blank()
 
     def reset(self) -> None:
         """Start an episode. Only an agent that stacks frames or has a memory needs this."""
-        self._single, self._first = self._stepper(1), np.ones(1, bool)
-        self._rows: Stepper | None = None
+        self._callers.start(self._blank())
+
+    def episode(self) -> "Policy":
+        """The same weights at the start of a new episode, which is not tied to any thread.
+
+        It serves one caller whose steps may each run in another thread, as a server's do.
+        """
+        policy = copy.copy(self)
+        policy._callers = OneCaller(self._blank())
+        return policy
+
+    def __copy__(self) -> "Policy":
+        """A shallow copy shares the weights, but no episode."""
+        policy = object.__new__(type(self))
+        vars(policy).update(vars(self), _callers=ThreadCallers())
+        return policy
 
     def act(self, obs: Any, action_mask: Any = None, *, reward: float | None = None) -> Any:
         """The best action for one observation.
@@ -41,8 +74,10 @@ class Policy:
         Args:
             obs: An observation, or a stack of them as `[frame_stack, ...]` for each array.
             action_mask: The legal actions, in any form that the env may give them: pass
-                `info["action_mask"]` or `env.action_masks()`. An agent that was trained on
-                `observation["action_mask"]` finds its mask there.
+                `info["action_mask"]` or `env.action_masks()`. The agent also keeps to
+                `observation["action_mask"]` if it was trained on that, and to the `action_mask_`
+                columns of a table's row. If it was trained with masks it must get one of these,
+                or `"all"`, which allows every action.
             reward: The reward that came with `obs`. An agent with a memory uses it if it is given,
                 and has also learnt to do without. Other agents ignore it.
 
@@ -51,11 +86,12 @@ class Policy:
             learnt from a table that names its actions, the name.
         """
         arrays, stacked = self._one(obs)
-        legal = self._legal(action_mask, arrays, 0, stacked)
-        q = self._single.values(arrays, self._first, _rewards(reward, ()), stacked)
-        best = np.where(legal, q, -np.inf).argmax(1)
-        self._single.advance(best)
-        self._first = np.zeros(1, bool)
+        in_row = mask_of_row(self.spaces.actions, obs) if self.spaces.columns else None
+        legal = self._legal(action_mask, in_row, arrays, 0, stacked)
+        kept = self._remembered(stacked)
+        q = kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)
+        kept.single.advance(best := _best(q, legal))
+        kept.first = np.zeros(1, bool)
         return self.spaces.actions.decode(best.item())
 
     def act_batch(
@@ -70,8 +106,8 @@ class Policy:
             observations: A list of B observations, or a batch as a vector env gives it: an array
                 `[B, ...]`, or a dict or tuple of such. With stacks, `[B, frame_stack, ...]`.
                 An agent that has learnt from a table also takes a DataFrame.
-            action_masks: B masks, each as for `act`: an array `[B, flags]`, or a list, in which
-                None allows every action.
+            action_masks: B masks, each as for `act`: an array `[B, flags]`, or a list. One
+                `"all"` allows every action in every row.
             rewards: For an agent with a memory, the rewards that came with the observations, `[B]`.
             first: For such an agent, which observations start an episode, `[B]`. After `reset`,
                 all do.
@@ -84,23 +120,16 @@ class Policy:
             return np.zeros((0, *actions.shape), actions.dtype)
         arrays, stacked = self._batch(observations), self.spaces.frame_stack > 1
         rows = len(arrays[0])
-        masks = [None] * rows if action_masks is None else action_masks
-        if len(masks) != rows:
-            raise UserError(f"there are {rows} observations, but {len(masks)} action masks.")
-        legal = np.ones((rows, actions.count), bool)
-        for row in range(rows) if action_masks is not None or self.spaces.mask_fields else ():
-            try:
-                legal[row] = self._legal(masks[row], arrays, row, stacked)
-            except UserError as error:
-                raise UserError(f"row {row}: {error}") from None
+        legal = self._legal_rows(action_masks, observations, arrays, stacked)
         if not rows:
             return np.zeros((0, *actions.shape), actions.dtype)
-        told, (stepper, starts) = _rewards(rewards, (rows,)), self._continued(rows, first)
+        kept = self._remembered(stacked=True)
+        told, (stepper, starts) = _rewards(rewards, (rows,)), self._continued(kept, rows, first)
         if not stacked:
             arrays = [array[:, None] for array in arrays]
         q = stepper.values(arrays, starts, told, stacked=True)
-        stepper.advance(best := np.where(legal, q, -np.inf).argmax(1))
-        self._rows = stepper
+        stepper.advance(best := _best(q, legal))
+        kept.rows = stepper
         return np.array([actions.decode(index) for index in best.tolist()], actions.dtype)
 
     def q_values(self, obs: Any, *, reward: float | None = None) -> np.ndarray:
@@ -115,7 +144,8 @@ class Policy:
             `MultiDiscrete` space are in order, with the last dimension counting fastest.
         """
         arrays, stacked = self._one(obs)
-        return self._single.values(arrays, self._first, _rewards(reward, ()), stacked)[0]
+        kept = self._remembered(stacked)
+        return kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)[0]
 
     @property
     def _takes_one_number(self) -> bool:
@@ -126,26 +156,80 @@ class Policy:
     def _stepper(self, count: int) -> Stepper:
         return Stepper(self.q_function, self.spaces, count, self.device)
 
-    def _continued(self, rows: int, first: Any) -> tuple[Stepper, np.ndarray]:
+    def _blank(self) -> Remembered:
+        return Remembered(self._stepper(1))
+
+    def _remembered(self, stacked: bool) -> Remembered:
+        """The caller's episode, if the answer depends on one."""
+        if self._has_memory or (self.spaces.frame_stack > 1 and not stacked):
+            return self._callers.current(self._blank)
+        return self._stateless
+
+    def _continued(self, kept: Remembered, rows: int, first: Any) -> tuple[Stepper, np.ndarray]:
         """The stepper of `act_batch`, and which of its rows start an episode."""
         starts = np.zeros(rows, bool) if first is None else np.array(first)
         if starts.shape != (rows,) or not np.isin(starts, (0, 1)).all():
             raise UserError(f"first must hold True or False for each of the {rows} observations.")
-        if self._rows is not None and self._rows.count == rows:
-            return self._rows, starts.astype(bool)
-        if self._rows is not None and self.q_function.state_size and not starts.all():
+        stepper = kept.rows
+        if stepper is not None and stepper.count == rows:
+            return stepper, starts.astype(bool)
+        if stepper is not None and self._has_memory and not starts.all():
             raise UserError(
-                f"this agent remembers the episodes of {self._rows.count} rows, and now there are "
+                f"this agent remembers the episodes of {stepper.count} rows, and now there are "
                 f"{rows}. Keep each env in its row, or call reset() to start anew."
             )
         return self._stepper(rows), np.ones(rows, bool)
 
-    def _legal(self, mask: Any, arrays: Sequence[np.ndarray], row: int, stacked: bool) -> Any:
-        if mask is None and (inside := self.spaces.mask_fields):
-            parts = [arrays[at][row, -1] if stacked else arrays[at][row] for at in inside]
-            mask = parts if len(parts) > 1 else parts[0]
-        legal = True if mask is None else self.spaces.actions.legal(mask)
-        if not np.any(legal):
+    def _legal_rows(
+        self, masks: Any, observations: Any, arrays: Sequence[np.ndarray], stacked: bool
+    ) -> np.ndarray:
+        """As `_legal`, for a batch: [B, A]."""
+        spaces, rows = self.spaces, len(arrays[0])
+        legal = np.ones((rows, spaces.actions.count), bool)
+        if masks is None and not (spaces.masked or spaces.columns):
+            return legal
+        if masks is None or isinstance(masks, str):
+            masks = [masks] * rows
+        if len(masks) != rows:
+            raise UserError(f"there are {rows} observations, but {len(masks)} action masks.")
+        in_rows: Iterator[RowMask | None] = itertools.repeat(None)
+        if spaces.columns:
+            in_rows = masks_of_rows(spaces.actions, observations, rows)
+        # A DataFrame of masks would be iterated by its columns' names.
+        for row, mask in enumerate(masks if isinstance(masks, list | tuple) else np.asarray(masks)):
+            try:
+                legal[row] = self._legal(mask, next(in_rows), arrays, row, stacked)
+            except UserError as error:
+                raise UserError(f"row {row}: {error}") from None
+        return legal
+
+    def _legal(
+        self,
+        given: Any,
+        in_row: RowMask | None,
+        arrays: Sequence[np.ndarray],
+        row: int,
+        stacked: bool,
+    ) -> Any:
+        """The actions that every mask at hand allows, as flags [A] or as True for all."""
+        if isinstance(given, str):
+            if given != ALL:
+                raise UserError(f'an action mask is flags or "{ALL}", not {given!r:.80}.')
+            return True
+        actions = self.spaces.actions
+        masks = [] if given is None else [actions.legal(given)]
+        if self._mask_fields and (given is None or self.spaces.mask_in_observation):
+            parts = [
+                arrays[at][row, -1] if stacked else arrays[at][row] for at in self._mask_fields
+            ]
+            masks.append(actions.legal(parts if len(parts) > 1 else parts[0]))
+        if self.spaces.masked and not (masks or (in_row and in_row.whole)):
+            raise UserError(_no_mask(self.spaces))
+        if in_row:
+            masks.append(in_row.legal)
+        if not masks:
+            return True
+        if not (legal := functools.reduce(np.logical_and, masks)).any():
             raise UserError("the action mask allows nothing.")
         return legal
 
@@ -202,14 +286,31 @@ class Policy:
         return arrays
 
 
+def _no_mask(spaces: Spaces) -> str:
+    mend = 'Pass the env\'s, such as info["action_mask"] or env.action_masks()'
+    if spaces.columns:
+        columns = listed(MASK + name for name in action_names(spaces.actions))
+        mend = f"Give the row with its columns {columns}, or pass a flag for each of those"
+    return (
+        "this agent was trained with action masks, and has been given none, so it could choose "
+        f'an illegal action. {mend}, as the second argument. To allow every action, pass "{ALL}".'
+    )
+
+
+def _best(q: np.ndarray, legal: Any) -> np.ndarray:
+    """The legal action [B] of the highest value in `q` [B, A]."""
+    if np.isnan(q).any():
+        raise UserError("the agent's values for this observation are NaN, so it has no answer.")
+    return np.where(legal, q, -np.inf).argmax(1)
+
+
 def _rewards(given: Any, shape: tuple[int, ...]) -> np.ndarray:
     """`given` as [B], with NaN for what is not known."""
-    rewards = np.full(shape, np.nan) if given is None else np.asarray(given)
-    if (
-        rewards.dtype.kind not in "biuf"
-        or rewards.size != np.prod(shape)
-        or np.isinf(rewards).any()
-    ):
+    count = math.prod(shape)
+    if given is None:
+        return np.full(count, np.nan)
+    rewards = np.asarray(given)
+    if rewards.dtype.kind not in "biuf" or rewards.size != count or np.isinf(rewards).any():
         wanted = f"rewards must be {shape[0]} numbers" if shape else "reward must be a number"
         raise UserError(f"{wanted}, not {given!r:.80}.")
     return rewards.reshape(-1)

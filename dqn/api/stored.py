@@ -88,4 +88,6 @@ def policy_of(
         network = build_network(settings, spaces, encoder, build_exploration(settings))
     load_weights(network, weights, str(file))
     q_function = QFunction(encoder, Population([network]).view(noisy=False))
-    return Policy(q_function.requires_grad_(False).to(place), spaces, place)
+    # Unless the user picks one, a run starts only if all the masks that its env gives are alike.
+    masks_agree = settings.env.get("mask_source") == "auto"
+    return Policy(q_function.requires_grad_(False).to(place), spaces, place, masks_agree)

@@ -94,17 +94,21 @@ def export(
     out: str | Path,
     *,
     best: bool = False,
+    names: bool | None = None,
     trust: bool = False,
     **parts: Any,
 ) -> Path:
     """Write an agent as one file that runs without dqn.
 
     The file is written only once it has been loaded again and has given the policy's values.
+    An existing file is never replaced.
 
     Args:
         source: A policy on the CPU, a `Run`, or a run folder.
         out: A file that ends in `.onnx`, or in `.pt2` for a `torch.export` program.
         best: Of a run, the policy that did best in evaluation, rather than the latest.
+        names: Whether the file lists the categories and actions of the table that the agent has
+            learnt from. By default it does, but if they may be private you are asked to choose.
         trust: Let a run from somebody else import the code that it names.
         **parts: Of a run, the parts that its folder cannot name, as for `dqn.load`.
 
@@ -119,5 +123,5 @@ def export(
         source = load(source, best, trust=trust, **parts)
     if source.device.type != "cpu":
         raise UserError("export takes a policy on the CPU: dqn.load(path, device='cpu').")
-    models.export(source, path := Path(out).expanduser())
+    models.export(source, path := Path(out).expanduser(), names)
     return path

@@ -12,16 +12,22 @@ def main(argv: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="the run folder")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help=".onnx or .pt2")
     parser.add_argument("--best", action="store_true", help="the best policy, not the latest")
+    parser.add_argument(
+        "--names",
+        action=argparse.BooleanOptionalAction,
+        help="put the names of a table's categories and actions in the file, or leave them out "
+        "(default: ask, if they may be private)",
+    )
     parser.add_argument("--trust", action="store_true", help="run the code that RUN names")
     arguments = parser.parse_args(argv)
 
-    from dqn.api.export import Agent
+    from dqn.api.export import NO_ACTION, Agent
     from dqn.api.stored import load
     from dqn.api.use import export
     from dqn.data.rows import encoding_of
 
     policy = load(arguments.run, arguments.best, trust=arguments.trust)
-    export(policy, arguments.out)
+    export(policy, arguments.out, names=arguments.names)
     agent = Agent(policy)
     inputs = agent.sample_inputs(1)
     outputs = dict(zip(agent.output_names, agent(*inputs.values()), strict=True))
@@ -32,14 +38,16 @@ def main(argv: list[str]) -> None:
             print(f"  {role:<4}{name}: {tensor.numpy().dtype} [{shape}]")
             for line in _meanings(encoding_of(policy.spaces), name, agent.gives_places):
                 print(f"        {line}")
+    print(f"  A row that is not valid gets the action {NO_ACTION}, and values of NaN.")
 
 
 def _meanings(encoding: dict[str, Any], name: str, gives_places: bool) -> list[str]:
     """What the numbers in an input or output stand for, if the agent has learnt from a table."""
     from dqn.data.names import listed
+    from dqn.data.sharing import MOST_SHOWN
 
     def numbered(values: list[Any]) -> str:
-        return listed((f"{at} = {value}" for at, value in enumerate(values)), 24)
+        return listed((f"{at} = {value}" for at, value in enumerate(values)), MOST_SHOWN)
 
     if encoding and (name == "q_values" or (name == "action" and gives_places)):
         return [numbered(encoding["actions"])]

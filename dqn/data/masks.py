@@ -1,10 +1,70 @@
-"""The action masks that observations hold."""
+"""The action masks that observations and a table's rows hold."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dqn.envs.spaces import Spaces
+from dqn.common.errors import UserError
+from dqn.data.names import MASK, NO, YES, Names, action_names, category, plain
+from dqn.data.rows import with_names
+from dqn.envs.spaces import Actions, Spaces
+
+_FLAGS = dict.fromkeys([*YES, "1"], True) | dict.fromkeys([*NO, "0"], False)
+
+
+class RowMask(NamedTuple):
+    """What the mask columns of one row say.
+
+    Attributes:
+        legal: A flag for each action, [A]. It is true for an action that has no column.
+        whole: Whether every action has a column.
+    """
+
+    legal: np.ndarray
+    whole: bool
+
+
+def mask_of_row(actions: Actions, row: Any) -> RowMask | None:
+    """The mask in a row that `observation_of` takes, if it has any `action_mask_` column."""
+    named = with_names(row)
+    if named is None or not (keys := _mask_keys(actions, tuple(named.keys()))):
+        return None
+    return _row_mask(actions, keys, [named[key] for key in keys.values()])
+
+
+def masks_of_rows(actions: Actions, rows: Any, count: int) -> Iterator[RowMask | None]:
+    """As `mask_of_row`, for each of the `count` rows in what `observations_of` takes."""
+    named = with_names(rows)
+    if named is None and isinstance(rows, list | tuple):
+        return (mask_of_row(actions, row) for row in rows)
+    if named is None or not (keys := _mask_keys(actions, tuple(named.keys()))):
+        return itertools.repeat(None, count)
+    columns = [named[key] for key in keys.values()]
+    if any(np.shape(column) != (count,) for column in columns):
+        raise UserError(f"each {MASK} column must have one flag for each row.")
+    return (_row_mask(actions, keys, cells) for cells in zip(*columns, strict=True))
+
+
+@functools.lru_cache(maxsize=16)
+def _mask_keys(actions: Actions, keys: tuple[Any, ...]) -> dict[int, Any]:
+    """The key among `keys` that holds the flag of each action that has one."""
+    masks = [key for key in keys if plain(str(key)).startswith(MASK)]
+    finder = Names([category(str(key).strip()[len(MASK) :]) for key in masks])
+    places = map(finder.find, action_names(actions) if masks else ())
+    return {action: masks[at] for action, at in enumerate(places) if at is not None}
+
+
+def _row_mask(actions: Actions, keys: dict[int, Any], cells: Sequence[Any]) -> RowMask:
+    legal = np.ones(actions.count, bool)
+    for (action, key), cell in zip(keys.items(), cells, strict=True):
+        word = str(cell).strip().lower().removesuffix(".0")
+        if word not in _FLAGS:
+            raise UserError(f"{key} must be true or false, or 1 or 0, not '{cell}'.")
+        legal[action] = _FLAGS[word]
+    return RowMask(legal, len(keys) == actions.count)
 
 
 def masks_of_observations(

@@ -2,10 +2,13 @@
 
 import io
 import json
+import zipfile
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from logs import SHOP
@@ -13,6 +16,8 @@ from logs import SHOP
 import dqn
 from dqn.cli import export
 from dqn.common.errors import UserError
+from dqn.data.rows import observations_of
+from dqn.data.sharing import encoding_to_share
 
 ROW = {"stock": 38, "price": 5.25, "segment": "big, loyal", "member": False}
 
@@ -90,3 +95,50 @@ def test_an_exported_model_says_how_to_encode_a_row(run, policy, tmp_path, capsy
     stored = {"dqn.encoding": ""}
     torch.export.load(dqn.export(policy, tmp_path / "shop.pt2"), extra_files=stored)
     assert json.loads(stored["dqn.encoding"]) == encoding
+
+
+def test_a_polars_or_arrow_table_is_read_by_name(policy):
+    frame = pd.read_csv(io.StringIO(SHOP))
+    found = observations_of(policy.spaces, pa.Table.from_pandas(frame[frame.columns[::-1]]))
+    np.testing.assert_equal(found, observations_of(policy.spaces, frame))
+
+
+def with_categories(policy, values):
+    columns = [replace(c, categories=values) if c.categories else c for c in policy.spaces.columns]
+    return replace(policy.spaces, columns=tuple(columns))
+
+
+@pytest.mark.parametrize(
+    ("values", "asks"),
+    [
+        ([f"Customer {at}" for at in range(200)], True),
+        (["ann@example.com", "bo@example.com"], True),
+        (["+44 20 7946 0000", "none"], True),
+        (["basic", "premium", "3 @ 5", "2024-01-31"], False),
+        ([str(shop) for shop in range(200)], False),
+    ],
+)
+def test_words_that_may_be_private_are_shared_only_on_request(policy, values, asks):
+    as_actions = replace(
+        policy.spaces,
+        actions=replace(policy.spaces.actions, sizes=(len(values),), labels=tuple(values)),
+    )
+    for spaces in (with_categories(policy, tuple(values)), as_actions):
+        assert f'"{values[-1]}"' in json.dumps(encoding_to_share(spaces, True))
+        assert f'"{values[-1]}"' not in json.dumps(encoding_to_share(spaces, False))
+        if asks:
+            with pytest.raises(UserError, match=f"the {len(values)} values of .*--names"):
+                encoding_to_share(spaces, None)
+        else:
+            assert encoding_to_share(spaces, None) == encoding_to_share(spaces, True)
+
+
+def test_addresses_reach_an_exported_file_only_on_request(policy, tmp_path):
+    spaces = with_categories(policy, ("a@example.com", "b@example.com", "c@example.com"))
+    policy, out = dqn.Policy(policy.q_function, spaces, policy.device), tmp_path / "shop.pt2"
+    with pytest.raises(UserError, match="3 values of 'segment' as plain text"):
+        dqn.export(policy, out)
+    assert not list(tmp_path.iterdir())
+    with zipfile.ZipFile(dqn.export(policy, out, names=False)) as archive:
+        content = b"".join(map(archive.read, archive.namelist()))
+    assert b'{"name": "segment", "count": 3}' in content and b"example.com" not in content

@@ -14,7 +14,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from harness import settings
 
 import dqn
-from dqn.api.export import export
+from dqn.api.export import Agent, export
 from dqn.cli.export import main
 from dqn.common.errors import UserError
 from dqn.config.build import build_learner
@@ -73,6 +73,20 @@ def assert_same_as_policy(run, inputs, q_values, actions):
     assert len(np.unique(q_values, axis=0)) > 1
 
 
+def assert_no_answer_for_invalid_rows(model, inputs):
+    """Spoils one number in some rows of `export_envs.Mixed`. The other rows keep their answers."""
+    spoilt = {name: values.copy() for name, values in inputs.items()}
+    spoilt["action_mask"][0] = False
+    spoilt["observation.label"][1:4] = 1, 7, -(2**40)  # The labels are 2 to 6.
+    bad = 4
+    if "observation.x" in spoilt:
+        spoilt["observation.x"][4:7, 1], bad = (np.nan, np.inf, -np.inf), 7
+    (q, actions), (good_q, good_actions) = model(spoilt), model(inputs)
+    assert np.isnan(q[:bad]).all() and (actions[:bad] == -(2**31)).all()
+    np.testing.assert_allclose(q[bad:], good_q[bad:], equal_nan=False)
+    np.testing.assert_array_equal(actions[bad:], good_actions[bad:])
+
+
 def through_onnx(folder, *overrides):
     inputs = saved_agent(folder / "run", *overrides)
     main([str(folder / "run"), "--out", str(folder / "out" / "agent.onnx")])
@@ -81,6 +95,10 @@ def through_onnx(folder, *overrides):
     session = onnxruntime.InferenceSession(file)
     assert {each.shape[0] for each in session.get_inputs()} == {"batch"}
     assert_same_as_policy(folder / "run", inputs, *session.run(["q_values", "action"], inputs))
+    if "observation.label" in inputs:
+        assert_no_answer_for_invalid_rows(lambda given: session.run(None, given), inputs)
+        with pytest.raises(ValueError, match="action_mask"):
+            session.run(None, {name: inputs[name] for name in list(inputs)[:-1]})
 
 
 @pytest.mark.parametrize(("env", "head"), PAIRS)
@@ -134,6 +152,19 @@ def test_pt2_runs_without_this_package(tmp_path):
     outputs = [each.numpy() for each in torch.load(tmp_path / "out.pt")]
     assert_same_as_policy(tmp_path / "run", inputs, *outputs)
 
+    agent = torch.export.load(tmp_path / "agent.pt2").module()
+    assert_no_answer_for_invalid_rows(
+        lambda given: [x.detach().numpy() for x in agent(*map(torch.from_numpy, given.values()))],
+        inputs,
+    )
+
+
+def test_only_the_older_frames_of_a_stack_may_be_padding(tmp_path):
+    inputs = saved_agent(tmp_path / "run", *ENVS["dict"], "env.frame_stack=2")
+    inputs["observation.label"][:4] = [[0, 2], [2, 0], [1, 2], [6, 6]]
+    _, actions = Agent(dqn.load(tmp_path / "run"))(*map(torch.from_numpy, inputs.values()))
+    assert (actions[:4, 0] == -(2**31)).tolist() == [False, True, True, False]
+
 
 @pytest.mark.parametrize(
     ("hook", "name", "cause"),
@@ -143,12 +174,25 @@ def test_pt2_runs_without_this_package(tmp_path):
         (lambda q: q, "policy.pt", "ends in .onnx or .pt2"),
     ],
 )
-def test_a_bad_export_leaves_the_old_file(tmp_path, hook, name, cause):
+def test_a_bad_export_leaves_no_file(tmp_path, hook, name, cause):
     saved_agent(tmp_path / "run", *ENVS["vector"], "head=logistic")
     policy = dqn.load(tmp_path / "run")
     policy.q_function.register_forward_hook(lambda module, inputs, q: hook(q))
-    (tmp_path / name).write_text("old")
     with pytest.raises(UserError, match=cause):
         export(policy, tmp_path / name)
-    assert (tmp_path / name).read_text() == "old"
-    assert {path.name for path in tmp_path.iterdir()} == {"run", name}
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_an_existing_file_is_never_replaced(tmp_path):
+    saved_agent(tmp_path / "run", *ENVS["vector"], "head=logistic")
+    (tmp_path / "old.onnx").write_text("old")
+    (tmp_path / "link.pt2").symlink_to(tmp_path / "nowhere")
+    for name in ("old.onnx", "link.pt2"):
+        with pytest.raises(UserError, match="already exists"):
+            main([str(tmp_path / "run"), "--out", str(tmp_path / name)])
+    policy, late = dqn.load(tmp_path / "run"), tmp_path / "late.pt2"
+    policy.q_function.register_forward_hook(lambda *_: late.write_text("old") and None)
+    with pytest.raises(UserError, match="has been made meanwhile"):
+        dqn.export(policy, late)
+    assert (tmp_path / "old.onnx").read_text() == late.read_text() == "old"
+    assert len(list(tmp_path.iterdir())) == 4

@@ -132,14 +132,14 @@ def test_a_policy_remembers_until_it_is_reset(policy):
     obs = np.ones(3, np.float32)
     fresh = policy.q_values(obs)
     assert np.array_equal(policy.q_values(obs, reward=5), fresh)  # none comes with a first one
-    policy.act(obs)
+    policy.act(obs, "all")
     later = [policy.q_values(obs, reward=reward) for reward in (None, 0, 1, 50)]
     assert len({q.tobytes() for q in (fresh, *later[:3])}) == 4
     assert np.array_equal(later[2], later[3])  # Training clipped its rewards.
     policy.reset()
     assert np.array_equal(policy.q_values(obs), fresh)
     with pytest.raises(UserError, match="reward must be a number"):
-        policy.act(obs, reward="high")
+        policy.act(obs, "all", reward="high")
 
 
 def test_act_batch_keeps_an_episode_for_each_row(policy):
@@ -151,7 +151,7 @@ def test_act_batch_keeps_an_episode_for_each_row(policy):
         told = {"rewards": [r or 0 for r in rewards], "first": [r is None for r in rewards]}
         assert policy.act_batch(obs, masks, **told).tolist() == actions
     with pytest.raises(UserError, match="remembers the episodes of 2 rows"):
-        policy.act_batch(obs[:1])
+        policy.act_batch(obs[:1], "all")
 
 
 def test_an_exported_agent_plays_the_same_episodes(policy, tmp_path):
@@ -166,6 +166,9 @@ def test_an_exported_agent_plays_the_same_episodes(policy, tmp_path):
             values, chosen, state = model.run(None, inputs)
             np.testing.assert_allclose(values[0], q, atol=1e-4)
             assert chosen.tolist() == [action]
+    for name, wrong in (("state", np.nan), ("reward", np.inf), ("observation", np.inf)):
+        values, chosen, state = model.run(None, inputs | {name: np.full_like(inputs[name], wrong)})
+        assert np.isnan(values).all() and np.isnan(state).all() and chosen.tolist() == [-(2**31)]
 
 
 def test_a_seed_is_filmed_with_its_own_memory(folder):
