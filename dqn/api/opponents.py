@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dqn.api.policy import Policy
+from dqn.api.policy import ALL, Policy
 from dqn.api.stored import load
 from dqn.common.errors import UserError
 from dqn.common.import_path import resolve
 from dqn.envs import EnvSpec, Spaces
-from dqn.envs.match import Match, Opponent
+from dqn.envs.match import Match, Opponent, Play
 from dqn.envs.two_player import RANDOM, TwoPlayerEnv, listed, names_a_run
 from dqn.runs.folder import RunFolder
 
@@ -65,12 +65,17 @@ def _opponent(given: Any, game: TwoPlayerEnv, trust: bool) -> Opponent:
                 raise UserError(f"it cannot be imported: {error}.") from None
         if isinstance(player, Policy):
             _require_same_game(player.spaces, game.spaces)
-            return Opponent(name, _Offering(player.act), _OPENING_AGAINST_AN_AGENT)
+            return Opponent(name, _acting(player), _OPENING_AGAINST_AN_AGENT)
         return Opponent(name, _Offering(player))
     except UserError as error:
         raise UserError(
             f"the opponent {given if isinstance(given, str) else name}: {error}"
         ) from None
+
+
+def _acting(policy: Policy) -> Play:
+    """A turn that has no mask allows every move, as it does in training."""
+    return lambda observation, mask, rng: policy.act(observation, ALL if mask is None else mask)
 
 
 def _name(given: Any) -> str:
