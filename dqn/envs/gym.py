@@ -216,6 +216,9 @@ class GymEnv:
 
     @cached_property
     def _found(self) -> Findings:
+        return self._find()
+
+    def _find(self) -> Findings:
         maker, watched = self._maker, loaded_generators() if self.seed_globals else ()
         is_object = maker.original is not None
         with fixed_draws(watched) as streams:

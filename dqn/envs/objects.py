@@ -57,21 +57,37 @@ class Copies:
         self.original = original
 
     def __call__(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
-        memo: dict[int, Any] = {}
-        clone = copy.deepcopy(self.original, memo)
-        for layer, twin in zip(layers(self.original), layers(clone), strict=True):
-            # Such a copy is built anew from the constructor's arguments, and lacks what was set
-            # since. What cannot be copied, such as a physics engine, stays as it was built.
-            for name, value in vars(layer).items() if isinstance(layer, EzPickle) else ():
-                with contextlib.suppress(Exception):
-                    attempt = dict(memo)  # a failure leaves half-made copies in it
-                    vars(twin)[name], memo = copy.deepcopy(value, attempt), attempt
+        clone, _ = _whole_copy(self.original)
         if render_mode in metadata_of(clone).get("render_modes", ()):
             with contextlib.suppress(AttributeError):
                 clone.unwrapped.render_mode = render_mode
         return clone
 
     def __getstate__(self) -> dict[str, Any]:
-        if any(isinstance(layer, EzPickle) for layer in layers(self.original)):
+        _, rebuilt = _whole_copy(self.original)
+        if rebuilt:
             raise TypeError("it would lose the attributes that were set after it was built")
         return vars(self)
+
+
+def _whole_copy(original: gymnasium.Env[Any, Any]) -> tuple[gymnasium.Env[Any, Any], bool]:
+    """A deep copy, and whether any part of it is an `EzPickle`.
+
+    `deepcopy` builds such a part anew from its constructor's arguments, so it gets the original's
+    attributes here. What cannot be copied, such as a physics engine, stays as it was built.
+    """
+    memo: dict[int, Any] = {}
+    clone, rebuilt = copy.deepcopy(original, memo), False
+    # Under its own id, the memo lists every object that was copied. The list grows on the way.
+    for part in memo.get(id(memo), ()):
+        if not (isinstance(part, EzPickle) and id(part) in memo):
+            continue
+        rebuilt = True
+        for name, value in vars(part).items():
+            known = len(memo)
+            try:
+                vars(memo[id(part)])[name] = copy.deepcopy(value, memo)
+            except Exception:
+                while len(memo) > known:  # half-made copies
+                    memo.popitem()
+    return clone, rebuilt

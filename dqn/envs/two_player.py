@@ -10,19 +10,18 @@ import gymnasium
 
 from dqn.common.checks import Count, CountOrZero, checked
 from dqn.common.errors import UserError
+from dqn.envs.game_trial import MOVES_TO_CHECK, TurnOrder
 from dqn.envs.generators import fixed_draws, loaded_generators
-from dqn.envs.gym import GymEnv, Workers
+from dqn.envs.gym import Findings, GymEnv, Workers
 from dqn.envs.makers import Maker, find
 from dqn.envs.masks import has_mask_key
 from dqn.envs.objects import Copies
 from dqn.envs.sharing import Instances
 from dqn.envs.spaces import Spaces
 from dqn.envs.trial import Trial, random_play
-from dqn.envs.turns import Turns, is_pettingzoo, metadata_of, require_turns_of_two
+from dqn.envs.turns import Turns, is_pettingzoo, metadata_of, require_turns_of_two, simultaneous
 
 RANDOM = "random"
-# Enough random moves to see the rewards at the end of several games, where most games have them.
-_MOVES_TO_CHECK = 500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,9 +29,11 @@ class GameMaker(Maker):
     """The user's wrappers are PettingZoo's kind, so they go around the game itself."""
 
     outermost: Callable[[Any], gymnasium.Env[Any, Any]] | None = None
+    alternates: bool = False
 
     def __call__(self, index: int = 0) -> gymnasium.Env[Any, Any]:
-        env = super()._enclosed(Turns(super().__call__(index)), self.max_episode_steps)
+        turns = Turns(super().__call__(index), self.alternates)
+        env = super()._enclosed(turns, self.max_episode_steps)
         return self.outermost(env) if self.outermost else env
 
     def _enclosed(self, env: Any, limit: int | None) -> Any:
@@ -141,12 +142,21 @@ class TwoPlayerEnv(GymEnv):
             self.name, source, self.kwargs, self.wrappers, self.max_episode_steps, module
         )
 
+    def _find(self) -> Findings:
+        found = super()._find()
+        assert isinstance(found.maker, GameMaker)
+        return found._replace(maker=dataclasses.replace(found.maker, alternates=self._alternates))
+
     def _try_out(self, env: gymnasium.Env[Any, Any], watched: tuple[str, ...]) -> Trial:
         # With a mask in both places, a loaded policy should need nothing but the observation.
         self.mask_source = "observation" if has_mask_key(env.observation_space) else "info"
         trial = super()._try_out(env, watched)
-        for _ in random_play(trial.backend(env), 1, _MOVES_TO_CHECK):
+        order = TurnOrder(env)
+        for _ in random_play(trial.backend(order), 1, MOVES_TO_CHECK):
             pass
+        if (player := order.hidden_mover) is not None:
+            raise simultaneous("this game", f"no move of {player} shows before the other's reply")
+        self._alternates = order.alternates
         handling = dataclasses.replace(trial.handling, two_player=True)
         trial = dataclasses.replace(trial, handling=handling)
         self._spaces = trial.backend(env).spaces

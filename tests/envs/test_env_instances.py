@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import threading
+import types
 
 import gymnasium
 import numpy as np
@@ -12,6 +13,7 @@ from sample_envs import Walk, assert_same, play, tick
 
 from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv, as_spec
+from dqn.envs.objects import Copies
 
 
 def history(spec, count, ticks=30):
@@ -165,6 +167,37 @@ def test_copies_keep_what_was_set_after_construction():
     env.length = 200  # too late for a trial to see
     spec = as_spec(TimeLimit(env, 999))
     assert [each.unwrapped.length for each in spec.make(2).envs] == [200, 200]
+    with pytest.raises(UserError, match="would lose the attributes"):
+        as_spec(env, workers=1).make(1)
+
+
+class Hoard(Rebuilt):
+    """Copying it makes and frees many dicts, whose ids are then used again."""
+
+    def __init__(self):
+        super().__init__()
+        for index in range(40):
+            setattr(self, f"part{index}", types.SimpleNamespace(cells={"index": [index]}))
+        self.spoilt = [self.part0, {"shared": (shared := [1])}, self.engine]
+        self.shared = shared
+
+
+def test_every_copy_of_an_ezpickle_object_is_whole():
+    env = Hoard()
+    env.shared.append(2)
+    for clone in [Copies(env)() for _ in range(20)]:
+        assert vars(clone).keys() == vars(env).keys() and clone.shared == [1, 2]
+        for name in (f"part{index}" for index in range(40)):
+            ours, theirs = getattr(clone, name), getattr(env, name)
+            assert ours == theirs and ours is not theirs
+
+
+def test_an_ezpickle_object_that_an_env_holds_keeps_its_attributes_too():
+    env = Walk()
+    env.inner = Rebuilt()
+    env.inner.inner = Rebuilt()
+    env.inner.inner.length = 200
+    assert Copies(env)().inner.inner.length == 200
     with pytest.raises(UserError, match="would lose the attributes"):
         as_spec(env, workers=1).make(1)
 
