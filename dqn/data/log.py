@@ -67,6 +67,7 @@ class Log:
         notes: Sentences for the lines that open a run, on anything that is not learnt from.
         whole: Whether the episodes are real ones. If not, the data is loose transitions, a first
             row need not be where anything started, and `returns` mean nothing.
+        held_out: The rows whose steps a run must not learn from, bool [R], or None.
     """
 
     spaces: Spaces
@@ -80,6 +81,7 @@ class Log:
     returns: np.ndarray
     notes: tuple[str, ...] = ()
     whole: bool = True
+    held_out: np.ndarray | None = None
 
     @classmethod
     def blank(cls, spaces: Spaces, lengths: np.ndarray, terminated: np.ndarray) -> "Log":

@@ -63,7 +63,10 @@ class LoggedRing(Ring):
         members: int = 1,
         device: torch.device | str = "cpu",
     ) -> "LoggedRing":
-        """With `needs_next_action`, no window is drawn that ends where an episode was cut short."""
+        """No window is drawn that has a step which is held out.
+
+        With `needs_next_action`, nor is one that ends where an episode was cut short.
+        """
         columns = {f"frames{index}": frames for index, frames in enumerate(log.frames)}
         columns |= {"action": log.action, "terminal": log.terminal, "last": log.last}
         columns["reward"] = log.reward.clip(-1, 1) if clip_rewards else log.reward
@@ -71,6 +74,14 @@ class LoggedRing(Ring):
             columns["mask"] = log.mask
         ring = cls(log.spaces, columns, n_step, gamma, members, device)
         starts, ends = np.flatnonzero(~log.last), np.flatnonzero(log.last)
+        if log.held_out is not None:
+            before = np.append(0, log.held_out.cumsum())
+            stop = np.minimum(starts + n_step, ends[ends.searchsorted(starts)])
+            if not len(starts := starts[before[stop] == before[starts]]):
+                raise UserError(
+                    f"the data has too few episodes to hold some out with n_step={n_step}. Lower "
+                    "it, or add holdout.choose=0 holdout.estimate=0."
+                )
         if needs_next_action:
             end = ends[ends.searchsorted(starts)]
             starts = starts[log.terminal[end] | (starts + n_step < end)]

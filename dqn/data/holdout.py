@@ -1,0 +1,150 @@
+"""Sets episodes of a log aside: some to choose the weights on, and some to estimate on."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dqn.data.log import Log
+
+FEWEST_TRANSITIONS = 100  # A smaller log can spare none.
+_FEWEST_EPISODES, _STRETCHES = 50, 100
+_MANY_PIECES, _SAMPLED = 1000, 1024
+_BYTES_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """What each of a log's R rows is used for. An episode's last row starts no step.
+
+    Attributes:
+        piece: The index of the row's piece, [R]. A piece is an episode or, in a log of few
+            episodes, a stretch of one. All its rows have the same use.
+        learn: Whether the policy learns from the row's step, [R].
+        choose: Whether its weights are chosen on it, [R].
+        estimate: Whether it has had no say in the policy, and so can judge it, [R].
+        by_episode: Whether each piece is a whole episode.
+    """
+
+    piece: np.ndarray
+    learn: np.ndarray
+    choose: np.ndarray
+    estimate: np.ndarray
+    by_episode: bool
+
+    @classmethod
+    def unseen(cls, log: Log) -> "Split":
+        """For a log of which the policy knows nothing."""
+        piece, none = _pieces(log, _stretch(log)), np.zeros(len(log), bool)
+        return cls(piece, none, none, ~log.last, bool(piece[-1] + 1 == log.episodes))
+
+
+class Holdout(NamedTuple):
+    """The rule by which a run split its log. A policy's file holds it, and none of the data.
+
+    A piece's use follows from a hash of its content, so the rule also serves a log that has been
+    sorted, filtered or added to since. Equal pieces are numbered, and each is drawn on its own.
+
+    Attributes:
+        stretch: The most steps in a piece.
+        pieces: How many the log had.
+        total: The sum of their hashes, which tells the log in any order.
+        salt: Makes the draws differ from log to log. It comes from the first pieces, so that a
+            run on a log that has grown holds out what the run that it starts from did.
+        edges: Pieces that draw less than the first are to estimate on, and then up to the second,
+            to choose on.
+        sample: The hashes of some pieces that the log held only once.
+        chance: How likely a new piece is to equal a given one of those.
+    """
+
+    stretch: int
+    pieces: int
+    total: int
+    salt: int
+    edges: list[float]
+    sample: list[int]
+    chance: float
+
+    @classmethod
+    def of(cls, log: Log, choose: float = 0.0, estimate: float = 0.0) -> "Holdout":
+        """The rule that holds out these shares of the pieces of `log`. No seed changes it."""
+        stretch = _stretch(log)
+        hashes = _hashes(log, _pieces(log, stretch))
+        count, salt = len(hashes), int(hashes[:_FEWEST_EPISODES].sum())
+        shares = (estimate, choose) if log.transitions >= FEWEST_TRANSITIONS else (0, 0)
+        edges = np.cumsum(shares, dtype=float)
+        if count < _MANY_PIECES:  # Chance could leave a part far too small.
+            held = np.cumsum([math.ceil(round(share * count, 6)) for share in shares])
+            edges = np.append(0.0, np.sort(_draws(hashes, salt))[1:])[held.clip(max=count - 1)]
+        distinct, times = np.unique(hashes, return_counts=True)
+        once = distinct[times == 1]
+        chance = 2 * int((times == 2).sum()) / max(len(once), 1) / count  # Good and Turing's
+        sample = once[:_SAMPLED].tolist()
+        return cls(stretch, count, int(hashes.sum()), salt, edges.tolist(), sample, chance)
+
+    def split(self, log: Log) -> Split:
+        """The use of each row of `log`: the run's own log, another, or one that is partly each."""
+        piece = _pieces(log, self.stretch)
+        hashes = _hashes(log, piece)
+        draws = _draws(hashes, self.salt)
+        estimate, held = (draws < edge for edge in self.edges)
+        if int(hashes[: self.pieces].sum()) == self.total:
+            estimate[self.pieces :] = held[self.pieces :] = True  # added since
+        elif not self._shares_pieces_with(hashes):
+            return Split.unseen(log)
+        learn, choose, estimate = (
+            use[piece] & ~log.last for use in (~held, held & ~estimate, estimate)
+        )
+        return Split(piece, learn, choose, estimate, len(hashes) == log.episodes)
+
+    def _shares_pieces_with(self, hashes: np.ndarray) -> bool:
+        """More of them than would be alike by chance, as short episodes of few states often are."""
+        found = np.isin(np.array(self.sample, np.uint64), hashes).sum()
+        expected = len(self.sample) * -math.expm1(-self.chance * len(hashes))
+        return bool(found > expected + 4 * math.sqrt(expected))
+
+
+def _stretch(log: Log) -> int:
+    if log.episodes >= _FEWEST_EPISODES:
+        return 2**62
+    return max(1, log.transitions // _STRETCHES)
+
+
+def _pieces(log: Log, stretch: int) -> np.ndarray:
+    return np.cumsum((_places(log.first) % stretch == 0) & ~log.last) - 1
+
+
+def _places(first: np.ndarray) -> np.ndarray:
+    """How far each item is from the latest that is `first`."""
+    index = np.arange(len(first))
+    return index - np.maximum.accumulate(index * first)
+
+
+def _hashes(log: Log, piece: np.ndarray) -> np.ndarray:
+    """One uint64 for each piece. Stored rules rest on these, so they must never change."""
+    first = np.diff(piece, prepend=-1) > 0
+    rows = _places(first).astype(np.uint64)
+    for column in (*log.frames, log.action, np.roll(log.reward, -1)):
+        content = np.ascontiguousarray(column).reshape(len(log), -1).view(np.uint8)
+        factors = _mixed(np.arange(content.shape[1], dtype=np.uint64))
+        rows, step = _mixed(rows), max(1, _BYTES_AT_ONCE // len(factors))
+        for start in range(0, len(rows), step):
+            rows[start : start + step] += content[start : start + step] @ factors
+    return np.add.reduceat(_mixed(rows) * ~log.last, np.flatnonzero(first))
+
+
+def _draws(hashes: np.ndarray, salt: int) -> np.ndarray:
+    """A number from 0 to 1 for each piece, as if at random."""
+    order = np.argsort(hashes, kind="stable")
+    ordered, copy = hashes[order], np.empty_like(hashes)
+    copy[order] = _places(ordered != np.roll(ordered, 1))
+    return _mixed(_mixed(hashes + np.uint64(salt)) + copy) / 2.0**64
+
+
+def _mixed(numbers: np.ndarray) -> np.ndarray:
+    """SplitMix64's step, which spreads each bit over all. hashlib would need a call a row."""
+    numbers = numbers + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        numbers = (numbers ^ (numbers >> shift)) * np.uint64(factor)
+    return numbers ^ (numbers >> 31)
