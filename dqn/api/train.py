@@ -16,7 +16,7 @@ from dqn.config.settings import Settings
 from dqn.envs.turns import NotASinglePlayerEnv
 from dqn.runs import CHANGEABLE
 from dqn.runs.folder import RunFolder
-from dqn.runs.trust import require_own_data
+from dqn.runs.trust import require_own_files
 from dqn.training.console import say
 
 
@@ -69,7 +69,7 @@ def resume(run: str | Path | Run, *, trust: bool = False, **settings: Any) -> Ru
 
     Args:
         run: The run folder, or a `Run`.
-        trust: Let a run from somebody else import the code that it names.
+        trust: Let a run from somebody else import the code and read the files that it names.
         **settings: The keys that a resume may change, such as `total_steps` and `device`. Also
             whatever `dqn.train` was given that the folder cannot name: objects, lambdas, and
             classes of a script or a notebook, as in `env=env, torso=Mine`. `callbacks` takes the
@@ -96,8 +96,9 @@ def settings_to_resume(folder: RunFolder, trust: bool, keywords: Mapping[str, An
     parts = {key: value for key, value in keywords.items() if key in AGAIN}
     changes = Arguments({key: keywords[key] for key in keywords if key not in AGAIN}).values
     settings = open_with(folder, trust, parts).changed(**changes)
-    if not (trust or "data" in parts or folder.checkpoint.exists()):
-        require_own_data(settings.model_dump(), folder.path)  # A checkpoint would vouch for it.
+    if not trust:
+        named = ["data.source"] if parts.get("data") is not None else []
+        require_own_files(settings.model_dump(), folder.path, named)
     missing = missing_objects(settings)
     if needed := [label for label in missing if not label.startswith("<callbacks.")]:
         raise settings.sources.missing(needed)

@@ -22,8 +22,9 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
     """A file that appears as `path` only once it is whole, and only if that is still free."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    partial.unlink(missing_ok=True)  # It may be a link, in a stranger's folder.
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

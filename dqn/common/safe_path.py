@@ -4,19 +4,28 @@ Python puts the working folder first on `sys.path` for `python -m dqn`, a prompt
 this comes before any other import, and uses only modules that Python has loaded by then.
 """
 
+# ruff: noqa: PTH113, PTH114, PTH118, PTH120, PTH123
 import os
 import sys
 
-_RUN_FILES = ("policy.pt", "checkpoint.pt", "summary.json", "seed_0")
+_RUN_FILES = ("policy.pt", "best.pt", "checkpoint.pt", "episodes.csv", "summary.json", "seed_0")
+
+
+def is_run(folder: str) -> bool:
+    """Whether `folder` looks like a run's. Many a project has a `config.yaml` too."""
+    if not os.path.lexists(config := os.path.join(folder, "config.yaml")):
+        return False
+    if any(os.path.lexists(f"{folder}/{name}") for name in _RUN_FILES):
+        return True
+    if os.path.islink(config) or not (os.path.isfile(config) and os.access(config, os.R_OK)):
+        return False
+    with open(config, "rb") as file:
+        return b"format_version" in file.read()
 
 
 def _is_the_command() -> bool:
     """Whether Python is starting `python -m dqn`, which may be typed as `-mdqn`."""
     return sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)].rpartition("m")[2] == "dqn"
-
-
-def _in_a_run() -> bool:
-    return os.path.lexists("config.yaml") and any(map(os.path.lexists, _RUN_FILES))
 
 
 def _is_here(entry: str) -> bool:
@@ -28,7 +37,7 @@ def _take_off_the_working_folder() -> None:
         # That leaves it as the `dqn` command has it. `python -P` has added nothing.
         if not sys.flags.safe_path and _is_here(sys.path[0]):
             del sys.path[0]
-    elif _in_a_run():
+    elif is_run(os.curdir):
         others = [entry for entry in sys.path if not _is_here(entry)]
         if others != sys.path:
             sys.path[:] = others
@@ -40,4 +49,14 @@ def _take_off_the_working_folder() -> None:
             open_to_users_code(Path.cwd())
 
 
+def _pass_over_matplotlibrc() -> None:
+    """matplotlib reads that of the working folder when it is imported. It can start LaTeX."""
+    if os.path.lexists("matplotlibrc") and is_run(os.curdir):
+        import contextlib
+
+        with contextlib.chdir(os.path.dirname(__file__)):
+            import matplotlib  # noqa: F401
+
+
 _take_off_the_working_folder()
+_pass_over_matplotlibrc()

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 from dqn.common.errors import UserError
+from dqn.common.links import require_inside
 
 # A line for each file written, with its digest, so that a file edited since is the user's.
 MANIFEST = ".dqn-report"
@@ -12,6 +13,7 @@ _MANIFEST_TITLE = "# Files written by dqn report"
 
 def write_files(folder: Path, files: dict[str, bytes]) -> None:
     """Replace the report in `folder`. Writes nothing if another's file is in the way."""
+    require_inside(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         present = {path.name for path in folder.iterdir()}

@@ -1,9 +1,9 @@
-"""Whose code a stored config may run.
+"""Whose code a stored config may run, and which files it may read.
 
 A config that names only what ships with dqn opens anywhere. Any other opens for the user who
 trained it, or on their explicit word. Training gives such a run a random id, and leaves a note in
 the user's own data folder under a digest of that id and of all that the config says about the code.
-A run on a file of logged data gets a second note, for that file.
+Its logged data and its `init_from` get a note each.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ import platformdirs
 
 from dqn.common.errors import UserError
 from dqn.common.import_path import allow_imports_from
+from dqn.common.links import is_within, require_inside
 from dqn.runs.config_file import config_bytes
+from dqn.runs.folder import RunFolder
 from dqn.runs.foreign import Node, Place, foreign_code, foreign_names, refusal
 from dqn.runs.migrations.notes import noted_in_1
 from dqn.runs.storage import replacing
@@ -30,7 +32,8 @@ _ID_FILE = "run.id"
 def remember(config: dict[str, Any], run: Path) -> None:
     """Note that this user trained `config`, and in which folders its modules are."""
     nodes = foreign_code(config)
-    subjects = [each for each in (list(nodes.values()), _data_file(config)) if each]
+    subjects = [[node] for node in _outside_files(config, run).values()]
+    subjects += [list(nodes.values())] if nodes else []
     noted = [_noted_folders(each, run) for each in subjects]
     if None in noted:
         # Never an id that came with the run, which its sender could use again.
@@ -66,19 +69,40 @@ def trusted_names(config: dict[str, Any], run: Path, trust: bool = False) -> fro
     return _names(nodes)
 
 
-def require_own_data(config: dict[str, Any], run: Path) -> None:
-    """Refuse a file of data that somebody else chose. Its content would end up in their run."""
-    if (named := _data_file(config)) and _noted_folders(named, run) is None:
-        raise UserError(
-            f"{run} has no checkpoint, so it would start again on {named[0]['source'][:200]!a}, "
-            "and it was not started from this account. To train on that file, name it yourself: "
-            "data.source=FILE, or data=FILE in Python."
-        )
+def require_own_files(config: dict[str, Any], run: Path, named: Container[str] = ()) -> None:
+    """Refuse a file that somebody else chose for a resume. Its content would end up in their run.
+
+    Args:
+        config: The dump of the run's validated settings.
+        run: The run's folder.
+        named: The keys that the user has just given, such as `data.source`.
+    """
+    for key, node in _outside_files(config, run).items():
+        [path] = node.values()
+        require_inside(Path(os.path.expanduser(path)))  # noqa: PTH111
+        if key not in named and _noted_folders([node], run) is None:
+            mend = ", or name the file yourself: data.source=FILE, or data=FILE in Python"
+            raise UserError(
+                f"{run} would read {key}={path[:200]!a}, which lies outside it, and it was not "
+                "started like this from this account. If you trust it, add --trust, or trust=True "
+                f"in Python{mend if key == 'data.source' else ''}."
+            )
 
 
-def _data_file(config: dict[str, Any]) -> list[Node]:
-    source = (config.get("data") or {}).get("source")
-    return [{"source": source}] if isinstance(source, str) else []
+def _outside_files(config: dict[str, Any], run: Path) -> dict[str, Node]:
+    """For each key that would make a resume read something else than the run, what to note."""
+    files = {}
+    if isinstance(source := (config.get("data") or {}).get("source"), str):
+        # A folder of Minari's may refer to other files, which a table cannot.
+        file = Path(os.path.expanduser(source))  # noqa: PTH111
+        if not (file.is_file() and is_within(file, run)):
+            files["data.source"] = {"source": source}
+    if config.get("init_from"):
+        folder = RunFolder(run)
+        # Beside a checkpoint it is not read, so nobody has vouched for it, and it gets no note.
+        if not any(each and each.checkpoint.exists() for each in (folder, folder.group)):
+            files["init_from"] = {"init_from": config["init_from"]}
+    return files
 
 
 def _names(nodes: dict[Place, Node]) -> frozenset[str]:
@@ -99,6 +123,8 @@ def _module_folders(names: Iterable[str]) -> list[Path]:
 
 def _noted_folders(nodes: Iterable[Node], run: Path) -> list[Path] | None:
     """The folders that this user trained the run from, if they did."""
+    if (run / _ID_FILE).is_symlink():  # It would borrow the id of another run.
+        return None
     if not (run / _ID_FILE).is_file() or not (note := _note(nodes, run)).is_file():
         return None
     return [Path(os.fsdecode(folder)) for folder in note.read_bytes().split(b"\0")]

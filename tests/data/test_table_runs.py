@@ -1,6 +1,5 @@
 """A run on a table of numbered states, as the command line starts and resumes it."""
 
-import shutil
 from contextlib import nullcontext
 
 import numpy as np
@@ -46,10 +45,8 @@ def test_a_strangers_run_does_not_start_on_a_file_that_it_names(tmp_path, monkey
     dqn.train("FrozenLake-v1", data="mine.csv", run_dir="run", **keys)
     if consent != "own":
         monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "another account"))
-    if not consent:  # Loading opens no data, and a checkpoint says what the data must be.
-        shutil.copytree("run", "whole")
-        assert dqn.load("whole").act(0) in range(4)
-        assert dqn.resume("whole", total_steps=16).summary["env_steps"] == 16
+    if not consent:  # Loading opens no data.
+        assert dqn.load("run").act(0) in range(4)
     for file in [*tmp_path.glob("run/*.pt"), tmp_path / "run/summary.json"]:
         file.unlink()
     with nullcontext() if consent else pytest.raises(UserError, match=r"mine\.csv.*data\.source"):
