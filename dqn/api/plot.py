@@ -7,6 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from dqn.common.terminal import printable
+
 Columns = dict[str, np.ndarray]
 
 _POINTS = 100  # at most, in a curve of training returns
@@ -40,7 +42,7 @@ def returns_figure(title: str, curves: dict[str, tuple[Columns, Columns]]) -> Fi
             axes.plot(evaluations["step"], evaluations["return_mean"], "o-", color=color, ms=4)
         if 1 < len(curves) <= _MOST_NAMED:
             handles.append(Line2D([], [], color=color, linewidth=4, label=name))
-    axes.set_title(title, parse_math=False)
+    axes.set_title(printable(title), parse_math=False)
     axes.set(xlabel="steps", ylabel="mean return", xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)

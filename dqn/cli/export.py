@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from dqn.common.terminal import printable
+
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
@@ -35,9 +37,9 @@ def main(argv: list[str]) -> None:
     for role, tensors in (("in", inputs), ("out", outputs)):
         for name, tensor in tensors.items():
             shape = ", ".join(["batch", *map(str, tensor.shape[1:])])
-            print(f"  {role:<4}{name}: {tensor.numpy().dtype} [{shape}]")
+            print(printable(f"  {role:<4}{name}: {tensor.numpy().dtype} [{shape}]"))
             for line in _meanings(encoding_of(policy.spaces), name, agent.gives_places):
-                print(f"        {line}")
+                print(printable(f"        {line}"))
     print(f"  A row that is not valid gets the action {NO_ACTION}, and values of NaN.")
 
 

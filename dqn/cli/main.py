@@ -4,11 +4,15 @@ import atexit
 import errno
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
+import traceback
+from types import TracebackType
 
 from dqn.common.errors import UserError, suggestion
+from dqn.common.terminal import printable
 
 COMMANDS = {
     "train": "train an agent; settings are Hydra overrides such as env=acrobot",
@@ -39,10 +43,18 @@ def _open_standard_streams() -> None:
             stream = os.fdopen(os.open(os.devnull, os.O_RDWR), mode)
             os.set_inheritable(stream.fileno(), True)
             setattr(sys, name, stream)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A Windows pipe has few letters.
+
+
+def _show_traceback(kind: type, error: BaseException, trace: TracebackType | None) -> None:
+    """A library's error may quote a setting of a stranger's run."""
+    sys.stderr.write(printable("".join(traceback.format_exception(error))))
 
 
 def main() -> None:
     _open_standard_streams()
+    sys.excepthook = _show_traceback
     command, *arguments = sys.argv[1:] or ["--help"]
     if command in ("-h", "--help"):
         print(usage())

@@ -4,6 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from dqn.common.terminal import printable
+
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
@@ -35,5 +37,5 @@ def main(argv: list[str]) -> None:
     document = compose(group_runs(runs), problems)
     write_files(arguments.out, document.files())
     for note in document.notes:
-        print(f"note: {note}", file=sys.stderr)
+        print(printable(f"note: {note}"), file=sys.stderr)
     print(arguments.out / "index.html")

@@ -12,6 +12,7 @@ import gymnasium
 
 from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import allow_imports_from, locate
+from dqn.common.terminal import printable
 from dqn.mdp import MDP, load_mdp, policy_iteration, require_model
 from dqn.mdp.display import as_data, as_text
 from dqn.mdp.files import SUFFIXES
@@ -51,7 +52,7 @@ def main(argv: list[str]) -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # A Windows pipe's default has no arrows.
     text = json.dumps(as_data(mdp, solution)) if arguments.json else as_text(mdp, solution)
     try:
-        print(text, flush=True)
+        print(printable(text), flush=True)
     except BrokenPipeError:
         # The reader, such as `head`, has enough. Python would flush again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

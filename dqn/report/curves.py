@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
+from dqn.common.terminal import printable
 from dqn.report.statistics import PERCENTILES, interquartile_mean
 
 POINTS = 100
@@ -62,7 +63,7 @@ def combine_runs(runs: Sequence[tuple[ArrayLike, ArrayLike]]) -> Curve:
 
 def literal(text: str) -> str:
     """Text that matplotlib will not read as mathematics."""
-    return text.replace("$", r"\$")
+    return printable(text).replace("$", r"\$")
 
 
 def plot_curve(axes: Axes, curve: Curve, label: str | None = None, **style: Any) -> Line2D:

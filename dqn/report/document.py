@@ -12,9 +12,13 @@ from dataclasses import dataclass, field
 
 import jinja2
 
+from dqn.common.terminal import printable
 from dqn.report.statistics import Estimate
 
 Cell = str | float | Estimate | None
+
+# A spreadsheet that splits lines at `;` or tabs ignores our quotes, so a cell starts there too.
+_FORMULA = re.compile(r"(?:^|[;\t\n])(?=[\s\"]*[-=+@＝＋－＠])")
 
 
 @dataclass(frozen=True)
@@ -64,11 +68,10 @@ class Document:
     csv_only: list[Table] = field(default_factory=list)
 
     def files(self) -> dict[str, bytes]:
-        texts = {"index.html": to_html(self), "report.md": to_markdown(self)}
+        texts = {"index.html": printable(to_html(self)), "report.md": printable(to_markdown(self))}
         tables = [section.table for section in self.sections if section.table] + self.csv_only
         texts |= {table.file: to_csv(table) for table in tables}
-        # A folder's name may hold bytes that are not text.
-        files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+        files = {name: text.encode() for name, text in texts.items()}
         return files | {image.file: image.png for part in self.sections for image in part.images}
 
 
@@ -140,9 +143,7 @@ def to_markdown(document: Document) -> str:
 
 def _csv_cell(cell: str | float | None) -> str | float | None:
     """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{cell}"
-    return cell
+    return _FORMULA.sub(r"\g<0>'", printable(cell)) if isinstance(cell, str) else cell
 
 
 def to_csv(table: Table) -> str:

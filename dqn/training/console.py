@@ -2,20 +2,35 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
 
+from dqn.common.terminal import printable
+
 _listeners: list[Callable[[str], None]] = []
 
 
+class Bar(tqdm):
+    """With a lock for threads only.
+
+    For tqdm's own lock, macOS starts a Python that imports from the working folder.
+    """
+
+
+Bar.set_lock(threading.RLock())
+
+
 def say(message: str) -> None:
-    """Print a line. A closed terminal or pipe must not cost the run."""
+    """Print a line, as text. A closed terminal or pipe must not cost the run."""
     if _listeners:
         _listeners[-1](message)
     elif sys.stdout is not None:
+        encoding = sys.stdout.encoding or "utf-8"
+        line = printable(message).encode(encoding, "backslashreplace").decode(encoding)
         with contextlib.suppress(OSError, ValueError):
-            tqdm.write(message, sys.stdout)
+            Bar.write(line, sys.stdout)
             sys.stdout.flush()
 
 

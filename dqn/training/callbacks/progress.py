@@ -4,10 +4,8 @@ import sys
 import time
 from collections import deque
 
-from tqdm import tqdm
-
 from dqn.training.callbacks.base import Callback
-from dqn.training.console import in_notebook, say
+from dqn.training.console import Bar, in_notebook, say
 from dqn.training.live_run import LiveRun
 from dqn.training.loop import Episode
 
@@ -23,7 +21,7 @@ class Progress(Callback):
         # Text in a notebook too: it needs no widgets, and is still there when the file is reopened.
         notebook = in_notebook()
         terminal = sys.stdout is not None and not sys.stdout.closed and sys.stdout.isatty()
-        self._bar = tqdm(
+        self._bar = Bar(
             total=run.total_steps,
             initial=min(run.step, run.total_steps),
             file=sys.stdout,
@@ -55,7 +53,7 @@ class Progress(Callback):
         steps, total = run.step, run.total_steps
         speed = max(steps - self._timed_from, 1) / max(self._shown_at - self._started, 1e-3)
         recent = f"{sum(self._returns) / len(self._returns):.4g}" if self._returns else "-"
-        left = tqdm.format_interval(max(total - steps, 0) / speed)
+        left = Bar.format_interval(max(total - steps, 0) / speed)
         text = f"step {steps:,}/{total:,}  return {recent}  {speed:,.0f} steps/s  {left} left"
         if self._bar.disable:
             say(text)
