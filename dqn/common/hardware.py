@@ -5,28 +5,24 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
 
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+from dqn.common import cgroups
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def usable_cores() -> int:
     if (share := os.environ.get("DQN_CORES", "")).isdecimal():  # A sweep gives each job its share.
         return max(1, int(share))
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cores or 1, *cgroups.core_quotas()])
 
 
 def free_host_memory() -> int:
     """Bytes that this process can still take. In a container, psutil sees the whole host."""
-    free = psutil.virtual_memory().available
-    if _CGROUP_LIMIT.exists() and (limit := _CGROUP_LIMIT.read_text().strip()).isdigit():
-        free = min(free, int(limit) - psutil.Process().memory_info().rss)
-    return free
+    return min([psutil.virtual_memory().available, *cgroups.memory_left()])
 
 
 @contextlib.contextmanager
