@@ -36,15 +36,23 @@ def fast_kernels(device: torch.device, bfloat16: bool = False) -> contextlib.Exi
     if bfloat16:
         # Autocast's cache of cast weights does not survive graph capture.
         contexts.enter_context(torch.autocast(device.type, torch.bfloat16, cache_enabled=False))
-    transformed = torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling()
-    if device.type in ("cpu", "cuda") and not transformed and not torch.jit.is_tracing():
+    traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    if device.type in ("cpu", "cuda") and not traced and not _may_be_transformed():
         contexts.enter_context(_CpuKernels() if device.type == "cpu" else _GpuKernels())
     return contexts
 
 
+def _may_be_transformed() -> bool:
+    """As by `vmap`. Only a private name tells, and without it torch's own kernels are used."""
+    try:
+        return torch._C._are_functorch_transforms_active()
+    except AttributeError:
+        return True
+
+
 class _GpuKernels(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not torch._C._are_functorch_transforms_active():
+        if not _may_be_transformed():
             if func is functional.conv2d and len(args) == 7 and not kwargs:
                 return _convolution_for_tensor_cores(*args)
             if func is functional.layer_norm and args[0].dtype == torch.bfloat16:
@@ -76,7 +84,7 @@ def _norm_in_bfloat16(
 
 class _CpuKernels(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not kwargs and not torch._C._are_functorch_transforms_active():
+        if not kwargs and not _may_be_transformed():
             if func is functional.linear and len(args) == 3 and _suits_dense(*args):
                 return _dense(*args)
             if func is functional.conv2d and len(args) == 7 and _suits_convolution(*args):
@@ -110,7 +118,8 @@ def _swaps(rows: Tensor, weight: Tensor) -> bool:
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, by oneDNN. On a Zen 5, torch's own MKL takes twice as long."""
-    if torch.is_grad_enabled():  # for a gradient of the gradient, which oneDNN's does not have
+    # oneDNN's product has no gradient of the gradient, and its name is private.
+    if torch.is_grad_enabled() or not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         return left @ right
     return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
 

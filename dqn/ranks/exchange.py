@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import _get_current_dispatch_mode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dqn.common.ranks import Reduce, Reduction
 from dqn.learners.gradient import GradientLearner
+from dqn.training.graphs.trace import Trace
 
 # The parts of a learner that are the same everywhere. The others belong to a rank's own envs.
 _SHARED = ("network", "target_network", "losses", "optimizer")
@@ -58,7 +58,7 @@ class Exchange:
 
     def reduce(self, tensors: list[Tensor], how: Reduction) -> None:
         """Reduce `tensors` in place, in a way that a CPU graph can record."""
-        self._watched = _get_current_dispatch_mode() is not None
+        self._watched = Trace.watching > 0
         if self._watched:
             torch.ops.dqn.reduce_(tensors, how, self._count, id(self))
             self._watched = False

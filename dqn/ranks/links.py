@@ -85,7 +85,8 @@ class NcclReduce(_AllReduce):
 
     def __init__(self, store: distributed.Store, place: Place) -> None:
         options = distributed.ProcessGroupNCCL.Options()
-        options._timeout = _NO_TIMEOUT
+        with contextlib.suppress(AttributeError):  # The name is private. Its default is minutes.
+            options._timeout = _NO_TIMEOUT
         own = distributed.PrefixStore("nccl", store)
         super().__init__(distributed.ProcessGroupNCCL(own, place.rank, place.size, options))
 

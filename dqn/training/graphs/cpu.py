@@ -27,7 +27,6 @@ _FILL = (
     *(aten.ones_like, aten.zeros_like, aten.full_like, aten.new_zeros),
     *(aten.scalar_tensor, aten.arange),
 )
-_COPY = (aten._to_copy, aten.clone)
 # A tensor that is given as `out` answers these.
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 # In bytes for each call. Beyond this the arithmetic outweighs Python, and keeping every tensor
@@ -177,7 +176,7 @@ def _memory_of(tree: Any) -> set[int]:
 
 def _writing_into(result: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any]:
     """A call that leaves in `result` what `func` would return."""
-    if func.overloadpacket in _COPY:
+    if func.overloadpacket in (aten._to_copy, aten.clone):
         return functools.partial(result.copy_, args[0])
     if func is aten.relu.default:  # which is this, and has no `out` of its own
         return functools.partial(aten.clamp_min.out._op, args[0], 0, out=result)

@@ -13,17 +13,17 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from dqn.schedules import Scheduled
+from dqn.training.graphs.support import (
+    GLOBAL_HOOKS,
+    MODULE_HOOKS,
+    OPTIMIZER_HOOKS,
+    WEIGHT_HOOKS,
+    missing_name,
+)
 from dqn.training.graphs.trace import address
 
 # Their classes do nothing in Python that a later call would do otherwise.
 _KNOWN_CLASSES = ("dqn.", "torch.nn.", "torch.optim.", "builtins.", "abc.", "typing.")
-_MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-_WEIGHT_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
-_OPTIMIZER_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
-_GLOBAL_HOOKS = {
-    "torch.nn.modules.module": tuple(f"_global{name}" for name in _MODULE_HOOKS),
-    "torch.optim.optimizer": ("_global_optimizer_pre_hooks", "_global_optimizer_post_hooks"),
-}
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 _TRAINING, _REQUIRES_GRAD = operator.attrgetter("training"), operator.attrgetter("requires_grad")
 
@@ -69,16 +69,18 @@ class Parts:
         self.obstacle = next(self._obstacles(), None)
 
     def _obstacles(self) -> Iterator[str]:
+        if name := missing_name(self._optimizers):
+            yield f"this version of torch has no {name}"
         for part in self._all:
             if not is_capturable(part):
                 yield f"{_name(part)} does not set capturable = True"
-        for owners, hooks in ((self._modules, _MODULE_HOOKS), (self._optimizers, _OPTIMIZER_HOOKS)):
+        for owners, hooks in ((self._modules, MODULE_HOOKS), (self._optimizers, OPTIMIZER_HOOKS)):
             for owner in owners:
                 if _any_of(owner, hooks):
                     yield f"{_name(owner)} has a hook"
-        if any(_any_of(weight, _WEIGHT_HOOKS) for weight in self.weights):
+        if any(_any_of(weight, WEIGHT_HOOKS) for weight in self.weights):
             yield "a weight has a hook"
-        if any(_any_of(sys.modules[module], hooks) for module, hooks in _GLOBAL_HOOKS.items()):
+        if any(_any_of(sys.modules[module], hooks) for module, hooks in GLOBAL_HOOKS.items()):
             yield "torch has a global hook"
 
     def layout(self, inputs: Collection[int]) -> "Layout":

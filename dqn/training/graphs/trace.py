@@ -1,6 +1,6 @@
 """Watches a function's tensor operations, to tell whether a graph could stand in for it."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -23,6 +23,8 @@ def address(tensor: Tensor) -> int:
 class Trace(TorchDispatchMode):
     """Notes each operation with its shapes and constants, and what a graph could not repeat."""
 
+    watching = 0  # how many traces are open
+
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.device = device
@@ -31,6 +33,15 @@ class Trace(TorchDispatchMode):
         self.allocated = 0  # bytes
         self.inputs: set[int] = set()  # addresses of the memory that was there before the call
         self._made = {0}  # and of the rest; 0 stands for none
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        Trace.watching += 1
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        Trace.watching -= 1
+        super().__exit__(*error)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
