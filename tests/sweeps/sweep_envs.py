@@ -27,7 +27,7 @@ class Troubled(gymnasium.Env):
         if self.kind == "dies":
             os.kill(os.getpid(), signal.SIGKILL)
         # The file holds a process id and a signal, and is used up. The run must have begun.
-        due = self.kind == "signals" and self.steps == 40 and Path("signal").exists()
+        due = self.kind == "signals" and self.steps % 40 == 0 and Path("signal").exists()
         if due and any(Path().glob("**/*signals*/episodes.csv")):
             process, number = map(int, Path("signal").read_text().split())
             Path("signal").unlink()

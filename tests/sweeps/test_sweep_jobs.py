@@ -79,6 +79,18 @@ def test_ctrl_c_saves_and_stops_and_the_same_command_goes_on():
     assert resumed["weights_sha256"] == undisturbed["weights_sha256"]
 
 
+def test_a_sweep_on_an_env_that_exists_only_once_skips_and_resumes(capsys):
+    once = ("env.instances=one", "+env.kwargs.kind=plain,signals", "total_steps=100")
+    Path("signal").write_text(f"{os.getpid()} {signal.SIGINT:d}")
+    with pytest.raises(KeyboardInterrupt):
+        sweep(*once)
+    assert "Training with num_envs=1" in capsys.readouterr().out
+    sweep(*once)
+    printed = capsys.readouterr().out
+    assert "kind=plain: it is finished" in printed and "Loading the checkpoint" in printed
+    assert len(list(Path("runs/sweep").glob("*/config.yaml"))) == 2
+
+
 def test_joblib_shares_the_cores_outlives_a_killed_job_and_saves_on_a_signal(monkeypatch):
     monkeypatch.setenv("DQN_CORES", "7")
     assert usable_cores() == 7
