@@ -11,6 +11,7 @@ from dqn.common.errors import UserError
 from dqn.common.ranks import Place
 from dqn.config.parts import build_env
 from dqn.config.settings import Settings
+from dqn.ranks.restarts import Restarts
 from dqn.runs import trust
 from dqn.runs.disk import require_disk
 from dqn.runs.folder import RUNS, RunFolder
@@ -26,6 +27,12 @@ def start(
 
 
 def _start(settings: Settings, on_folder: Callable[[RunFolder], None], ranks: Alone) -> Summaries:
+    restarts = Restarts(settings)
+    if earlier := restarts.earlier_run():
+        on_folder(earlier)
+        # A later call of the same script may have extended it.
+        planned = max(settings.total_steps, earlier.load_config()["total_steps"])
+        return _resume(earlier, settings.changed(total_steps=planned), ranks)
     place = RunFolder(settings.run_dir or RUNS)
     if settings.run_dir:
         place.require_unused()
@@ -36,6 +43,7 @@ def _start(settings: Settings, on_folder: Callable[[RunFolder], None], ranks: Al
         folder = place if settings.run_dir else RunFolder.timestamped(name, place.path)
         with folder.held():
             folder.require_unused()  # again, now that nobody else can start here
+            restarts.note(folder)
             on_folder(folder)
             return _train(parts, folder, ranks) if parts else _train_in_turn(settings, folder)
 

@@ -12,3 +12,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence naming the closest known word, or nothing if none is close."""
     matches = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's message, to be set within one of ours."""
+    return str(error).partition("\n")[0][:200].rstrip(".") or type(error).__name__

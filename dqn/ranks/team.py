@@ -3,28 +3,22 @@
 from __future__ import annotations  # A build of torch may have no `distributed.Store`.
 
 import contextlib
-import functools
-import itertools
 import os
 import pickle
-import socket
 from collections.abc import Callable, Iterator
-from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
-from dqn.common.errors import UserError
+from dqn.common.errors import UserError, first_line
 from dqn.common.hardware import usable_cores
 from dqn.common.ranks import Place, Reduction
 from dqn.ranks.links import NcclReduce, connect
+from dqn.ranks.meeting import meet
 from dqn.ranks.watch import RankLost, Task, Watch, timeout_seconds
 
 Result = TypeVar("Result")
-
-_TIME_TO_JOIN = timedelta(minutes=10)
-_runs = itertools.count()  # A script may train several, and they share one store.
 
 
 class Team:
@@ -37,21 +31,13 @@ class Team:
     def __init__(self, store: distributed.Store, place: Place) -> None:
         self.place, self._store, self.in_step = place, store, True
         timeout = timeout_seconds()
-        try:
-            store.set(f"joined/{place.rank}", socket.gethostname())
-            store.wait([f"joined/{rank}" for rank in range(place.size)], _TIME_TO_JOIN)
-        except RuntimeError as error:
-            raise UserError(
-                f"not all {place.size} ranks came to train ({_first_line(error)}). Under torchrun, "
-                "every process must make the same calls of dqn.train and dqn.resume."
-            ) from None
         self.watch = Watch(store, place, timeout)
         self._nccl: NcclReduce | None = None
         try:
             with self.watch.timing("exchange"):
                 self._link = connect(store, place)
         except BaseException as error:
-            self.watch.announce(f"rank {place.rank} could not connect: {_first_line(error)}")
+            self.watch.announce(f"rank {place.rank} could not connect: {first_line(error)}")
             self.watch.close()
             raise
 
@@ -94,7 +80,7 @@ class Team:
         except (OSError, EOFError, RuntimeError) as error:
             self.in_step = False
             who = f"rank {1 - self.place.rank}" if self.place.size == 2 else "another rank"
-            reason = f"{who} has died, or cannot be reached ({_first_line(error)})."
+            reason = f"{who} has died, or cannot be reached ({first_line(error)})."
             raise self.watch.announce(reason) from None
 
     def close(self, error: BaseException | None) -> None:
@@ -113,8 +99,7 @@ class Team:
 @contextlib.contextmanager
 def joined(place: Place) -> Iterator[Team]:
     """Meet the other ranks. Meanwhile this process takes only its share of the machine's cores."""
-    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    team = Team(distributed.PrefixStore(f"dqn/{restarts}/{next(_runs)}", _store()), place)
+    team = Team(meet(place), place)
     with contextlib.ExitStack() as stack:
         stack.push(lambda kind, error, traceback: team.close(error))
         if "DQN_CORES" not in os.environ:
@@ -128,16 +113,3 @@ def described(error: BaseException) -> str:
     if isinstance(error, UserError):
         return str(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ")
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).partition("\n")[0][:200].rstrip(".") or type(error).__name__
-
-
-@functools.cache
-def _store() -> distributed.Store:
-    """torchrun's store. Under another launcher, rank 0 serves it."""
-    try:
-        return next(distributed.rendezvous("env://", timeout=_TIME_TO_JOIN))[0]
-    except (ValueError, RuntimeError) as error:
-        raise UserError(f"the ranks could not meet: {_first_line(error)}.") from None

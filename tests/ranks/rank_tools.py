@@ -52,7 +52,7 @@ def on_ranks(work, size=2, one_machine=True, await_only=None):
     def as_rank(rank, pipe):
         own = shared | {"RANK": rank, "LOCAL_RANK": rank * one_machine}
         os.environ |= {name: str(value) for name, value in own.items()}
-        if rank == 0:
+        if rank == 0 and not one_machine:
             listen_on_loopback(shared["MASTER_PORT"])
         result = error = None
         with contextlib.redirect_stdout(io.StringIO()) as printed:
