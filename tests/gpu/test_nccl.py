@@ -1,7 +1,8 @@
-"""NCCL allows one rank to a GPU, so with one GPU a group has a single rank."""
+"""tests/ranks/test_reductions.py shows on gloo that these checks can fail."""
 
 import pytest
 import torch
+from reductions import WithAStandIn, check_reduction, on_two_threads
 from torch import distributed
 
 from dqn.common.ranks import Place
@@ -10,14 +11,30 @@ from dqn.ranks.links import NcclReduce
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("cleanly", [True, False])
-def test_a_group_of_one_leaves_its_tensors_as_they_are(cleanly, monkeypatch):
+@pytest.fixture(autouse=True)
+def on_loopback(monkeypatch):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
-    maps = torch.randn(4, 3, 2, 2, device="cuda").contiguous(memory_format=torch.channels_last)
-    tensors = [maps, torch.randn(5, device="cuda")]
-    before = [tensor.clone() for tensor in tensors]
+
+
+@pytest.mark.parametrize("cleanly", [True, False])
+def test_one_gpu_takes_in_the_tensors_of_a_stand_in(cleanly):
     reduce = NcclReduce(distributed.HashStore(), Place())
-    for how in ("mean", "max"):
-        reduce(tensors, how)
-        torch.testing.assert_close(tensors, before, rtol=0, atol=0)
+    group, reduce.group = reduce.group, WithAStandIn(reduce.group)
+    check_reduction(reduce, device="cuda")
+    reduce.group = group
     reduce.close(cleanly)
+
+
+def test_two_gpus_get_the_mean_and_the_maximum():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("NCCL allows only one rank to a GPU")
+
+    def work(store, rank):
+        with torch.cuda.device(rank):
+            reduce = NcclReduce(store, Place(rank, 2, rank, 2))
+            try:
+                check_reduction(reduce, rank, f"cuda:{rank}")
+            finally:
+                reduce.close(cleanly=True)
+
+    on_two_threads(work)
