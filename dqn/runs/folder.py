@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import re
-import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +16,7 @@ import yaml
 from torch import Tensor
 
 from dqn.common.errors import UserError
+from dqn.common.shell import shell_word
 from dqn.envs import Spaces
 from dqn.runs import FORMAT_VERSION, check_version
 from dqn.runs.config_file import config_bytes, read_config
@@ -110,7 +110,7 @@ class RunFolder:
     def quoted(self) -> str:
         """The path, fit to be pasted into a shell command."""
         text = str(self.path)
-        return shlex.quote(f"./{text}" if text.startswith("-") else text)
+        return shell_word(f"./{text}" if text.startswith("-") else text)
 
     def command(self, name: str) -> str:
         return f"dqn {name} {self.quoted}"

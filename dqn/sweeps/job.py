@@ -31,7 +31,11 @@ def train(config: dict[str, Any]) -> None:
 
 def _stop_when_closed(pipe: int) -> None:
     os.read(pipe, 1)
-    os.kill(os.getpid(), signal.SIGTERM)  # The run saves, and then ends.
+    # The run saves, and then ends. On Windows, `os.kill` would end it at once.
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGTERM)
+    else:
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":
@@ -41,8 +45,9 @@ if __name__ == "__main__":
             signal.signal(getattr(signal, name), signal.SIG_IGN)
     gc.set_threshold(100_000)  # as `dqn` itself does, for the sake of importing torch
     config = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_stop_when_closed, args=[os.dup(0)], daemon=True).start()
+    pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # An env that asks for input must not wait.
+    threading.Thread(target=_stop_when_closed, args=[pipe], daemon=True).start()
     try:
         train(config)
     except UserError as error:

@@ -41,6 +41,7 @@ def supervise(
     log.parent.mkdir(parents=True, exist_ok=True)
     limits = ("DQN_CORES", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     environment = os.environ | variables | (dict.fromkeys(limits, str(cores)) if cores else {})
+    environment["PYTHONIOENCODING"] = "utf-8"  # as the log is read
     # -P, or a stray file in the working folder could stand in for an installed package.
     command = [sys.executable, "-P", "-u", "-m", "dqn.sweeps.job"]
     with log.open("ab") as output:
@@ -48,8 +49,9 @@ def supervise(
             command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment
         )
     assert job.stdin
-    # The job stops when this pipe closes, which it also does if this process is killed.
-    with contextlib.suppress(BrokenPipeError), job.stdin:
+    # The job stops when this pipe closes, which it also does if this process is killed. If the job
+    # has died already, Windows reports an invalid argument and not a broken pipe.
+    with contextlib.suppress(OSError), job.stdin:
         pickle.dump(config, job.stdin)
         job.stdin.flush()
         _wait(job, stop)

@@ -1,6 +1,7 @@
 """`dqn train --multirun`: stands between Hydra's sweeper, which picks jobs, and its launcher."""
 
 import statistics
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +58,8 @@ def _never_called(config: DictConfig) -> None:
 def _launch_for(config: DictConfig) -> Launch:
     plugin = config.hydra.launcher._target_.removeprefix("hydra_plugins.").partition(".")[0]
     if plugin == "hydra_submitit_launcher":
+        if sys.platform == "win32":
+            raise UserError("submitit does not run on Windows. Use hydra/launcher=joblib.")
         from dqn.sweeps.slurm import submit
 
         return submit

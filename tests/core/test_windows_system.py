@@ -1,0 +1,39 @@
+"""What differs on Microsoft Windows, as far as another system can show it."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+from dqn.runs.folder import RunFolder
+from dqn.sweeps import job
+from dqn.sweeps.supervisor import handling
+
+
+@pytest.mark.parametrize(
+    ("path", "typed"),
+    [
+        (r"runs\Łukasz\2027-01-02", r"runs\Łukasz\2027-01-02"),
+        (r"C:\My Runs\it's", '"C:\\My Runs\\it\'s"'),
+        ("a&b;c,(d)", '"a&b;c,(d)"'),
+        (r"\\host\c$\50%", r'"\\host\c$\50%"'),
+        ("it's $(x)", "'it''s $(x)'"),
+        ("%PATH%", "'%PATH%'"),
+    ],
+)
+def test_a_printed_command_has_the_quotes_of_windows(path, typed, monkeypatch):
+    folder = RunFolder(path)
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert folder.command("resume") == f"dqn resume {typed}"
+
+
+def test_a_job_that_is_told_to_stop_gets_to_run_its_handler(monkeypatch):
+    heard, (pipe, supervisor) = [], os.pipe()
+    os.close(supervisor)
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.setattr(os, "kill", lambda *_: heard.append("killed"))  # as it does there
+    with handling([signal.SIGTERM], heard.append):
+        job._stop_when_closed(pipe)
+    os.close(pipe)
+    assert heard == [signal.SIGTERM]
