@@ -34,9 +34,9 @@ class Recorder(Callback):
             member.follow()
             self._histories.append(history := _History(member.path, sizes, run.step))
             # `add_hparams` would put them in a subfolder, which TensorBoard shows as another run.
-            metrics = {"eval/return": 0, "train/return": 0}
-            for summary in hparams(dict(_flattened(config)), metrics)[:2]:
-                history.board.add(0, summary=summary)
+            # Of the `Experiment` summaries it would take one run's, and show only those columns.
+            _experiment, start, _end = hparams(dict(_flattened(config)), {})
+            history.board.add(0, summary=start)
             history.flush()
 
     def on_episode(self, run: LiveRun, episode: Episode) -> None:
