@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from dqn.report.comparison import pairings, scores
+from dqn.report.comparison import all_tasks, pairings, scores
 from dqn.report.document import counted
 from dqn.report.grouping import Agent
 
 # Percentile intervals from fewer runs cover the truth much less often than they claim.
 FEW_RUNS = 5
+_FEW_EPISODES = 2
 
 
 def caveats(agents: list[Agent]) -> Iterator[str]:
@@ -34,6 +35,7 @@ def caveats(agents: list[Agent]) -> Iterator[str]:
             "Scores that were cut off at different lengths cannot be compared, so they are listed "
             "as different tasks. To compare such runs, train them with the same eval.max_steps."
         )
+    yield from _few_episodes(agents)
     counts = {len(scores(agent, task)) for task, agent, _ in played}
     if 1 in counts:
         yield (
@@ -48,4 +50,19 @@ def caveats(agents: list[Agent]) -> Iterator[str]:
             yield (
                 f"Runs of {agent.label} on {task.name} share a seed. They are counted as "
                 "independent, so the intervals are too narrow."
+            )
+
+
+def _few_episodes(agents: list[Agent]) -> Iterator[str]:
+    for task in all_tasks(agents):
+        played = [(agent, run) for agent in agents for run in agent.runs.get(task, [])]
+        thin = {run: run.evaluation_episodes <= _FEW_EPISODES for _, run in played}
+        if labels := dict.fromkeys(agent.label for agent, run in played if thin[run].any()):
+            finals = sum(run.finished and bool(few[-1:].any()) for run, few in thin.items())
+            among = f", among them {counted(finals, 'final score')}" if finals else ""
+            yield (
+                f"Only 1 or 2 episodes are behind {sum(few.sum() for few in thin.values())} of the "
+                f"{sum(map(len, thin.values()))} evaluation points on {task.name}{among}. These "
+                f"are of {'; '.join(labels)}, and may be luck. Raise eval.episodes"
+                f"{' and eval.final_episodes' if finals else ''}."
             )

@@ -50,6 +50,7 @@ class Run:
     training: Series
     evaluation_by_step: Series
     evaluation_by_time: Series
+    evaluation_episodes: np.ndarray  # how many each evaluation played
     estimated: Estimated | None = None
 
     @property
@@ -106,8 +107,8 @@ def _read_run(folder: Path, config: dict[str, Any]) -> Run:
     summary = _read_mapping(summary_file) if summary_file.exists() else {}
     finished = summary.get("finished") is True
     episode_steps, returns = _read_columns(folder / "episodes.csv", "step", "return")
-    steps, seconds, means, capped = _read_columns(
-        folder / "evaluations.csv", "step", "wall_seconds", "return_mean", "capped"
+    steps, seconds, means, episodes, capped = _read_columns(
+        folder / "evaluations.csv", "step", "wall_seconds", "return_mean", "episodes", "capped"
     )
     best = _number(summary, "best_eval_return_mean")
     if (cap := _number(summary, "eval_cap")) is None:
@@ -133,6 +134,7 @@ def _read_run(folder: Path, config: dict[str, Any]) -> Run:
         training=Series(episode_steps, returns),
         evaluation_by_step=Series(steps, means),
         evaluation_by_time=Series(seconds, means),
+        evaluation_episodes=episodes,
         estimated=_estimated(summary.get("estimate")) if finished else None,
     )
 
