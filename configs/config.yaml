@@ -36,6 +36,8 @@ scale_inputs: true
 scale_values: true
 lr: auto
 lr_schedule: {start: 1.0, end: 0.0, over: 100%, after: 0}
+action_lr: auto
+bound_targets: auto
 max_grad_norm: 10.0
 dueling: mean
 stream_hidden: 0
@@ -58,6 +60,7 @@ checkpoint_every: auto
 log_every: 2000
 log_info: []
 stop_at_return: null
+stop_if_diverged: true
 play_back: true
 
 # Your own loss terms and callbacks, each under a name: +losses.NAME._target_=module.Class

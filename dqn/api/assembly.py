@@ -23,6 +23,7 @@ from dqn.runs import CHANGEABLE
 from dqn.runs.checkpoints import Checkpoints
 from dqn.runs.folder import RunFolder
 from dqn.runs.recorder import Recorder
+from dqn.training.callbacks.divergence import StopIfDiverged
 from dqn.training.callbacks.metrics import Metrics
 from dqn.training.callbacks.progress import Progress
 from dqn.training.callbacks.stop import StopAtReturn
@@ -78,6 +79,8 @@ class Parts:
             "dqn.progress": Progress(),
             "dqn.evaluator": self.evaluator,
         }
+        if settings.stop_if_diverged:
+            callbacks["dqn.divergence"] = StopIfDiverged()
         if self.clips:
             self.clips.show, callbacks["dqn.clips"] = recorder.clip, self.clips
         run = LiveRun(self.loop, callbacks, folder.follow)

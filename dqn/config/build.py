@@ -115,7 +115,10 @@ def build_learner(
         "losses": terms,
         "make_ring": make_ring,
         "cadence": Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps),
-        "descent": Descent(optimizer, settings.lr, schedule, settings.max_grad_norm),
+        "descent": Descent(
+            optimizer, settings.lr, schedule, settings.max_grad_norm, settings.action_lr
+        ),
+        "bound_targets": settings.bound_targets,
         "lr": settings.lr,
         "lr_schedule": schedule,
         "num_envs": settings.num_envs,

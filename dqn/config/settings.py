@@ -92,6 +92,7 @@ class Settings(_Strict):
     log_every: Count
     log_info: list[str] = []
     stop_at_return: float | None = None
+    stop_if_diverged: bool = True
     play_back: bool = True
     eval: EvalSettings
 
@@ -110,6 +111,8 @@ class Settings(_Strict):
     scale_values: bool = False
     lr: NonNegative
     lr_schedule: Any
+    action_lr: Positive | Literal["auto"]
+    bound_targets: bool | Literal["auto"]
     max_grad_norm: Positive | None
     dueling: Literal["none", "mean", "max"]
     stream_hidden: Annotated[int, _between(0, 65_536)]

@@ -8,6 +8,7 @@ from dqn.learners.descent import Descent
 from dqn.learners.gradient import Augmentation, GradientLearner, Terms
 from dqn.learners.recurrence import Recurrence, unrolled
 from dqn.learners.replaying import ReplayLearner
+from dqn.learners.return_range import BoundTargets
 from dqn.networks import Population
 from dqn.replay import Batch, Cadence, Reader, Sampler
 from dqn.replay.ring import MakeRing
@@ -35,6 +36,7 @@ class DeepLearner(GradientLearner, ReplayLearner):
         losses: Further terms of the loss, by name.
         reader: Makes a batch from the rows drawn, if that is more than their n-step transitions.
         recurrence: Carries the state of a network with a memory. The reader then gives sequences.
+        bound_targets: Keeps targets within what the rewards seen could add up to.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class DeepLearner(GradientLearner, ReplayLearner):
         losses: Terms | None = None,
         reader: Reader | None = None,
         recurrence: Recurrence | None = None,
+        bound_targets: BoundTargets = "auto",
     ) -> None:
         sync = target_sync if getattr(target, "uses_target_network", True) else None
         super().__init__(
@@ -69,7 +72,7 @@ class DeepLearner(GradientLearner, ReplayLearner):
             device,
             reader,
         )
-        self.set_up_descent(descent, augmentation, losses)
+        self.set_up_descent(descent, augmentation, losses, bound_targets)
         self.recurrence = recurrence
         self.register("recurrence", recurrence)
         if recurrence is not None and sync is not None:
@@ -97,5 +100,6 @@ class DeepLearner(GradientLearner, ReplayLearner):
             Each row's new priority in replay, [B].
         """
         batch = self.augmented(batch)
-        target = self.rule(batch._replace(reward=self.objective.reward(batch)), self.estimates)
-        return self.fit(batch, target, weights)
+        reward = self.objective.reward(batch)
+        target = self.rule(batch._replace(reward=reward), self.estimates)
+        return self.fit(batch, self.return_range.follow(reward, batch.discount, target), weights)

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pydantic import ValidationError
@@ -12,8 +12,10 @@ from torch import Tensor, optim
 from dqn.common.checks import explain
 from dqn.common.errors import UserError
 from dqn.networks.population import CannotBatch
+from dqn.networks.readout import FEW_ACTIONS, Readout
 from dqn.optimizers import CentredRMSprop
-from dqn.schedules import Clock, Scheduled, ScheduleLike
+from dqn.schedules import Clock, ScheduleLike
+from dqn.schedules.linear import LearningRate
 
 MakeOptimizer = Callable[..., optim.Optimizer]
 
@@ -61,6 +63,11 @@ class Descent:
         lr: The learning rate.
         lr_schedule: A factor on `lr`.
         max_grad_norm: Each seed's gradient is scaled down to this norm, unless it is None.
+        action_lr: A factor on the steps of the weights that serve one action alone. `auto` is 1 up
+            to 32 actions, and 32 / actions beyond. Adam makes steps of one size however seldom a
+            weight has a gradient, so the rarer an action is, the further one sample throws its
+            value. The target takes the largest of these errors, which widens the unit of the
+            values, and with it the next errors.
 
     Attributes:
         share_gradients: With several ranks, it makes each weight's `grad` the mean of theirs.
@@ -74,14 +81,20 @@ class Descent:
         lr: float = 1e-3,
         lr_schedule: ScheduleLike = 1.0,
         max_grad_norm: float | None = 10.0,
+        action_lr: float | Literal["auto"] = "auto",
     ) -> None:
+        self._action_lr = action_lr
         self._make_optimizer, self._peak_lr, self._limit = optimizer, lr, max_grad_norm
-        self._factor = Scheduled("lr_schedule", lr_schedule)
+        self._factor = LearningRate("lr_schedule", lr_schedule)
         self.lr = lr * self._factor.number
 
-    def attach(self, weights: Iterable[Tensor], members: int) -> None:
+    def attach(
+        self, weights: Iterable[Tensor], members: int, readouts: Iterable[Readout] = ()
+    ) -> None:
         """Make the optimizer. With several `members`, each weight has them on its first axis."""
         self._members = members
+        factors = ((readout, self._factor_of(readout)) for readout in readouts)
+        self._slowed = [(readout, factor) for readout, factor in factors if factor != 1]
         self._weights = [weight for weight in weights if weight.requires_grad]
         on_gpu = not self._weights[0].is_cpu
         parameters = inspect.signature(self._make_optimizer).parameters
@@ -111,6 +124,10 @@ class Descent:
         self.fits_a_graph = self._lr_tensor is not None
         self._publish_lr()
 
+    def _factor_of(self, readout: Readout) -> float:
+        auto = min(1.0, FEW_ACTIONS / readout.num_actions)
+        return auto if self._action_lr == "auto" else self._action_lr
+
     def advance(self, clock: Clock) -> None:
         self._factor.advance(clock)
         if (lr := self._peak_lr * self._factor.number) != self.lr:
@@ -132,7 +149,15 @@ class Descent:
                 self.share_gradients(self._weights)
             gradients = [weight.grad for weight in self._weights if weight.grad is not None]
             norms = clip_gradients(gradients, self._limit, self._members)
+            # A layer holds the state value's rows too, so no group of parameters would do.
+            slowed = [
+                (rows, rows.clone(), factor)
+                for readout, factor in self._slowed
+                for rows in readout.action_weights(stacked=self._members > 1)
+            ]
             self.optimizer.step()
+            for rows, before, factor in slowed:
+                rows.lerp_(before, 1 - factor)
         return norms
 
     def state_dict(self) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from torch import Tensor
 from dqn.common.errors import UserError
 from dqn.learners.base import Learner
 from dqn.learners.descent import Descent
-from dqn.networks import Population
+from dqn.learners.return_range import BoundTargets, ReturnRange
+from dqn.networks import Population, Readout
 from dqn.networks.encoder import Inputs
 from dqn.objectives import Objective
 from dqn.replay import Batch
@@ -22,8 +23,14 @@ Terms = Mapping[str, Population]
 class GradientLearner(Learner):
     """A learner that improves its network by `fit`."""
 
+    rule: Any
+
     def set_up_descent(
-        self, descent: Descent, augmentation: Augmentation | None, losses: Terms | None
+        self,
+        descent: Descent,
+        augmentation: Augmentation | None,
+        losses: Terms | None,
+        bound_targets: BoundTargets = "auto",
     ) -> None:
         self.descent, self.augmentation = descent, augmentation
         self.register("augmentation", augmentation)
@@ -32,7 +39,12 @@ class GradientLearner(Learner):
         if terms:
             self.register("losses", terms, trained=True)
         weights = itertools.chain(self.network.parameters(), terms.parameters())
-        descent.attach(weights, self.network.size)
+        readouts = [module for module in self.network.modules() if isinstance(module, Readout)]
+        descent.attach(weights, self.network.size, readouts)
+        self.return_range = ReturnRange(self.network, self.ring.spaces, self.rule, bound_targets)
+        self.return_range.to(self.device)
+        if self.return_range.bounds:  # Otherwise training does not depend on it.
+            self.register("return_range", self.return_range)
         self.update_fits_a_graph = descent.fits_a_graph
         self._components.append(descent.optimizer)
 

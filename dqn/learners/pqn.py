@@ -16,6 +16,7 @@ from dqn.learners.descent import Descent
 from dqn.learners.gradient import Augmentation, GradientLearner, Terms
 from dqn.learners.lambda_returns import lambda_returns
 from dqn.learners.recurrence import Recurrence, unrolled
+from dqn.learners.return_range import BoundTargets
 from dqn.networks import Population
 from dqn.replay import Batch, Cadence, Reader, Timestep
 from dqn.replay.batch import moved
@@ -55,6 +56,7 @@ class PQNLearner(GradientLearner):
         lambda_: Fraction = 0.8,
         losses: Terms | None = None,
         recurrence: Recurrence | None = None,
+        bound_targets: BoundTargets = "auto",
     ) -> None:
         super().__init__(network, encoder, exploration, device)
         if getattr(target, "uses_target_network", True):
@@ -91,7 +93,7 @@ class PQNLearner(GradientLearner):
                 f"learner=pqn has no use for n_step={ring.n_step}: learner.lambda_ says how far "
                 "its returns reach. Set n_step=1."
             )
-        self.set_up_descent(descent, augmentation, losses)
+        self.set_up_descent(descent, augmentation, losses, bound_targets)
 
         # Everything that `store` and `update` touch is made here and never moves.
         outputs = self._first_outputs(self._rows_from(0))
@@ -193,6 +195,7 @@ class PQNLearner(GradientLearner):
             reward = self.rule(
                 batch._replace(discount=torch.zeros_like(discount)), estimates
             ).mean()
+        one_step = self.return_range.follow(reward, discount, one_step)
         trace = self.lambda_ * ~(terminal | self._read("last", after))
 
         def by_tick(flat: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ from dqn.learners.replaying import ReplayLearner
 from dqn.networks import Population
 from dqn.networks.table import Table
 from dqn.replay import Batch, Cadence, Sampler
-from dqn.schedules import Clock, Scheduled
+from dqn.schedules import Clock
+from dqn.schedules.linear import LearningRate
 from dqn.targets import Estimates
 from dqn.values import ActionValues
 
@@ -96,7 +97,7 @@ class TabularLearner(ReplayLearner):
             num_envs,
             device,
         )
-        self._lr, self._factor = lr, Scheduled("lr_schedule", lr_schedule, high=1).to(device)
+        self._lr, self._factor = lr, LearningRate("lr_schedule", lr_schedule, high=1).to(device)
 
         # The members' tables lie end to end, and so do the two estimators.
         self._table = self.network.network.table.detach().flatten(0, -2)

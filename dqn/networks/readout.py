@@ -9,6 +9,8 @@ from torch import Tensor, nn
 Dueling = Literal["none", "mean", "max"]
 Expected = Callable[[Tensor], Tensor]
 
+FEW_ACTIONS = 32  # Beyond this, each action is so rare in a batch that learning needs more care.
+
 
 def combine(value: Tensor, advantage: Tensor, dueling: Dueling, expected: Expected) -> Tensor:
     """V + A − mean_a A, or V + A − A(a*), for `value` [B, 1, K] and `advantage` [B, A, K]."""
@@ -60,6 +62,12 @@ class Readout(nn.Module):
     def last_layers(self) -> list[Any]:
         """Each stream's last layer; the value's comes first."""
         return [s[-1] if isinstance(s, nn.Sequential) else s for s in self.streams]
+
+    def action_weights(self, stacked: bool = False) -> list[Tensor]:
+        """Views of the weights that serve one action each. `stacked` ones have seeds first."""
+        rows = self.num_actions * self.per_action
+        weights = self.last_layers()[-1].parameters()
+        return [weight.detach().narrow(int(stacked), -rows, rows) for weight in weights]
 
     def transform(self, factor: Tensor, shift: Tensor) -> None:
         """Change the last weights so that each output x becomes factor · x + shift.

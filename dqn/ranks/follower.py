@@ -68,7 +68,9 @@ class Follower(Member):
                     return arguments
                 self.team.answers(getattr(self, f"on_{name}")(*arguments))
 
-    def on_start(self, token: Path, checkpoint: str | None, shared: dict[str, Any]) -> Any:
+    def on_start(
+        self, token: Path, checkpoint: str | None, shared: dict[str, Any], plans: list[Any]
+    ) -> Any:
         rank, folder = self.team.place.rank, RunFolder(token.parent)
         self.team.use(self.loop.learner.device)
         if not token.exists():
@@ -89,7 +91,7 @@ class Follower(Member):
             state = load_tensors(file)["loop"]
         except UserError as error:
             return error
-        self.loop.load_state_dict(state | {"learner": state["learner"] | shared})
+        self.loop.load_state_dict(state | {"learner": state["learner"] | shared, "plans": plans})
         return None
 
     def on_prepare(self, after_each_update: bool, shared: dict[str, Any] | None) -> list[str]:

@@ -48,7 +48,8 @@ class Leader(Member):
         watch.on_lost, watch.on_signal = run.fail, run.signals.request
         # Another machine may have a folder of its own under this path.
         with tempfile.NamedTemporaryFile(dir=folder.follow().absolute(), prefix=".") as token:
-            self._ask("start", Path(token.name), checkpoint, self.exchange.state())
+            shared, plans = self.exchange.state(), self.loop.clock.plans()
+            self._ask("start", Path(token.name), checkpoint, shared, plans)
 
     def describe(self) -> str:
         """For the lines shown at the start."""

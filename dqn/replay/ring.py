@@ -90,6 +90,7 @@ class Ring:
         }
 
     def _set_up(self, spaces: Spaces, n_step: int, gamma: float) -> None:
+        self.spaces = spaces
         self.n_step, self.stack, device = n_step, spaces.frame_stack, self.device
         self._frames = [f"frames{index}" for index in range(len(spaces.fields))]
         self.ticks = torch.zeros((), dtype=torch.int64, device=device)

@@ -158,7 +158,7 @@ class BySequence(Sampler):
         if lost > self._dropped:
             drop(self.sampler, self.index.expire(self._dropped, lost))
             self._dropped = lost
-        self.sampler.advance(Clock(clock.total_steps, clock.steps, self._added))
+        self.sampler.advance(dataclasses.replace(clock, ticks=self._added))
 
     def updates_earned(self, clock: Clock) -> int:
         total, steps = (count / self.length for count in (clock.total_steps, clock.steps))

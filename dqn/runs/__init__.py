@@ -10,7 +10,7 @@ FORMAT_VERSION = 3
 # What a resume may change. Anything else would make it another agent.
 CHANGEABLE = (
     *("total_steps", "device", "threads", "cuda_graphs", "cpu_graphs", "deterministic"),
-    *("checkpoint_every", "log_every", "stop_at_return", "play_back"),
+    *("checkpoint_every", "log_every", "stop_at_return", "stop_if_diverged", "play_back"),
 )
 
 

@@ -18,6 +18,8 @@ Schedule = Callable[[Clock], float]
 
 ScheduleLike = float | dict[str, Any] | Schedule
 
+_WARM_UP = 0.1  # of the steps that a new plan has left
+
 
 class Linear:
     """Holds `start` for `after` steps, moves to `end` in a straight line `over` more, and stays."""
@@ -40,7 +42,10 @@ class Linear:
 
 
 class Scheduled(nn.Module):
-    """A scheduled number, kept in a tensor so that a captured graph sees it change."""
+    """A scheduled number, kept in a tensor so that a captured graph sees it change.
+
+    When a resume changes `total_steps`, it goes on from where it is, and never goes back.
+    """
 
     def __init__(
         self, name: str, schedule: ScheduleLike, low: float = 0, high: float = math.inf
@@ -51,10 +56,25 @@ class Scheduled(nn.Module):
         self.tensor = nn.Buffer(torch.tensor(self.number), persistent=False)
 
     def advance(self, clock: Clock) -> None:
-        number = float(self.schedule(clock))
+        number = self.at(clock)
         if number != self.number:
             self.number = number
             self.tensor.fill_(number)
+
+    def at(self, clock: Clock) -> float:
+        """Its value when the run stands at `clock`."""
+        return float(self.schedule(clock.paced()))
+
+
+class LearningRate(Scheduled):
+    """A rate that has fallen to 0 cannot stay there, so it glides to a new plan's schedule."""
+
+    def at(self, clock: Clock) -> float:
+        planned = float(self.schedule(clock))
+        if clock.earlier is None or (left := 1 - clock.share_of_plan / _WARM_UP) <= 0:
+            return planned
+        gap = self.at(clock.earlier) - self.schedule(Clock(clock.total_steps, clock.earlier.steps))
+        return max(0.0, planned + left * gap)
 
 
 def _line(name: str, value: float | dict[str, Any], low: float, high: float) -> Linear:

@@ -141,6 +141,7 @@ class Loop:
     def state_dict(self) -> dict[str, Any]:
         state = {
             "ticks": self.clock.ticks,
+            "plans": self.clock.plans(),
             "learner": self.learner.state_dict(),
             "generators": self._generator_states(),
         }
@@ -153,6 +154,7 @@ class Loop:
             source.load_state_dict(state)
         self._count_steps()
         self.clock.ticks = state["ticks"]
+        self.clock.follow_on_from(state["plans"])
         self.learner.load_state_dict(state["learner"])
         # A device that the checkpoint has no stream for gets a new one.
         self._seed_draws()

@@ -36,3 +36,13 @@ def checkpoint_from_1(state: dict[str, Any]) -> dict[str, Any]:
             for index, (mean, square) in enumerate(averages)
         }
     return state | {"agent": config_from_1(state["agent"])}
+
+
+def config_from_2(config: dict[str, Any]) -> dict[str, Any]:
+    return config | {"action_lr": 1.0, "bound_targets": False}
+
+
+def checkpoint_from_2(state: dict[str, Any]) -> dict[str, Any]:
+    total = state["total_steps"]  # Format 1 did not note it.
+    loop = state["loop"] | {"plans": [(total, 0)] if total else []}
+    return state | {"agent": config_from_2(state["agent"]), "loop": loop}
