@@ -12,6 +12,7 @@ from dqn.common.errors import UserError
 from dqn.envs.backend import EnvSpec
 from dqn.envs.calls import env_call
 from dqn.envs.generators import fixed_draws, loaded_generators
+from dqn.envs.goal_checks import GoalSteps, require_both_goals, require_real_rewards
 from dqn.envs.objects import layers
 from dqn.envs.spaces import Field, Spaces
 
@@ -40,6 +41,7 @@ class Goals:
         achieved: The position of `achieved_goal` among the fields of an observation.
         desired: That of `desired_goal`.
         terminated: Like `reward`, for whether the episode ends. None if the env does not say.
+        succeeds: Like `reward`, for whether the goal counts as reached. None if it does not say.
         prize: The reward of being at a goal.
         goes_on: Whether `compute_terminated` says that an episode goes on from there.
     """
@@ -73,6 +75,18 @@ class Goals:
                 self.terminated = _Batched(chain[owner].compute_terminated, dtypes, trial)
         self.prize = float(self.reward(pair[1:], pair[1:])[0])
         self.goes_on = self.terminated is not None and not self.terminated(pair[1:], pair[1:])[0]
+        self.succeeds = _success_test(chain, dtypes, trial)
+        if len(sample := getattr(spec, "sample", ())) > 1:
+            steps = GoalSteps.of(sample, self.achieved, self.desired)
+            # An episode that stays at its goal from the start shows nothing.
+            if steps.have_several_goals or not np.allclose(steps.reward, self.prize):
+                self.check(steps)
+
+    def check(self, steps: GoalSteps, clipped: bool = False) -> None:
+        """Refuse a `compute_reward` that `steps` belie. Their rewards may be `clipped` to ±1."""
+        require_both_goals(self._reward, steps)
+        computed = self.reward(steps.achieved, steps.desired)
+        require_real_rewards(computed.clip(-1, 1) if clipped else computed, steps)
 
     def reward(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         """The rewards [N] of arriving at `achieved` [N, ...] with the goals `desired` [N, ...]."""
@@ -128,6 +142,19 @@ class _Batched:
         rows = (x.tolist() if x.ndim == 1 else x for x in (achieved, desired))
         results = [self._method(*row, {}) for row in zip(*rows, strict=True)]
         return np.array(results, np.float32).reshape(len(achieved))
+
+
+def _success_test(chain: list[Any], dtypes: list[Any], trial: list[np.ndarray]) -> _Batched | None:
+    """`_is_success(achieved_goal, desired_goal)`, as in highway-env and Gymnasium-Robotics."""
+    if (owner := _owner(chain, "_is_success")) is None:
+        return None
+    method = chain[owner]._is_success
+    # It is no part of the interface, so an env may mean something else by that name.
+    with contextlib.suppress(UserError, NotImplementedError):
+        test = _Batched(lambda achieved, desired, _: method(achieved, desired), dtypes, trial)
+        if test(trial[1], trial[1]).all():
+            return test
+    return None
 
 
 def _through(wrapper: Any, reward: float) -> Any:

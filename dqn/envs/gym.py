@@ -12,7 +12,7 @@ from pydantic import Field
 
 from dqn.common.checks import Count, checked
 from dqn.common.errors import UserError
-from dqn.envs.backend import Backend, RenderedBackend
+from dqn.envs.backend import Backend, RenderedBackend, Step
 from dqn.envs.cartpole import CartPoleBackend
 from dqn.envs.generators import fixed_draws, loaded_generators, named_generators
 from dqn.envs.in_use import free_indices, hold, require_free
@@ -100,6 +100,10 @@ class GymEnv:
     @property
     def repeats(self) -> bool:
         return self._is_cartpole or self._found.trial.repeats
+
+    @property
+    def sample(self) -> list[Step]:
+        return [] if self._is_cartpole else self._found.trial.sample
 
     @property
     def notes(self) -> list[str]:

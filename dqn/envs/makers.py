@@ -178,7 +178,9 @@ class Maker:
                 "the object itself to dqn.train."
             )
         if not isinstance(env, gymnasium.Env):
-            raise UserError(f"{origin} must give a gymnasium.Env, not {type(env).__name__}.")
+            is_old = any(kind.__module__ == "gym.core" for kind in type(env).__mro__)
+            old = ", which is an env of the old gym" if is_old else ""
+            raise UserError(f"{origin} must give a gymnasium.Env, not {type(env).__name__}{old}.")
         for space in ("observation_space", "action_space"):
             if getattr(env, space, None) is None:
                 raise UserError(f"{origin} gives an env with no {space}.")

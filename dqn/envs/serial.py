@@ -10,9 +10,10 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.envs.backend import IDLE, Step, copied
+from dqn.envs.first_steps import FirstSteps, require_flags
 from dqn.envs.generators import OwnStreams, preserved
 from dqn.envs.masks import LATE_MASK, MaskInInfo, Masks, MaskSource
-from dqn.envs.spaces import Actions, Field, MaskLayout, Spaces, fields_of
+from dqn.envs.spaces import Actions, Field, MaskLayout, Spaces, as_array, fields_of
 from dqn.envs.turns import MOVER, TO_MOVE
 
 MakeEnv = Callable[[], gymnasium.Env[Any, Any]]
@@ -29,8 +30,11 @@ class Handling:
     mask_layout: MaskLayout = "auto"
     generators: tuple[str, ...] = ()  # the global ones that it draws from
     two_player: bool = False  # its `info` says who moved, and who is to move
+    untried: bool = False  # no trial has checked its first steps
 
     def applied(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+        if self.untried:
+            env = FirstSteps(env)
         if self.mask_source != "info":
             env = MaskInInfo(env, self.mask_source)
         return OwnStreams(env, self.generators) if self.generators else env
@@ -125,6 +129,7 @@ class SerialBackend:
                         passed[index] = info[MOVER] != info[TO_MOVE]
                         score[index] = -rewards[index] if info[MOVER] else rewards[index]
                     if terminated or truncated:
+                        require_flags(terminated, truncated)
                         step.terminated[index], step.truncated[index] = terminated, truncated
                         ended[index] = True
                         if step.infos is None:
@@ -231,7 +236,7 @@ def require_an_action(step: Step, first_env: int = 0) -> None:
 
 def _number(reward: Any) -> float:
     if not isinstance(reward, tuple | list):
-        values = np.asarray(reward)
+        values = as_array(reward)
         if values.size == 1 and values.dtype.kind in "biuf":
             return float(values.item())
     raise UserError(f"the reward must be one number, not {reward!r}")

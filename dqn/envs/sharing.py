@@ -9,7 +9,7 @@ import gymnasium
 from dqn.envs.backend import Backend
 from dqn.envs.in_use import free_indices
 from dqn.envs.makers import Maker
-from dqn.envs.trial import REPEATED_STEPS, Trial, random_play
+from dqn.envs.trial import REPEATED_STEPS, Trial, trace_of
 from dqn.envs.workers import WorkerBackend
 
 Instances = Literal["many", "one_per_process", "one"]
@@ -63,15 +63,15 @@ def check_sharing(maker: Maker, first: gymnasium.Env[Any, Any], trial: Trial) ->
 
 def _plays_alike(backend: Backend, trial: Trial) -> bool:
     with contextlib.suppress(Exception):
-        return list(random_play(backend, 0, REPEATED_STEPS)) == trial.trace
+        return trace_of(trial.play(backend, 0, REPEATED_STEPS)) == trial.trace
     return False
 
 
 def _disturbance(first: Backend, second: Backend, trial: Trial) -> str | None:
     """What goes wrong when the two take turns, if anything."""
-    turns = (random_play(first, 0, REPEATED_STEPS), random_play(second, 1, REPEATED_STEPS))
+    turns = (trial.play(first, 0, REPEATED_STEPS), trial.play(second, 1, REPEATED_STEPS))
     try:
-        trace = [ours for ours, _ in zip(*turns, strict=True)]
+        trace = trace_of(ours for ours, _ in zip(*turns, strict=True))
     except Exception as error:
         return f"two instances fail when they take turns ({_summary(error)})"
     if trial.repeats and trace != trial.trace:

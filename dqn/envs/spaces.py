@@ -1,6 +1,7 @@
 """Gymnasium spaces as the agent sees them: observations as arrays, actions as one index."""
 
 import math
+import numbers
 from dataclasses import dataclass
 from functools import reduce
 from typing import Annotated, Any, Literal
@@ -65,8 +66,8 @@ class Field:
     def pick(self, observation: Any) -> np.ndarray:
         """This field's array in a raw observation."""
         try:
-            return np.asarray(reduce(lambda part, key: part[key], self.path, observation))
-        except (KeyError, IndexError, TypeError, ValueError):
+            return as_array(reduce(lambda part, key: part[key], self.path, observation))
+        except (AttributeError, KeyError, IndexError, TypeError, ValueError):
             raise UserError(f"{self.name} is missing from the observation, or no array") from None
 
     def check(self, values: np.ndarray) -> str | None:
@@ -78,8 +79,33 @@ class Field:
         return None
 
 
+def as_array(value: Any) -> np.ndarray:
+    """`np.asarray`, which also takes any tensor, and a table's row of numbers of several types."""
+    try:
+        array = np.asarray(value)
+    except (RuntimeError, TypeError):  # A tensor has a gradient, or is on a GPU.
+        if isinstance(value, list | tuple):
+            return np.asarray([as_array(part) for part in value])
+        return np.asarray(value.tolist())
+    if array.dtype == object and all(isinstance(x, numbers.Number | np.bool_) for x in array.flat):
+        return array.astype(np.float64)
+    return array
+
+
+def require_gymnasium_space(space: Any, name: str) -> None:
+    if not isinstance(space, spaces.Space):
+        kind = type(space)
+        is_old = kind.__module__.partition(".")[0] == "gym"
+        origin = "the old gym's" if is_old else f"a {kind.__module__}.{kind.__name__}"
+        raise UserError(
+            f"the {name} space {space} is {origin}, and not Gymnasium's. Make it with "
+            "gymnasium.spaces."
+        )
+
+
 def fields_of(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> list[Field]:
     """The arrays that make up an observation, in a fixed order."""
+    require_gymnasium_space(space, "observation")
     if isinstance(space, spaces.Dict | spaces.Tuple) and not (path or len(space)):
         raise UserError(f"the observation space {space} is empty.")
     if isinstance(space, spaces.Dict):
@@ -151,6 +177,7 @@ class Actions:
 
     @classmethod
     def of(cls, space: spaces.Space[Any], mask_layout: MaskLayout = "auto") -> "Actions":
+        require_gymnasium_space(space, "action")
         if isinstance(space, spaces.Discrete):
             actions = cls((), (int(space.n),), (int(space.start),))
         elif isinstance(space, spaces.MultiDiscrete):

@@ -1,12 +1,11 @@
 """Plays an env for a moment, to learn what it gives, what it draws from and whether it repeats."""
 
-import contextlib
 import dataclasses
-import inspect
+import itertools
 import statistics
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,20 +13,57 @@ import gymnasium
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.envs.backend import Backend
-from dqn.envs.generators import OwnStreams
+from dqn.envs.backend import Backend, Step
+from dqn.envs.first_steps import CHECKED_STEPS, FirstSteps
+from dqn.envs.generators import OwnStreams, fixed_draws
+from dqn.envs.goals import has_goals
 from dqn.envs.masks import PLACES, Masks, MaskSource, has_mask_key, mask_from, mask_method
-from dqn.envs.objects import Borrowed, layers
+from dqn.envs.objects import Borrowed
 from dqn.envs.serial import Handling, SerialBackend
-from dqn.envs.spaces import Actions, MaskLayout
+from dqn.envs.spaces import Actions, MaskLayout, Spaces
 
 # Counts, not durations, so that every machine comes to the same view.
-TRIAL_STEPS = 64
+TRIAL_STEPS = CHECKED_STEPS
 REPEATED_STEPS = 24
-RETURNS = {
-    "reset": ("observation", "info"),
-    "step": ("observation", "reward", "terminated", "truncated", "info"),
-}
+
+
+class RandomPlay:
+    """Plays at random before training, and keeps count, since an env may drive something real.
+
+    Attributes:
+        steps: How many steps it has made, in all envs together.
+    """
+
+    def __init__(self) -> None:
+        self.steps = 0
+
+    def __call__(self, backend: Backend, seed: int, steps: int, others: int = 1) -> Iterator[Step]:
+        """A seeded reset, and then `steps` ticks of random legal actions.
+
+        The first env and its actions follow `seed`, and the other envs follow seeds from `others`.
+        """
+        seeds = {env: others + env if env else seed for env in range(backend.count)}
+        rng, other_rng = np.random.default_rng(seed), np.random.default_rng(others)
+        backend.send(np.zeros(backend.count, np.int64), seeds)
+        for left in range(steps, -1, -1):
+            step = backend.recv()
+            self.steps += int(np.count_nonzero(~step.first))
+            yield step
+            if left:
+                draws = other_rng.random((backend.count, backend.spaces.actions.count))
+                rng.random(out=draws[0])
+                backend.send((draws if step.mask is None else draws + step.mask).argmax(1), {})
+
+
+def trace_of(steps: Iterable[Step]) -> list[int]:
+    """A checksum of what the first env shows at each of the first ticks."""
+    trace = []
+    for step in itertools.islice(steps, 1 + REPEATED_STEPS):
+        checksum = 0
+        for array in (*step.obs, step.reward, step.terminated, step.truncated):
+            checksum = zlib.crc32(array[:1].data, checksum)
+        trace.append(checksum)
+    return trace
 
 
 @dataclass(frozen=True)
@@ -36,7 +72,9 @@ class Trial:
     gives_masks: bool
     step_seconds: float
     trace: list[int]  # of the first `REPEATED_STEPS` steps from seed 0
+    sample: list[Step]  # its ticks, if the env has goals
     repeats: bool
+    play: RandomPlay
 
     @property
     def masks(self) -> Masks:
@@ -47,24 +85,15 @@ class Trial:
         return SerialBackend([lambda: Borrowed(env)], 1, self.masks, handling=self.handling)
 
 
-def random_play(backend: Backend, seed: int, steps: int, others: int = 1) -> Iterator[int]:
-    """A checksum of the first env at each tick: a seeded reset, then `steps` random legal actions.
-
-    The first env and its actions follow `seed`, and the other envs follow seeds from `others` on.
-    """
-    seeds = {env: others + env if env else seed for env in range(backend.count)}
-    rng, other_rng = np.random.default_rng(seed), np.random.default_rng(others)
-    backend.send(np.zeros(backend.count, np.int64), seeds)
-    for left in range(steps, -1, -1):
-        step = backend.recv()
-        checksum = 0
-        for array in (*step.obs, step.reward, step.terminated, step.truncated):
-            checksum = zlib.crc32(array[:1].data, checksum)
-        yield checksum
-        if left:
-            draws = other_rng.random((backend.count, backend.spaces.actions.count))
-            rng.random(out=draws[0])
-            backend.send((draws if step.mask is None else draws + step.mask).argmax(1), {})
+def recorded(steps: Iterator[Step], spaces: Spaces) -> tuple[list[int], list[Step]]:
+    """The trace of `steps`, and all of them if hindsight may need them. Images take much room."""
+    if has_goals(spaces):
+        sample = list(steps)
+        return trace_of(sample), sample
+    trace = trace_of(steps)
+    for _ in steps:
+        pass
+    return trace, []
 
 
 def try_out(
@@ -83,19 +112,21 @@ def try_out(
         watched: The global generators to give the env streams of, if it draws from them.
         known: Those of them to give it streams of in any case.
     """
-    observed = _Observed(env, mask_source, mask_layout)
+    checked, play = FirstSteps(env), RandomPlay()
+    observed = _Observed(checked, mask_source, mask_layout)
     handling = Handling("info", mask_layout, watched)
     backend = SerialBackend([lambda: observed], 1, "used", handling=handling)
-    with _checking_returns(env):
-        trace = list(random_play(backend, 0, TRIAL_STEPS))[: 1 + REPEATED_STEPS]
+    trace, sample = recorded(play(backend, 0, TRIAL_STEPS), backend.spaces)
+    with fixed_draws(watched):
+        checked.look_at_further_starts()
     played = backend.envs[0]
     used = played.streams.used() if isinstance(played, OwnStreams) else ()
     used = tuple(name for name in watched if name in used or name in known)
     source: MaskSource = next((source for source in PLACES if source in observed.found), "info")
     handling = Handling(source, observed.layout, used)
     seconds = statistics.median(observed.durations)
-    trial = Trial(handling, bool(observed.found), seconds, trace, repeats=False)
-    again = list(random_play(trial.backend(env), 0, REPEATED_STEPS))
+    trial = Trial(handling, bool(observed.found), seconds, trace, sample, False, play)
+    again = trace_of(play(trial.backend(env), 0, REPEATED_STEPS))
     return dataclasses.replace(trial, repeats=again == trace)
 
 
@@ -173,41 +204,3 @@ class _Observed(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.found |= given.keys()
         self.layout = layout_of(next(iter(given.values())), self._actions)
         return *result[:-1], {"action_mask": next(iter(given.values()))}
-
-
-@contextlib.contextmanager
-def _checking_returns(env: gymnasium.Env[Any, Any]) -> Iterator[None]:
-    """An env of the old style fails obscurely inside a wrapper, so every layer is checked."""
-    with contextlib.ExitStack() as undo:
-        for layer in layers(env):
-            for method in RETURNS if isinstance(layer, gymnasium.Env) else ():
-                if method in vars(layer):
-                    undo.callback(setattr, layer, method, vars(layer)[method])
-                else:
-                    undo.callback(vars(layer).pop, method, None)
-                vars(layer)[method] = _checked(getattr(layer, method), method)
-        yield
-
-
-def _checked(call: Callable[..., Any], method: str) -> Callable[..., Any]:
-    signature, parts = inspect.signature(call), RETURNS[method]
-
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        if method == "reset":
-            try:
-                signature.bind(*args, **kwargs)
-            except TypeError:
-                raise UserError("reset() must take the keywords `seed` and `options`.") from None
-        result = call(*args, **kwargs)
-        if not (
-            isinstance(result, tuple | list)
-            and len(result) == len(parts)
-            and isinstance(result[-1], dict)
-        ):
-            raise UserError(
-                f"{method}() must return ({', '.join(parts)}), with a dict as info. "
-                "An env written for the old Gym returns less."
-            )
-        return result
-
-    return checked

@@ -18,7 +18,7 @@ from dqn.envs.masks import has_mask_key
 from dqn.envs.objects import Copies
 from dqn.envs.sharing import Instances
 from dqn.envs.spaces import Spaces
-from dqn.envs.trial import Trial, random_play
+from dqn.envs.trial import Trial
 from dqn.envs.turns import Turns, is_pettingzoo, metadata_of, require_turns_of_two, simultaneous
 
 RANDOM = "random"
@@ -152,7 +152,7 @@ class TwoPlayerEnv(GymEnv):
         self.mask_source = "observation" if has_mask_key(env.observation_space) else "info"
         trial = super()._try_out(env, watched)
         order = TurnOrder(env)
-        for _ in random_play(trial.backend(order), 1, MOVES_TO_CHECK):
+        for _ in trial.play(trial.backend(order), 1, MOVES_TO_CHECK):
             pass
         if (player := order.hidden_mover) is not None:
             raise simultaneous("this game", f"no move of {player} shows before the other's reply")

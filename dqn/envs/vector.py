@@ -10,18 +10,35 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from dqn.common.errors import UserError
 from dqn.envs.backend import IDLE, Step, copied
+from dqn.envs.first_steps import require_flags, require_results
 from dqn.envs.masks import LATE_MASK, Masks, MaskSource
 from dqn.envs.objects import layers
 from dqn.envs.serial import SerialBackend, require_an_action, store
 from dqn.envs.spaces import Spaces
 
 NEVER = 10**15
+# Where Gymnasium, its versions before 1.0 and Stable-Baselines3 put an episode's last observation.
+_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 # One env's masks by where they came from, and the flags that they stand for.
 ReadMasks = Callable[[dict[MaskSource, Any]], np.ndarray | None]
 
 
 def autoreset_mode(env: VectorEnv) -> AutoresetMode:
     return AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+
+
+def declares_mode(env: VectorEnv) -> bool:
+    return "autoreset_mode" in env.metadata
+
+
+def undeclared_mode(finding: str) -> UserError:
+    return UserError(
+        f'it declares no metadata["autoreset_mode"], {finding}. Set that to '
+        "gymnasium.vector.AutoresetMode.NEXT_STEP if the step after an episode's last one only "
+        "resets. If it resets within the last step, set SAME_STEP, give the last observation in "
+        'info["final_obs"] and honour reset(options={"reset_mask": ...}). Or train on the single '
+        "env's class."
+    )
 
 
 def holds_envs(env: VectorEnv) -> bool:
@@ -59,6 +76,7 @@ class VectorBackend:
     ) -> None:
         self.env, self.spaces, self.count = env, spaces, env.num_envs
         self.closed = False
+        self.steps = 0  # of all its envs together, those that are thrown away included
         self.reseed_after = SerialBackend.reseed_after if repeats else NEVER
         self._reading, self._resets_some, self._mode = reading, resets_some, autoreset_mode(env)
         self._method = mask_method(env) if "method" in reading.sources else None
@@ -83,10 +101,7 @@ class VectorBackend:
         playing = ~first & ~resting
         if (playing & self._rested).any():
             raise RuntimeError("an env of a vector env cannot go on after a rest without a reset")
-        obs = [field.blank(count) for field in self.spaces.fields]
-        flags = np.zeros((3, count), bool)
-        step = Step(obs, np.zeros(count), flags[0], flags[1], first, flags[2])
-        step.mask = np.ones_like(self._legal) if self.spaces.masked else None
+        step = self._blank(first)
         next_step = self._mode == AutoresetMode.NEXT_STEP
         # What an env goes through must not depend on its neighbours, or it would not repeat.
         if playing.any() or (count > 1 and not next_step and (first & ~seeded).any()):
@@ -97,7 +112,9 @@ class VectorBackend:
                 self._reset(due, seeds, step)
         elif first.any():
             self._reset(first if self._resets_some else np.ones(count, bool), seeds, step)
-        for values, field in zip(obs, self.spaces.fields, strict=True) if resting.any() else ():
+        for values, field in (
+            zip(step.obs, self.spaces.fields, strict=True) if resting.any() else ()
+        ):
             values[resting] = field.blank(1)
         self.ended, self._rested = np.where(resting, self.ended, step.ended), resting
         if step.mask is not None:
@@ -105,14 +122,29 @@ class VectorBackend:
             require_an_action(step)
         return step
 
+    def step_as_it_is(self, rng: np.random.Generator) -> Step:
+        """What random legal actions give, whatever the step before did. Reset all envs after it."""
+        step = self._blank(np.zeros(self.count, bool))
+        self._step((rng.random(self._legal.shape) + self._legal).argmax(1), ~step.first, step)
+        return step
+
     def close(self) -> None:
         self.closed = True  # the vector env itself is the caller's to close
+
+    def _blank(self, first: np.ndarray) -> Step:
+        obs = [field.blank(self.count) for field in self.spaces.fields]
+        flags = np.zeros((3, self.count), bool)
+        mask = np.ones_like(self._legal) if self.spaces.masked else None
+        return Step(obs, np.zeros(self.count), flags[0], flags[1], first, flags[2], mask)
 
     def _step(self, actions: np.ndarray, playing: np.ndarray, step: Step) -> None:
         if self._mode == AutoresetMode.DISABLED and self._over.any():
             self._reset(self._over.copy(), {}, step)
             actions = np.where(playing, actions, self._legal.argmax(1))
-        observation, reward, terminated, truncated, info = self.env.step(self._decoded[actions])
+        require_results(result := self.env.step(self._decoded[actions]), "step", (dict, list))
+        observation, reward, terminated, truncated, info = result
+        self.steps += self.count
+        require_flags(terminated, truncated, self.count)
         if np.shape(reward) != (self.count,):
             raise UserError(
                 f"step() gave rewards of shape {np.shape(reward)}, for {self.count} envs"
@@ -125,10 +157,14 @@ class VectorBackend:
         self._show(observation, info, np.arange(self.count), np.arange(self.count), step)
         for env in np.flatnonzero(step.ended).tolist():
             last = _row(info, env)
-            if same_step != (last.get("final_obs") is not None):
+            key = next((key for key in _FINAL_KEYS if last.get(key) is not None), None)
+            if key != ("final_obs" if same_step else None):
+                ending = 'without info["final_obs"]' if same_step else f'with info["{key}"]'
+                if not declares_mode(self.env):
+                    raise undeclared_mode(f"and an episode ended {ending}")
                 raise UserError(
                     f'its metadata["autoreset_mode"] is {self._mode.name}, but an episode ended '
-                    f'{"without" if same_step else "with"} info["final_obs"]'
+                    + ending
                 )
             if same_step:
                 final, last = last["final_obs"], last.get("final_info", {})
@@ -151,7 +187,9 @@ class VectorBackend:
             seed = seeds[min(seeds)] >> 1  # it may add each env's number, and keep 31 bits
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "EnvPool seeds are fixed")  # the notes say so
-            observation, info = self.env.reset(seed=seed, options=options)
+            result = self.env.reset(seed=seed, options=options)
+        require_results(result, "reset", (dict, list))
+        observation, info = result
         self._over[envs] = False
         # EnvPool gives rows only for the envs that it has reset.
         whole = self.spaces.fields[0].pick(observation).shape[:1] != envs.shape

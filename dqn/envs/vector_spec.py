@@ -1,6 +1,7 @@
 """The caller's own `gymnasium.vector.VectorEnv`, as an env to train on."""
 
 import contextlib
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -9,21 +10,34 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from dqn.common.checks import checked
 from dqn.common.errors import UserError
-from dqn.envs.backend import Backend, RenderedBackend
+from dqn.envs.autoreset import require_next_step
+from dqn.envs.backend import Backend, RenderedBackend, Step
 from dqn.envs.in_use import hold, require_free
 from dqn.envs.masks import PLACES, Masks, MaskSource, has_mask_key
 from dqn.envs.objects import normalizer_error, refuse_normalizers
+from dqn.envs.rounding import WideNumbers
 from dqn.envs.serial import require_distinct
 from dqn.envs.spaces import Actions, FrameStack, MaskLayout, Spaces, fields_of
 from dqn.envs.trial import (
     REPEATED_STEPS,
     TRIAL_STEPS,
+    RandomPlay,
     agreed_mask,
     layout_of,
-    random_play,
+    recorded,
     sources_to_read,
+    trace_of,
 )
-from dqn.envs.vector import Reading, VectorBackend, autoreset_mode, holds_envs, mask_method
+from dqn.envs.vector import (
+    Reading,
+    VectorBackend,
+    autoreset_mode,
+    declares_mode,
+    holds_envs,
+    mask_method,
+)
+
+_STARTS = 8
 
 
 class _Findings(NamedTuple):
@@ -31,6 +45,8 @@ class _Findings(NamedTuple):
     layout: MaskLayout
     resets_some: bool
     follows_seed: bool
+    sample: list[Step]
+    steps: int
 
 
 class GymVectorEnv:
@@ -65,6 +81,10 @@ class GymVectorEnv:
         return holds_envs(self.env) and self._found.resets_some and self._found.follows_seed
 
     @property
+    def sample(self) -> list[Step]:
+        return self._found.sample
+
+    @property
     def notes(self) -> list[str]:
         notes = [f"The vector env's {self.fixed_count} envs train and evaluate."]
         if not self._found.follows_seed:
@@ -78,7 +98,7 @@ class GymVectorEnv:
     def make(self, count: int) -> Backend:
         if count != self.fixed_count:
             raise UserError(f"{self.name} is a vector env of {self.fixed_count} envs, not {count}.")
-        source, layout, resets_some, _ = self._found
+        source, layout, resets_some, *_ = self._found
         masks: Masks = "used" if source or self.action_mask is True else "ignored"
         if masks == "ignored" and self.action_mask == "auto":
             masks = "unexpected"
@@ -134,20 +154,23 @@ class GymVectorEnv:
             return agreed_mask(given, spaces.actions)
 
         reading = Reading("used", sources_to_read(chosen, in_observation, bool(method)), read)
-        mode = autoreset_mode(env)
-        resets_some = _resets_some(VectorBackend(env, spaces, reading, False, False))
+        mode, play = autoreset_mode(env), RandomPlay()
+        whole = VectorBackend(env, spaces, reading, False, False)
+        if not declares_mode(env):
+            require_next_step(whole)
+        resets_some = _resets_some(whole, play)
         if not resets_some and mode != AutoresetMode.NEXT_STEP:
             raise UserError(
                 f'in the autoreset mode {mode.name}, reset(options={{"reset_mask": ...}}) must '
                 "reset just the envs in the mask, and it does not. Use the mode NEXT_STEP."
             )
         backend = VectorBackend(env, spaces, reading, resets_some, repeats=False)
-        trace = list(random_play(backend, 0, TRIAL_STEPS))[: 1 + REPEATED_STEPS]
-        follows_seed = list(random_play(backend, 0, REPEATED_STEPS)) == trace
-        beside_others = random_play(backend, 0, REPEATED_STEPS, others=1000)
-        if follows_seed and holds_envs(env) and list(beside_others) != trace:
+        trace, sample = recorded(_with_wide_numbers_checked(backend, play), spaces)
+        follows_seed = trace_of(play(backend, 0, REPEATED_STEPS)) == trace
+        beside_others = play(backend, 0, REPEATED_STEPS, others=1000)
+        if follows_seed and holds_envs(env) and trace_of(beside_others) != trace:
             # An env that changes as its episodes go by is not disturbed by its neighbours.
-            follows_seed = list(random_play(backend, 0, REPEATED_STEPS)) == trace
+            follows_seed = trace_of(play(backend, 0, REPEATED_STEPS)) == trace
             if follows_seed:
                 raise UserError(
                     "its envs disturb each other, as if they shared a simulator. Pass the env's "
@@ -155,14 +178,26 @@ class GymVectorEnv:
                 )
         source = next((source for source in PLACES if source in seen), None)
         layout = layout_of(seen[source], spaces.actions) if source else self.mask_layout
-        return _Findings(source, layout, resets_some, follows_seed)
+        return _Findings(
+            source, layout, resets_some, follows_seed, sample, whole.steps + backend.steps
+        )
 
 
-def _resets_some(backend: VectorBackend) -> bool:
+def _with_wide_numbers_checked(backend: VectorBackend, play: RandomPlay) -> Iterator[Step]:
+    numbers = WideNumbers(backend.spaces.fields)
+    for tick, step in enumerate(play(backend, 0, TRIAL_STEPS)):
+        # The first env's steps, and the starts of a few others.
+        for row in range(1 if tick else min(backend.count, _STARTS)):
+            numbers.add([values[row] for values in backend.shown])
+        yield step
+    numbers.require_kept_apart()
+
+
+def _resets_some(backend: VectorBackend, play: RandomPlay) -> bool:
     """Whether resetting the first env leaves the others as they are. Some reset all, silently."""
     if backend.count == 1 or holds_envs(backend.env):
         return True
-    for _ in random_play(backend, 1, REPEATED_STEPS):
+    for _ in play(backend, 1, REPEATED_STEPS):
         if backend.ended.any():  # the next tick could need what is in question
             break
     before = [values.copy() for values in backend.shown]

@@ -185,3 +185,74 @@ class ResetsAll(gymnasium.vector.VectorEnv):
 def test_what_would_mislead_is_refused(make, keys, message):
     with pytest.raises(UserError, match=message):
         as_spec(make(), **keys).make(3)
+
+
+class Corridors(gymnasium.vector.VectorEnv):
+    """Written by hand, with no autoreset mode in its metadata. `resets` is what it really does."""
+
+    single_observation_space = gymnasium.spaces.Box(-99, 99, (1,))
+    single_action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, resets, key=None, cost=1.0, anywhere=False, goal=3, limit=9, count=4):
+        vars(self).update(locals(), num_envs=count, metadata={})
+
+    def starts(self):
+        return self.np_random.uniform(-2, 2, self.num_envs) * self.anywhere
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at, self.steps = self.starts(), np.zeros(self.num_envs)
+        self.over = self.steps > 0
+        return np.float32(self.at)[:, None], {}
+
+    def step(self, actions):
+        waits = self.over & (self.resets == "next")
+        self.at = np.where(waits, self.starts(), self.at + actions)
+        self.steps = np.where(waits, 0, self.steps + 1)
+        won, late, info = self.at >= self.goal, self.steps >= self.limit, {}
+        self.over = won | late
+        if self.resets == "same":
+            info = {self.key: self.at[:, None], f"_{self.key}": self.over} if self.key else {}
+            self.at = np.where(self.over, self.starts(), self.at)
+            self.steps[self.over] = 0
+        return np.float32(self.at)[:, None], (won - self.cost) * ~waits, won, late, info
+
+
+CORRIDORS = [
+    {},
+    {"count": 1},
+    {"cost": 0},
+    {"cost": 0, "anywhere": True},
+    {"cost": 0, "goal": 90, "limit": 100},
+    {"anywhere": True, "goal": 90, "limit": 1},
+]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        *({"resets": "same", **keys} for keys in CORRIDORS),
+        *({"resets": "same", "key": key} for key in ("final_observation", "final_obs")),
+        {"resets": "never", "cost": 0},
+    ],
+    ids=str,
+)
+def test_one_that_declares_no_mode_and_does_not_reset_in_the_next_step_is_refused(keys):
+    env = Corridors(**keys)
+    with pytest.raises(UserError, match=r'declares no metadata\["autoreset_mode"\].*SAME_STEP'):
+        as_spec(env).make(env.num_envs)
+
+
+@pytest.mark.parametrize("keys", CORRIDORS, ids=str)
+def test_one_that_declares_no_mode_and_resets_in_the_next_step_is_played(keys):
+    env = Corridors("next", **keys)
+    envs = Envs(as_spec(env), env.num_envs)
+    for before, after in itertools.pairwise(play(envs, envs.reset(), 20)):
+        assert (after.first == before.ended).all()
+        assert np.isin((after.obs[0] - before.obs[0])[~after.first].round(4), (0, 1)).all()
+
+
+def test_the_old_name_of_the_last_observation_belies_a_declared_next_step():
+    env = mislabelled(Corridors("same", "final_observation"), AutoresetMode.NEXT_STEP)
+    with pytest.raises(UserError, match=r'NEXT_STEP, but an episode ended with info\["final_obse'):
+        as_spec(env).make(4)
