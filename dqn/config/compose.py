@@ -20,22 +20,8 @@ from dqn.config.mistakes import refuse_hidden_files, refuse_unread_presets
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
 from dqn.config.syntax import key_of
+from dqn.config.unused import GROUPS, without_unused_choices
 from dqn.runs.foreign import shipped_nodes
-
-GROUPS = (
-    *("env", "learner", "torso", "head", "target", "target_sync", "replay", "exploration"),
-    *("optimizer", "augmentation", "memory", "hindsight"),
-)
-# With these values, a key asks for nothing that a learner could fail to do.
-_OFF: dict[str, Any] = {
-    "dueling": "none",
-    "precision": "float32",
-    "scale_inputs": False,
-    "scale_values": False,
-    "losses": {},
-    "memory": None,
-    "hindsight": None,
-}
 
 
 def compose(
@@ -101,7 +87,7 @@ def settings_of(
         plain["gamma"] = getattr(call(factory(plain["env"], "env", sources), "env"), "gamma", None)
     settings = Settings.of(with_budget(plain, preset), sources)
     refuse_what_data_rules_out(settings, typed)
-    settings = _without_unused_choices(settings, typed)
+    settings = without_unused_choices(settings, typed, hydra)
     _refuse_unasked_replay(settings, typed)
     return _self_contained(settings)
 
@@ -176,32 +162,6 @@ def _refuse_unasked_replay(settings: Settings, typed: set[str]) -> None:
             f"target={settings.choices['target']} over replay evaluates a mix of past policies. "
             f"Add replay=none, or replay={settings.choices['replay']} if you mean it."
         )
-
-
-def _without_unused_choices(settings: Settings, typed: set[str]) -> Settings:
-    """Refuse to ignore a part that the user asked for, and list only those in use."""
-    taken = {"env", "learner", "tuning", "offline"}
-    for key in ("learner", "network"):
-        taken |= set(parameters_of(settings.sources.target(getattr(settings, key), (key,))))
-    if "descent" in taken:
-        taken |= {"optimizer", "lr", "lr_schedule", "max_grad_norm", "scale_values"}
-    if "reader" in taken:
-        taken.add("hindsight")
-    if "head" in taken:
-        taken |= {"dueling", "stream_hidden"}
-    if "bfloat16" in taken:
-        taken.add("precision")
-    taken |= {key for key, off in _OFF.items() if getattr(settings, key) == off}
-    optional = {*GROUPS, *_OFF, "lr", "lr_schedule", "max_grad_norm", "stream_hidden"}
-    for key in sorted(typed & {"sequence_length", "burn_in"}):
-        if settings.memory is None:
-            raise UserError(f"{key} is for an agent with a memory. Add memory=gru.")
-        optional |= set() if "replay" in taken else {key}
-    # No default has a loss term, so one that a file names was asked for too.
-    for key in sorted(typed | {"losses"}):
-        if key.partition(".")[0] in optional - taken:
-            raise UserError(f"learner={settings.choices.get('learner')} has no use for {key}.")
-    return settings.changed(choices={g: o for g, o in settings.choices.items() if g in taken})
 
 
 def _self_contained(settings: Settings) -> Settings:

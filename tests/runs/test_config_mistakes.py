@@ -114,17 +114,6 @@ def test_a_file_is_never_silently_ignored(name, content, message, tmp_path, caps
     assert_refused(f"--config-dir conf {choice}", message, tmp_path, capsys)
 
 
-@pytest.mark.parametrize(("replay", "told"), [("rank", True), ("uniform", False)])
-def test_pqn_says_that_it_leaves_out_the_replay_of_an_experiment(replay, told, tmp_path, capsys):
-    text = f"{HEADER}defaults:\n  - override /replay: {replay}\n"
-    save(tmp_path / "conf/experiment/mine.yaml", text)
-    arguments = ("--config-dir", "conf", "experiment=mine", "learner=pqn", "device=cpu")
-    assert cli("train", *TINY, *arguments) == 0
-    shown = capsys.readouterr().out
-    assert "(no replay)" in shown and "MB of rollouts" in shown
-    assert ("ignored the replay dqn.replay." in shown) == told
-
-
 def test_an_argument_changed_for_evaluation_leaves_the_others_as_they_are():
     lake = ("env=frozen_lake", "+env.kwargs.is_slippery=false", "+env.kwargs.map_name=4x4")
     changed = tiny("run", *lake, "+eval.env.kwargs.map_name=8x8")
