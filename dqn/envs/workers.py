@@ -67,6 +67,11 @@ class WorkerBackend:
     ) -> None:
         self.count = count = len(makers)
         self._name = name
+        if sys.platform == "win32":
+            raise UserError(
+                f"{name} cannot be stepped in worker processes on Windows. Set env.workers=0, and "
+                "env.instances=one if its instances disturb each other. Or run dqn under WSL."
+            )
         try:
             recipe = pack(makers)
         except Exception as error:

@@ -140,8 +140,12 @@ class Allocation(submitit.helpers.Checkpointable):
             return gpu_variables(config, self.turns[config["run_dir"]]) if self.turns else {}
         task = submitit.helpers.TorchDistributedEnvironment()
         one_node = task.local_world_size == task.world_size
-        return {
-            "MASTER_ADDR": "127.0.0.1" if one_node else task.master_addr,
+        meeting = {"MASTER_ADDR": task.master_addr}
+        if one_node:  # Whoever reaches a rank's port can run code in it.
+            loopback = "lo0" if sys.platform == "darwin" else "lo"
+            meeting = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback)
+            meeting["MASTER_ADDR"] = "127.0.0.1"
+        return meeting | {
             "MASTER_PORT": str(task.master_port),
             "RANK": str(task.rank),
             "WORLD_SIZE": str(task.world_size),

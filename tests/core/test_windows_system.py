@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from dqn.common.errors import UserError
+from dqn.envs import GymEnv
 from dqn.runs.folder import RunFolder
 from dqn.sweeps import job
 from dqn.sweeps.supervisor import handling
@@ -37,3 +39,10 @@ def test_a_job_that_is_told_to_stop_gets_to_run_its_handler(monkeypatch):
         job._stop_when_closed(pipe)
     os.close(pipe)
     assert heard == [signal.SIGTERM]
+
+
+def test_workers_that_are_asked_for_are_refused_with_the_mend(monkeypatch):
+    spec = GymEnv("FrozenLake-v1", workers=2)
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(UserError, match=r"on Windows\. Set env\.workers=0"):
+        spec.make(2)

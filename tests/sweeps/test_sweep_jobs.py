@@ -222,6 +222,12 @@ def test_each_task_of_a_slurm_job_is_a_rank_of_one_run(monkeypatch):
     (first, log), (other, other_log) = started
     assert (log, other_log) == ("train.log", "errors_rank6.log")
     assert (first["MASTER_ADDR"], first["MASTER_PORT"]) == ("node3", other["MASTER_PORT"])
+    for name, value in {"JOB_NUM_NODES": 1, "JOB_NODELIST": "node3", "LOCALID": 6}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "ib0")
+    allocation(config)
+    alone = started[-1][0]
+    assert (alone["MASTER_ADDR"], alone["NCCL_SOCKET_IFNAME"]) == ("127.0.0.1", "lo")
     monkeypatch.setattr(os, "environ", other)
     assert (Place.here(), usable_cores()) == (Place(6, 8, 2, 4), 4)
     with pytest.raises(UserError, match="leave torchrun out"):
