@@ -9,17 +9,22 @@ from torch import Tensor, nn
 
 from dqn.common.checks import Fraction, checked
 from dqn.envs import Spaces
+from dqn.envs.goal_checks import GoalSteps
 from dqn.envs.goals import Goals
 from dqn.replay.batch import Batch, Timestep
+from dqn.replay.goal_endings import GoalEndings
 from dqn.replay.reader import Reader
 from dqn.replay.returns import Window
 from dqn.replay.ring import Column, Ring
+
+_STEPS_TO_CHECK = 1000
 
 
 class Hindsight(Reader):
     """Gives drawn transitions a goal that was achieved later in their episode.
 
-    Their rewards and terminations are worked out anew, step by step, before the n-step return.
+    Their rewards and terminations are worked out anew, step by step, before the n-step return. A
+    transition keeps its real goal if it is not known whether the new one would have ended it.
 
     Args:
         env: The env, whose `compute_reward` and `compute_terminated` are used.
@@ -43,6 +48,7 @@ class Hindsight(Reader):
     ) -> None:
         super().__init__()
         self.goals = Goals(env, spaces)
+        self._unchecked: list[GoalSteps] | None = []
         self.clip_rewards, self.share, self.goal_ends = clip_rewards, share, goal_ends
         self._achieved, self._desired = (
             f"frames{self.goals.achieved}",
@@ -64,9 +70,7 @@ class Hindsight(Reader):
         self.episode = nn.Buffer(torch.arange(ring.width))
         self.newest = nn.Buffer(torch.zeros(ring.size, dtype=torch.int64))  # row of each episode
         self.columns = nn.Buffer(torch.arange(ring.width), persistent=False)
-        # For each seed, of the real steps drawn so far: the best reward of one that terminated,
-        # the best of one that did not, and minus the worst of one that did not.
-        self.records = nn.Buffer(torch.full((3, ring.members, 1), -torch.inf))
+        self.endings = GoalEndings(ring.members, self.goals.prize, self.goal_ends)
 
     def note(self, step: Timestep, action: Tensor) -> dict[str, Tensor]:
         ring = self.ring
@@ -91,8 +95,10 @@ class Hindsight(Reader):
         """The transitions at `rows` [B]. Those `chosen` [B] aim at what `future` [B] achieved."""
         ring, goal = self.ring, self.ring.take(self._achieved, future)
         real = ring.window(rows)
-        reward, terminal = self._outcomes(real, goal)
-        new = chosen.unsqueeze(1)
+        reward, terminal, in_doubt = self._outcomes(real, goal)
+        stops = terminal | real.cut | ring.cut_returns
+        counts = stops.cumsum(1) == stops.long()  # the steps up to the first stop
+        new = chosen.unsqueeze(1) & ~(in_doubt & counts).any(1, keepdim=True)
         window = real._replace(
             reward=torch.where(new, reward, real.reward),
             terminal=torch.where(new, terminal, real.terminal),
@@ -110,8 +116,12 @@ class Hindsight(Reader):
             stack.copy_(torch.where(replaced, goal.unsqueeze(1), stack))
         return batch
 
-    def _outcomes(self, window: Window, goal: Tensor) -> tuple[Tensor, Tensor]:
-        """The rewards and terminations [B, n] that `window` would have had with `goal` [B, ...]."""
+    def _outcomes(self, window: Window, goal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What `window` would have had with `goal` [B, ...].
+
+        Returns:
+            The rewards, the terminations, and which of those are in doubt, each [B, n].
+        """
         ring = self.ring
         achieved = ring.take(self._achieved, window.rows)
         # The goal from before each step: an env may set the next as soon as one is reached.
@@ -122,26 +132,31 @@ class Hindsight(Reader):
         def real_and_new(compute: Callable[..., np.ndarray]) -> Tensor:
             return torch.from_numpy(compute(*pairs)).to(ring.device).view(2, *window.rows.shape)
 
+        # Only the first step of a window is sure to lie within the episode.
+        self._check(achieved[:, 0], desired[:, 0], window.reward[:, 0])
         rewards = real_and_new(self.goals.reward)
-        if self.goals.terminated is None:
-            ends = self._reaches(rewards, window.terminal)
-        else:
+        if self.goals.terminated is not None:
             ends = real_and_new(self.goals.terminated).bool()
+            in_doubt = torch.zeros_like(ends)
+        else:
+            if self.goals.succeeds is not None:
+                succeeds = real_and_new(self.goals.succeeds).bool()
+                scores = torch.where(succeeds, self.goals.prize, -torch.inf)
+            else:  # Some goals may pay less than others.
+                exact = (achieved == goals).reshape(*rewards.shape, -1).all(-1)
+                scores = torch.where(exact, rewards.clamp(min=self.goals.prize), rewards)
+            self.endings.note(window.rows[:, 0], scores[0, :, 0], window.terminal[:, 0])
+            ends, in_doubt = self.endings(scores)
         real, new = rewards.clamp(-1, 1) if self.clip_rewards else rewards
         # What the real goal does not explain, such as a fine or a fall, holds for any goal.
-        return window.reward - real + new, window.terminal & ~ends[0] | ends[1]
+        terminal = window.terminal & ~ends[0] | ends[1]
+        return window.reward - real + new, terminal, window.terminal & in_doubt[0] | in_doubt[1]
 
-    def _reaches(self, rewards: Tensor, terminal: Tensor) -> Tensor:
-        """Which `rewards` [2, B, n] end an episode: those that beat every step that went on."""
-        members = self.ring.members
-        # Only the first step of a window is sure to lie within the episode.
-        first, ended = rewards[0, :, 0].view(members, -1), terminal[:, 0].view(members, -1)
-        seen = torch.stack([first, first, -first])
-        seen.masked_fill_(torch.stack([~ended, ended, ended]), -torch.inf)
-        self.records.clamp_(min=seen.amax(-1, keepdim=True))
-        best_ending, bar, minus_worst = self.records
-        reached = rewards.view(2, members, -1) > bar
-        if self.goal_ends == "auto":
-            # While all steps earn the same, no goal has been met, and most such goals do end.
-            return (reached & ((best_ending > bar) | (bar == -minus_worst))).view_as(rewards)
-        return (reached & self.goal_ends).view_as(rewards)
+    def _check(self, *steps: Tensor) -> None:
+        """Hold `compute_reward` against the first steps drawn, which show more than a trial."""
+        if self._unchecked is None:
+            return
+        self._unchecked.append(GoalSteps(*(part.cpu().numpy() for part in steps)))
+        if len(self._unchecked) * len(steps[0]) >= _STEPS_TO_CHECK:
+            drawn, self._unchecked = GoalSteps.joined(self._unchecked), None
+            self.goals.check(drawn, self.clip_rewards)

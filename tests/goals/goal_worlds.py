@@ -91,6 +91,43 @@ class Labels(Line):
         return super().seen() | {"achieved_goal": self.cell, "desired_goal": self.goal}
 
 
+class Driving(gymnasium.Env):
+    """A dense reward, as in highway-env's parking: it ends within 0.3 of the goal, or at a wall."""
+
+    action_space = spaces.Discrete(3)
+    observation_space = spaces.Dict(
+        {key: spaces.Box(-20, 20, (1,), np.float64) for key in ("achieved_goal", "desired_goal")}
+    )
+
+    def __init__(self, goal=9.0):
+        self.goal = goal
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at, self.steps = 0.0, 0
+        return self.seen(), {}
+
+    def step(self, action):
+        self.at, self.steps = self.at + (action - 1) * self.np_random.random(), self.steps + 1
+        seen = self.seen()
+        reward = self.compute_reward(*seen.values(), {}) - 5 * (self.at < -1.5)
+        return seen, reward, self.ends_at(self.at, self.goal), self.steps == 8, {}
+
+    def seen(self):
+        return {"achieved_goal": np.array([self.at]), "desired_goal": np.array([self.goal])}
+
+    def ends_at(self, at, goal):
+        return bool(abs(at - goal) < 0.3 or at < -1.5)
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.sqrt(np.abs(achieved_goal - desired_goal)[..., 0])
+
+
+class Parking(Driving):
+    def _is_success(self, achieved_goal, desired_goal):
+        return self.compute_reward(achieved_goal, desired_goal, {}) > -np.sqrt(0.3)
+
+
 class Tripled(gymnasium.RewardWrapper):
     def reward(self, reward):
         return 3 * reward

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import torch
 from goal_worlds import Labels, Line, NeverSays, OneAtATime, SaysWhenItEnds, Tripled
+from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.wrappers import TransformObservation
 from gymnasium.wrappers.vector import TransformReward
 from harness import TINY, loop_of, settings
 
@@ -17,6 +19,8 @@ from dqn.envs import Envs, GymEnv
 from dqn.envs.goals import Goals
 from dqn.envs.spec import as_spec
 from dqn.replay import Hindsight, Ring, Timestep
+from dqn.replay.goal_endings import GoalEndings
+from dqn.runs.migrations.env import checkpoint_from_2
 
 GAMMA, ENVS = 0.5, 4
 LINE = ("env=gym", "env.id=goal_worlds:Line", "env.workers=0", "hindsight=future")
@@ -154,6 +158,111 @@ def test_a_goal_that_was_never_met_is_taken_to_end_unless_the_user_says_no(goal_
     at_once = played.ring.around(missed, 1, 2).squeeze(1)
     batch = played.reader.relabelled(missed, at_once, torch.ones(20, dtype=torch.bool))
     assert (batch.discount == (0 if goal_ends else GAMMA)).all()
+
+
+def relabelled_endings(make, **options):
+    """Of the steps that got a new goal: whether they ended, and whether the env would have."""
+    played = Played(make, n_step=1, **options)
+    reader, rows = played.reader, played.rows.repeat_interleave(4)
+    batch = reader.relabelled(rows, reader.future(rows), torch.ones(len(rows), dtype=torch.bool))
+    at, goal = batch.next_obs[0].flatten(), batch.next_obs[1].flatten()
+    new = goal != played.ring.gather(rows).obs[1].flatten()
+    truth = [played.truth.ends_at(*pair) for pair in zip(at.numpy(), goal.numpy(), strict=True)]
+    return (batch.discount == 0)[new], torch.tensor(truth)[new], (at - goal).abs()[new]
+
+
+@pytest.mark.parametrize("goal_ends", ["auto", True])
+def test_an_env_with_a_test_of_success_ends_where_it_would_itself(goal_ends):
+    ended, truth, gaps = relabelled_endings(goal_worlds.Parking, goal_ends=goal_ends)
+    assert torch.equal(ended, truth)
+    assert ((gaps > 0) & (gaps < 0.3)).sum() > 20 and ((gaps > 0.3) & (gaps < 1)).sum() > 20
+
+
+@pytest.mark.parametrize("goal_ends", ["auto", True])
+@pytest.mark.parametrize("goal", [0.8, 9.0], ids=["often reached", "never reached"])
+def test_a_dense_reward_with_an_unknown_threshold_gets_no_wrong_ending(goal, goal_ends):
+    make = functools.partial(goal_worlds.Driving, goal)
+    ended, truth, gaps = relabelled_endings(make, goal_ends=goal_ends)
+    assert torch.equal(ended, truth)
+    assert goal > 1 or (((gaps > 0) & (gaps < 0.3)).any() and (gaps > 0.3).any())
+
+
+class Uphill(goal_worlds.Driving):
+    """A sparse reward that is never met, less a cost of the place."""
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return ((np.abs(achieved_goal - desired_goal) < 0.3) + 0.01 * achieved_goal)[..., 0]
+
+
+def test_a_sparse_reward_with_a_cost_in_it_still_gives_successes():
+    ended, truth, gaps = relabelled_endings(Uphill)
+    assert torch.equal(ended, truth) and (gaps == 0).sum() > 50
+
+
+def test_one_fall_beside_the_goal_is_not_taken_for_a_success():
+    endings = GoalEndings(1, prize=0.0, goal_ends="auto")
+    rewards = torch.tensor([-6.0, -4.0, -1.5, 0.0]).expand(2, 4).unsqueeze(2).contiguous()
+    for _ in range(9):
+        endings.note(torch.arange(3), torch.tensor([-9.0, -5.0, -3.0]), torch.arange(3) == 2)
+    assert [x[1].flatten().tolist() for x in endings(rewards)] == [[0, 0, 0, 1], [0, 1, 1, 0]]
+    endings.note(torch.arange(3, 6), torch.tensor([-2.0, -1.8, -1.6]), torch.ones(3, dtype=bool))
+    assert [x[1].flatten().tolist() for x in endings(rewards)] == [[0, 0, 1, 1], [0, 1, 0, 0]]
+
+
+def test_what_format_2_knew_of_endings_is_kept():
+    reader = Played(Line).reader
+    stored = {name: x for name, x in reader.state_dict().items() if "endings" not in name}
+    stored["records"] = records = torch.rand(3, 2, 1)
+    reader.load_state_dict(
+        checkpoint_from_2({"loop": {"learner": {"reader": stored}}})["loop"]["learner"]["reader"]
+    )
+    assert torch.equal(reader.endings.records, records) and reader.endings.lowest.isinf().all()
+
+
+def bits_judged_by(compute_reward):
+    return type("Faulty", (goal_worlds.Bits,), {"compute_reward": compute_reward})
+
+
+def bits_seen_times(factor):
+    env = goal_worlds.Bits(4)
+    env.compute_reward = lambda a, d, info: (np.linalg.norm(a - d, axis=-1) < 0.5).astype(float)
+    space = gymnasium.spaces.Dict(dict.fromkeys(env.observation_space, Box(0, 9, (4,), float)))
+    return TransformObservation(env, lambda seen: {k: x * factor for k, x in seen.items()}, space)
+
+
+class ThirdInStep(gymnasium.Wrapper):
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        return observation, reward / 3, *rest
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (bits_judged_by(lambda self, a, d, info: np.zeros(np.shape(a)[:-1])), "achieved_goal and"),
+        (bits_judged_by(lambda self, a, d, info: (a == self.goal).all(-1)), "whatever desired"),
+        (bits_judged_by(lambda self, a, d, info: (self.state == d).all(-1)), "whatever achieved"),
+        (bits_judged_by(lambda self, a, d, info: info.get("is_success", 0)), "achieved_goal and"),
+        (lambda: bits_seen_times(0.1), "achieved_goal and"),
+        (lambda: ThirdInStep(Line(dense=True, toll=0)), "for steps that really paid"),
+    ],
+)
+def test_a_compute_reward_that_does_not_judge_its_goals_is_refused_at_once(make, message):
+    spec = as_spec(make)
+    with pytest.raises(UserError, match=f"compute_reward gives .*{message}"):
+        Goals(spec, spec.make(1).spaces)
+
+
+def test_compute_reward_is_held_against_the_first_steps_drawn_too():
+    played = Played(functools.partial(Line, toll=0), n_step=1)
+    played.ring.data["reward"].fill_(-1)
+    with pytest.raises(UserError, match=r"gives -1 and -?0 for steps that really paid -1 and -1"):
+        played.reader.read(played.rows.repeat(30))
+
+
+def test_a_wrapper_may_change_the_goals_if_compute_reward_still_fits_them():
+    spec = as_spec(lambda: bits_seen_times(5))
+    assert Goals(spec, spec.make(1).spaces).prize == 1
 
 
 @pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])

@@ -15,7 +15,7 @@ _CONFIG: dict[int, Sequence[Step]] = {
 }
 _CHECKPOINT: dict[int, Sequence[Step]] = {
     1: [agent.checkpoint_from_1, trainer.checkpoint_from_1],
-    2: [agent.checkpoint_from_2],
+    2: [env.checkpoint_from_2, agent.checkpoint_from_2],
 }
 _POLICY: dict[int, Sequence[Step]] = {
     1: [],

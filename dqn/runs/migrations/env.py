@@ -1,6 +1,8 @@
-"""Format 1's settings of the env."""
+"""What earlier formats stored of the env and its goals."""
 
 from typing import Any
+
+import torch
 
 # Format 1 read masks from `info` alone, with a flag for each combination, and checked nothing.
 _AS_IT_WAS = {
@@ -17,3 +19,12 @@ def config_from_1(config: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(env, dict) or env.get("_target_") != "dqn.envs.GymEnv":
         return config
     return config | {"env": env | _AS_IT_WAS}
+
+
+def checkpoint_from_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Hindsight now also keeps the lowest rewards at which episodes ended, and knows none yet."""
+    reader = state["loop"]["learner"].get("reader", {})
+    if "records" in reader:
+        reader["endings.records"] = records = reader.pop("records")
+        reader["endings.lowest"] = torch.full((records.shape[1], 31), torch.inf)
+    return state
