@@ -13,12 +13,14 @@ import torch
 
 from dqn.api.episodes import OneCaller, Remembered, ThreadCallers
 from dqn.common.errors import UserError
+from dqn.data.holdout import Holdout
 from dqn.data.masks import RowMask, mask_of_row, masks_of_rows
 from dqn.data.names import MASK, action_names, listed
 from dqn.data.rows import observation_of, observations_of
 from dqn.envs import Spaces
 from dqn.envs.spaces import Field
 from dqn.networks import QFunction
+from dqn.networks.critic import Critic
 from dqn.training.history import Stepper
 
 # In the place of an action mask, it allows every action.
@@ -39,10 +41,19 @@ class Policy:
     """
 
     def __init__(
-        self, q_function: QFunction, spaces: Spaces, device: torch.device, masks_agree: bool = False
+        self,
+        q_function: QFunction,
+        spaces: Spaces,
+        device: torch.device,
+        masks_agree: bool = False,
+        critic: Critic | None = None,
+        holdout: Holdout | None = None,
     ) -> None:
         # `masks_agree` says that an observation's mask is the same as the one in `info`.
         self.q_function, self.spaces, self.device = q_function, spaces, device
+        # Caution bends an offline agent's own values, so a critic gives its returns. `holdout`
+        # tells which episodes it has learnt from.
+        self.critic, self.holdout = critic, holdout
         in_observation = spaces.mask_in_observation or (spaces.masked and masks_agree)
         self._mask_fields = replace(spaces, mask_in_observation=in_observation).mask_fields
         self._has_memory = bool(q_function.state_size)
@@ -145,7 +156,11 @@ class Policy:
         """
         arrays, stacked = self._one(obs)
         kept = self._remembered(stacked)
-        return kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)[0]
+        q = kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)
+        if self.critic is None:
+            return q[0]
+        _, stacks = kept.single.inputs(arrays, kept.first, stacked)
+        return self.critic.returns(stacks, torch.from_numpy(q).to(self.device))[0].cpu().numpy()
 
     @property
     def _takes_one_number(self) -> bool:

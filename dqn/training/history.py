@@ -76,8 +76,7 @@ class Stepper:
             reward: What came with them, [B], or NaN where that is not known.
             stacked: The frames are whole stacks [B, stack, ...], and are not kept.
         """
-        starts, *fields = (torch.from_numpy(x).to(self._device) for x in (first, *frames))
-        stacks = tuple(fields) if stacked else self._history.peek(tuple(fields), starts)
+        starts, stacks = self.inputs(frames, first, stacked)
         self._stacks = None if stacked else stacks[: len(self._history.stacks)]
         if not self._state.shape[1]:
             return self._q_function(stacks).cpu().numpy()
@@ -85,6 +84,13 @@ class Stepper:
         state = self._state.masked_fill(starts.unsqueeze(1), 0)
         q, self._cell_state = self._q_function.step(stacks, state, told.to(self._device))
         return q.cpu().numpy()
+
+    def inputs(
+        self, frames: Sequence[np.ndarray], first: np.ndarray, stacked: bool
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """`first` and the whole stacks, on the device. The arguments are as for `values`."""
+        starts, *fields = (torch.from_numpy(x).to(self._device) for x in (first, *frames))
+        return starts, tuple(fields) if stacked else self._history.peek(tuple(fields), starts)
 
     def advance(self, actions: np.ndarray) -> None:
         """Move past the observations last given to `values`, on which `actions` [B] are taken."""
