@@ -22,7 +22,11 @@ from dqn.training.device import choose_device
 
 
 def open_settings(folder: RunFolder, trust: bool = False) -> Settings:
-    """The settings of a stored run, from which only trusted code can be built."""
+    """The settings of a stored run, from which only trusted code can be built.
+
+    With `trust`, `folder` also reads its files through links from here on.
+    """
+    folder.follows_links = trust
     stored = folder.load_config()
     try:
         config = Settings.of(stored).model_dump()

@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from dqn.common.terminal import printable
+
 
 class UserError(ValueError):
     """A problem the user can fix. The command line prints its message with no traceback."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # It may quote a stranger's file.
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

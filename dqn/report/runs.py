@@ -13,6 +13,7 @@ import numpy as np
 import yaml
 
 from dqn.common.errors import UserError
+from dqn.common.links import require_readable, run_left_by
 from dqn.config.settings import Settings
 from dqn.runs import FORMAT_VERSION
 from dqn.runs.config_file import read_config
@@ -78,6 +79,9 @@ def load_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:
             visited.add(folder.resolve())
             # Hydra keeps a config.yaml of its own in .hydra.
             children[:] = sorted(child for child in children if not child.startswith("."))
+            for child in [child for child in children if run_left_by(folder / child)]:
+                problems.append(f"Left out {folder / child}: a link that leads out of its run.")
+                children.remove(child)
             if "config.yaml" not in files and "episodes.csv" not in files:
                 continue
             try:
@@ -173,6 +177,7 @@ def _unreadable(file: Path, error: OSError) -> UserError:
 
 
 def _read_text(file: Path) -> str:
+    require_readable(file, file.parent)
     try:
         return file.read_text(encoding="utf-8")
     except OSError as error:
@@ -182,6 +187,7 @@ def _read_text(file: Path) -> str:
 
 
 def _read_mapping(file: Path) -> dict[str, Any]:
+    require_readable(file, file.parent)
     try:
         with file.open("rb") as stream:
             content = json.load(stream) if file.suffix == ".json" else read_config(stream)

@@ -16,6 +16,7 @@ import yaml
 from torch import Tensor
 
 from dqn.common.errors import UserError
+from dqn.common.links import require_inside, require_readable
 from dqn.common.shell import shell_word
 from dqn.envs import Spaces
 from dqn.runs import FORMAT_VERSION, check_version
@@ -31,8 +32,10 @@ RUNS = Path("runs")
 
 
 class RunFolder:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+    """Unless it `follows_links`, a file is read only if it really lies in the folder."""
+
+    def __init__(self, path: str | Path, follows_links: bool = False) -> None:
+        self.path, self.follows_links = Path(path).expanduser(), follows_links
         self._handle: int | None = None  # of the folder itself, while this process holds it
         self._holding = contextlib.ExitStack()
         self._written_once: dict[str, bytes] = {}
@@ -48,6 +51,12 @@ class RunFolder:
     @path.setter
     def path(self, path: Path) -> None:
         self._given, self._absolute = path, path.absolute()
+
+    def readable(self, file: Path) -> Path:
+        """`file`, once it is known that it may be read."""
+        if not self.follows_links:
+            require_readable(file, self.path)
+        return file
 
     @property
     def config(self) -> Path:
@@ -68,7 +77,8 @@ class RunFolder:
 
     def checkpoint_of_rank(self, checkpoint: str, rank: int) -> Path:
         """What a rank other than 0 adds to the checkpoint that has the id `checkpoint`."""
-        return self.path / f"checkpoint_rank{rank}_{checkpoint}.pt"
+        plain = re.sub(r"\W", "_", str(checkpoint))  # A stranger's id could be a path.
+        return self.path / f"checkpoint_rank{rank}_{plain}.pt"
 
     def keep_ranks_of(self, checkpoint: str | None) -> None:
         """Delete the other ranks' files, except those of the id `checkpoint`."""
@@ -80,6 +90,7 @@ class RunFolder:
     def timestamped(cls, name: str, runs: Path = RUNS) -> "RunFolder":
         """A new folder under `runs`, even if other processes start in the same second."""
         parent = runs / re.sub(r"[^\w-]+", "_", name).strip("_").lower()[:80]
+        require_inside(parent)
         return cls(_new_folder(parent, time.strftime("%Y-%m-%d_%H-%M-%S")))
 
     @classmethod
@@ -90,7 +101,7 @@ class RunFolder:
         return run if best or path.name == run.policy().name else cls(path), best
 
     def member(self, index: int) -> "RunFolder":
-        return RunFolder(self.path / f"seed_{index}")
+        return RunFolder(self.path / f"seed_{index}", self.follows_links)
 
     def members(self, seeds: int) -> list["RunFolder"]:
         """A folder for each seed. A lone seed's is this one."""
@@ -133,6 +144,7 @@ class RunFolder:
 
         The system releases the lock however this process ends.
         """
+        require_inside(self.path)
         self.path.mkdir(parents=True, exist_ok=True)
         with self._holding:
             self._hold(lock)
@@ -146,6 +158,8 @@ class RunFolder:
             self._holding.callback(setattr, self, "_handle", None)
         if not lock:
             return
+        if (self.path / _LOCK).is_symlink():  # The lock would empty the file that it points to.
+            remove(self.path / _LOCK)
         try:
             self._holding.enter_context(filelock.FileLock(self.path / _LOCK, blocking=False))
         except filelock.Timeout:
@@ -168,7 +182,8 @@ class RunFolder:
     def note_files(self) -> None:
         """Keep in memory what `make_again` needs."""
         files = [self.follow() / name for name in _WRITTEN_ONCE]
-        self._written_once = {file.name: file.read_bytes() for file in files if file.is_file()}
+        own = [file for file in files if file.is_file() and not file.is_symlink()]
+        self._written_once = {file.name: file.read_bytes() for file in own}
 
     def make_again(self, members: list["RunFolder"]) -> None:
         """Go on in a new folder, as the held one was deleted, or moved to another disk."""
@@ -193,7 +208,7 @@ class RunFolder:
             file.write(config_bytes(config))
 
     def require_run(self) -> None:
-        if not self.config.is_file():
+        if not self.readable(self.config).is_file():
             reason = "has no config.yaml" if self.path.is_dir() else "is a file"
             reason = reason if self.path.exists() else "does not exist"
             raise UserError(f"{self.path} is not a run folder: it {reason}.")
@@ -220,10 +235,13 @@ class RunFolder:
         save_tensors(self.checkpoint_end, state | {"loop": loop}, self._handle)
 
     def load_checkpoint(self) -> dict[str, Any]:
-        state = load_tensors(self.checkpoint)
+        state = load_tensors(self.readable(self.checkpoint))
+        for file in self.path.glob("checkpoint_rank*"):  # The other ranks read these next.
+            self.readable(file)
         # If the end is missing or damaged, the final evaluation is made again.
         with contextlib.suppress(UserError):
-            if (end := load_tensors(self.checkpoint_end)).get("id", "") == state.get("id"):
+            end = load_tensors(self.readable(self.checkpoint_end))
+            if end.get("id", "") == state.get("id"):
                 state = end | {"loop": state["loop"] | end["loop"]}
         return migrated_checkpoint(state)
 
@@ -240,7 +258,7 @@ class RunFolder:
         self.require_run()
         if self.member(0).config.exists():
             raise UserError(f"{self.path} holds several seeds. Name one: {self.member(0).quoted}")
-        if not self.policy(best).exists():
+        if not self.readable(self.policy(best)).exists():
             event = "first checkpoint after an evaluation" if best else "first checkpoint"
             raise UserError(f"{self.policy(best)} is missing. A run writes it at its {event}.")
         content = load_tensors(self.policy(best))
@@ -256,8 +274,9 @@ class RunFolder:
 
     def load_summary(self) -> dict[str, Any] | None:
         """Nothing if it is missing or damaged, since a resume writes it again."""
+        file = self.readable(self.summary)
         try:
-            summary = json.loads(self.summary.read_bytes())
+            summary = json.loads(file.read_bytes())
         except (FileNotFoundError, ValueError):
             return None
         if not isinstance(summary, dict) or not isinstance(summary.get("env_steps"), int):

@@ -38,6 +38,8 @@ def supervise(
     # The other ranks print only if they fail.
     rank = variables.get("RANK", "0")
     log = Path(config["run_dir"], LOG if rank == "0" else f"errors_rank{rank}.log")
+    if log.is_symlink():  # as a run that was copied into the sweep may have it
+        log.unlink()
     log.parent.mkdir(parents=True, exist_ok=True)
     limits = ("DQN_CORES", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     environment = os.environ | variables | (dict.fromkeys(limits, str(cores)) if cores else {})

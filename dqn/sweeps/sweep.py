@@ -16,6 +16,7 @@ from hydra.types import HydraContext, RunMode, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
 from dqn.common.errors import UserError
+from dqn.common.links import require_inside
 from dqn.config.compose import settings_of
 from dqn.config.loading import split
 from dqn.config.mistakes import explained, refuse_unused_hydra_keys
@@ -92,6 +93,7 @@ class Sweep(Launcher):
             self.root = Path(str(config.run_dir)).expanduser()
         if self.root.is_file() or (self.root / "episodes.csv").exists():
             raise UserError(f"{self.root} is a file or a run. A sweep needs a run_dir of its own.")
+        require_inside(self.root)
         config.hydra.sweep.dir = str(self.root)
         self._folders: dict[str, Path] = {}  # by fingerprint
         self.jobs: list[Job] = []
