@@ -12,7 +12,7 @@ def test_nested_groups_are_found_and_each_run_counts_once(tmp_path):
     group = tmp_path / "sweep" / "0"
     seeds = [write_run(group / f"seed_{seed}", seed=seed) for seed in range(2)]
     (group / "config.yaml").write_text("format_version: 1\nseeds: 3\n")
-    (group / "loop").symlink_to(tmp_path)
+    (group.parent / "loop").symlink_to(tmp_path)
     runs, problems = load_runs([seeds[0], tmp_path, group / ".." / "0"])
     assert [run.name for run in runs] == list(map(str, seeds))
     assert problems == [f"{group} holds only 2 of its 3 seeds."]
