@@ -75,6 +75,7 @@ eval:
   epsilon: 0.0
   max_steps: auto
   clip_steps: 0
+  baseline: null
   env: {}
 
 # Defaults for whichever parts are chosen. Presets set these rather than a part's own keys, so that

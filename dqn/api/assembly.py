@@ -16,7 +16,7 @@ from dqn.api.opponents import as_evaluated
 from dqn.common.errors import UserError
 from dqn.config.build import build_loop
 from dqn.config.logged import envs_and_log, has_env
-from dqn.config.parts import build_callbacks, build_env, build_eval_env
+from dqn.config.parts import build_baseline, build_callbacks, build_env, build_eval_env
 from dqn.config.settings import Settings
 from dqn.networks.population import CannotBatch
 from dqn.runs import CHANGEABLE
@@ -129,12 +129,13 @@ def _parts(
         return Parts(settings, loop, Estimator(loop, log, settings.gamma), None, callbacks)
     if loop.playing:
         loop.playing.play_back = settings.play_back
-    protocol = Protocol(**settings.eval.model_dump(exclude={"env", "clip_steps"}))
+    protocol = Protocol(**settings.eval.model_dump(exclude={"env", "clip_steps", "baseline"}))
     gauges = truth_gauges(loop, settings.gamma, settings.clip_rewards, say)
     scored_on = json.dumps([settings.env, settings.eval.env, protocol.epsilon], default=str)
     task = hashlib.sha256(scored_on.encode()).hexdigest()  # An env node may hold a whole MDP.
+    baseline = build_baseline(settings)
     evaluator = Evaluator(
-        loop, protocol, settings.gamma, settings.clip_rewards, gauges, eval_spec, task
+        loop, protocol, settings.gamma, settings.clip_rewards, gauges, eval_spec, task, baseline
     )
     stack.callback(evaluator.close)
     clips = None

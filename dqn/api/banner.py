@@ -13,9 +13,11 @@ from dqn.runs.folder import RunFolder
 from dqn.runs.foreign import key_of_label
 from dqn.training.estimation.estimator import Estimator
 from dqn.training.evaluation.evaluator import Evaluator
+from dqn.training.evaluation.results import shown
 from dqn.training.loop import Loop
 
 _REPLAYS_BY_DEFAULT = ("dqn.replay.Uniform", "dqn.replay.Recent")
+_COUNTS_OF_CUTS = ("capped", "best_capped", "random_capped", "baseline_capped")
 
 
 def banner(
@@ -82,6 +84,9 @@ def banner(
 def command(settings: Settings, name: str, folder: RunFolder) -> str:
     """How to `resume` or `eval` a run. One that was given objects in Python needs them again."""
     keys = set(map(key_of_label, settings.sources.objects))
+    if name == "eval":  # Playing needs no baseline.
+        labels = [label for label in settings.sources.objects if "<eval.baseline" not in label]
+        keys = set(map(key_of_label, labels))
     if name == "eval" and keys - {"callbacks", "losses", "data"}:
         return "dqn.evaluate(run.policy, env)"
     if name == "resume" and keys:
@@ -92,23 +97,39 @@ def command(settings: Settings, name: str, folder: RunFolder) -> str:
 def closing_lines(settings: Settings, summaries: list[dict[str, Any]], first: RunFolder) -> str:
     """The scores, and a verdict if something went wrong. `first` is the first seed's folder."""
 
-    def each(key: str) -> str:
-        return ", ".join(f"{summary[key]:.5g}" for summary in summaries)
+    def each(key: str, error: str = "", *cuts: str) -> str:
+        return ", ".join(
+            shown(summary[key], summary.get(error), sum(summary[cut] for cut in cuts))
+            for summary in summaries
+        )
 
     lines, one = [], summaries[0]
     if one["stopped_by"]:
         lines.append(f"Stopped at step {one['env_steps']:,} by {one['stopped_by']}.")
     if one.get("estimate"):
         return "\n".join([*lines, logged.closing_lines(summaries, first)])
-    if capped := sum(summary["capped"] for summary in summaries):
+    scores = [
+        f"Final return: {each('eval_return_mean', 'eval_return_se', 'capped')}.",
+        f"Best: {each('best_eval_return_mean', '', 'best_capped')}.",
+    ]
+    gains = []
+    for key, name in {"random": "random play", "baseline": "baseline"}.items():
+        if one.get(f"{key}_return_mean") is not None:
+            cut, gain, played = f"{key}_capped", f"gain_over_{key}", one[f"{key}_episodes"]
+            is_part = played not in (None, one["eval_episodes"])
+            fewer = f" (the first {played:,} episodes)" if is_part else ""
+            scores.append(f"{name.capitalize()}: {each(f'{key}_return_mean', '', cut)}{fewer}.")
+            if one[gain] is not None:
+                gains.append(f"Gain over {name}: {each(gain, f'{gain}_se', 'capped', cut)}.")
+    if any(summary.get(key) for summary in summaries for key in _COUNTS_OF_CUTS):
         lines.append(
-            f"{capped} episodes of the final evaluation were stopped at {one['eval_cap']:,} steps, "
-            "a cap that eval.max_steps sets."
+            "A score marked (cut) is not that of whole episodes: some had not ended when they were "
+            f"stopped, at {one['eval_cap']:,} steps or sooner. eval.max_steps sets that length."
         )
-    lines.append(
-        f"Final return: {each('eval_return_mean')}. Best: {each('best_eval_return_mean')}. "
-        f"Random play: {each('random_return_mean')}. To play: {command(settings, 'eval', first)}"
-    )
+    if gains:
+        played = f"{one['eval_episodes']:,} fresh episode{'s' if one['eval_episodes'] > 1 else ''}"
+        lines.append(f"On {played}, the same for all (± is the standard error): {' '.join(gains)}")
+    lines.append(f"{' '.join(scores)} To play: {command(settings, 'eval', first)}")
     if unwell := [index for index, summary in enumerate(summaries) if summary["verdict"]]:
         which = f"{len(unwell)} of {len(summaries)} seeds need a look. In seed_{unwell[0]}: "
         lines.append(which * (len(summaries) > 1) + summaries[unwell[0]]["verdict"])

@@ -1,22 +1,20 @@
 """Turns the names in `env.opponents` into players. One may be a stored run, hence this layer."""
 
 import functools
-import inspect
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from dqn.api.policy import ALL, Policy
 from dqn.api.stored import load
 from dqn.common.errors import UserError
 from dqn.common.import_path import resolve
-from dqn.envs import EnvSpec, Spaces
+from dqn.envs import EnvSpec
+from dqn.envs.fit import require_fit
 from dqn.envs.match import Match, Opponent, Play
 from dqn.envs.two_player import RANDOM, TwoPlayerEnv, listed, names_a_run
 from dqn.runs.folder import RunFolder
+from dqn.training.evaluation.players import Offering
 
 _OPENING_AGAINST_AN_AGENT = 2
 
@@ -64,9 +62,11 @@ def _opponent(given: Any, game: TwoPlayerEnv, trust: bool) -> Opponent:
             except (ImportError, AttributeError) as error:
                 raise UserError(f"it cannot be imported: {error}.") from None
         if isinstance(player, Policy):
-            _require_same_game(player.spaces, game.spaces)
+            if not player.spaces.two_player:
+                raise UserError("it was not trained with env=two_player.")
+            require_fit(player.spaces, game.spaces, "this game")
             return Opponent(name, _acting(player), _OPENING_AGAINST_AN_AGENT)
-        return Opponent(name, _Offering(player))
+        return Opponent(name, Offering(player))
     except UserError as error:
         raise UserError(
             f"the opponent {given if isinstance(given, str) else name}: {error}"
@@ -83,30 +83,3 @@ def _name(given: Any) -> str:
         return given.rpartition(":")[2]
     given = given.func if isinstance(given, functools.partial) else given
     return str(getattr(given, "__name__", type(given).__name__.lower())).strip("<>")
-
-
-def _require_same_game(theirs: Spaces, ours: Spaces) -> None:
-    if not theirs.two_player:
-        raise UserError("it was not trained with env=two_player.")
-    if theirs.outline != ours.outline:
-        raise UserError(f"it takes {theirs.outline}, and this game has {ours.outline}.")
-
-
-class _Offering:
-    """Calls `function(observation)`, with `action_mask` and `rng` if it has those names."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        try:
-            signature = inspect.signature(function)
-            self._names = [name for name in ("action_mask", "rng") if name in signature.parameters]
-            signature.bind(None, **dict.fromkeys(self._names))
-        except (TypeError, ValueError):
-            raise UserError(
-                "it must be a function of the observation. Its other arguments can be "
-                "`action_mask` and `rng`."
-            ) from None
-        self._function = function
-
-    def __call__(self, observation: Any, mask: Any, rng: np.random.Generator) -> Any:
-        offered = {"action_mask": mask, "rng": rng}
-        return self._function(observation, **{name: offered[name] for name in self._names})

@@ -1,6 +1,7 @@
 """The figure of one run. No pyplot, so no window and no global state."""
 
 import io
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -40,8 +41,14 @@ def returns_figure(title: str, curves: dict[str, tuple[Columns, Columns]]) -> Fi
             axes.plot(x, y, color=color, alpha=0.35, marker="." if len(x) == 1 else "")
         if evaluations:
             axes.plot(evaluations["step"], evaluations["return_mean"], "o-", color=color, ms=4)
+            if (cut := evaluations["capped"] > 0).any():
+                points = evaluations["step"][cut], evaluations["return_mean"][cut]
+                axes.plot(*points, "o", color=color, ms=4, mfc="white")
         if 1 < len(curves) <= _MOST_NAMED:
             handles.append(Line2D([], [], color=color, linewidth=4, label=name))
+    if any(np.any(evaluations.get("capped", 0)) for _, evaluations in curves.values()):
+        style: Any = {"marker": "o", "ms": 4, "mfc": "white", "ls": ""}
+        handles.append(Line2D([], [], color=key, label="evaluation with cut episodes", **style))
     axes.set_title(printable(title), parse_math=False)
     axes.set(xlabel="steps", ylabel="mean return", xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))

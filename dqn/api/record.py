@@ -1,7 +1,7 @@
 """`dqn.record`: write a run's play as logged data."""
 
-import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,11 +16,11 @@ from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.parts import build_env
 from dqn.data import Episode, writing
-from dqn.envs import Envs, Step
+from dqn.envs import Envs
 from dqn.envs.batch import Purpose
 from dqn.runs.folder import RunFolder
-from dqn.training.evaluation import evaluate
-from dqn.training.evaluation.budget import episode_cap
+from dqn.training.evaluation import Cap, Greedy, Move, Scores, evaluate
+from dqn.training.evaluation.envs import envs_for
 
 EPISODES = 100
 
@@ -45,7 +45,7 @@ class Recording(NamedTuple):
 class _Plan(BaseModel):
     episodes: Count
     epsilon: Fraction
-    max_steps: Count
+    max_steps: Count | None
     seed: CountOrZero
 
 
@@ -71,8 +71,8 @@ def record(
         episodes: How many to play.
         epsilon: The share of random actions.
         seed: Picks the episodes. By default, the run's seed.
-        max_steps: The step at which an episode is truncated. By default, the env's own limit,
-            or else that of the run's evaluations.
+        max_steps: The step at which an episode is cut, and logged as truncated. By default, it is
+            cut as in the run's evaluations, with a warning.
         best: The policy that did best in evaluation, rather than the latest.
         trust: Let a run from somebody else import the code that it names.
         **parts: The `env` and the other parts that the folder cannot name, as for `dqn.resume`.
@@ -88,60 +88,50 @@ def record(
         if policy.spaces.two_player:
             raise UserError("a two-player game cannot be recorded: a log has one side only.")
         spec = build_env(settings)
-        if max_steps is None:
-            cap = episode_cap(settings.eval.max_steps, settings.total_steps, spec)
-            max_steps = getattr(spec, "max_episode_steps", None) or cap
         seed = settings.seed if seed is None else seed
         try:
             plan = _Plan(episodes=episodes, epsilon=epsilon, max_steps=max_steps, seed=seed)
         except ValidationError as error:
             raise UserError(explain(error)) from None
-        at_once = min(plan.episodes, settings.eval.num_envs)
-        count = getattr(spec, "fixed_count", None) or at_once
-        totals: list[tuple[float, int]] = []
-        with contextlib.closing(_TapedEnvs(spec, count, [plan.seed])) as envs:
+        # The env's own limit goes first: eval.max_steps may be set low just to save time.
+        own = "auto" if getattr(spec, "max_episode_steps", None) else settings.eval.max_steps
+        known = (folder.load_summary() or {}).get("eval_cap")
+        cap = Cap.after_run(plan.max_steps or own, spec, settings.total_steps, known)
+        at_once, scores = min(plan.episodes, settings.eval.num_envs), Scores()
+        with envs_for(policy.spaces, spec, at_once, plan.seed) as envs:
             about = f"{spec.name}, played by a dqn agent with epsilon={plan.epsilon}"
-            path = writing.write(out, envs.spaces, _play(policy, envs, plan, totals), about)
-    return Recording(path, *map(np.array, zip(*totals, strict=True)))
+            path = writing.write(out, envs.spaces, _play(policy, envs, plan, cap, scores), about)
+    if scores.cut and max_steps is None:
+        warnings.warn(scores.cut_note, stacklevel=2)
+    return Recording(path, np.array(scores.returns), np.array(scores.lengths))
 
 
-class _TapedEnvs(Envs):
-    """Keeps every tick since the last reset."""
+def _play(policy: Policy, envs: Envs, plan: _Plan, cap: Cap, total: Scores) -> Iterator[Episode]:
+    """One episode from each env at a time, so that only those are in memory. Adds to `total`."""
+    player, moves = Greedy(policy.q_function, policy.device), list[Move]()
 
-    def reset(self, *stream: int) -> Step:
-        self.steps: list[Step] = []
-        self.actions: list[np.ndarray] = []
-        return super().reset(*stream)
+    def tape(move: Move) -> None:
+        moves[move.tick :] = [move]
 
-    def send(self, actions: np.ndarray) -> None:
-        self.actions.append(actions.copy())
-        super().send(actions)
-
-    def recv(self) -> Step:
-        self.steps.append(step := super().recv())
-        return step
-
-    def episode(self, env: int, length: int) -> Episode:
-        steps = self.steps[: length + 1]
-        masks = [step.mask[env] for step in steps if step.mask is not None]
-        return Episode(
-            [np.stack([step.obs[at][env] for step in steps]) for at in range(len(steps[0].obs))],
-            np.array([actions[env] for actions in self.actions[1 : length + 1]]),
-            np.array([step.reward[env] for step in steps[1:]], np.float64),
-            bool(steps[-1].terminated[env]),
-            np.stack(masks) if masks else None,
-            bool(steps[-1].truncated[env]),
-        )
-
-
-def _play(
-    policy: Policy, envs: _TapedEnvs, plan: _Plan, totals: list[tuple[float, int]]
-) -> Iterator[Episode]:
-    """One episode from each env at a time, so that only those are in memory."""
     for first in range(0, plan.episodes, envs.count):
         # Other streams than those of `dqn eval`, whose episodes must not be in an agent's data.
         stream, count = (Purpose.REVIEW, 1, first), min(envs.count, plan.episodes - first)
-        [scores] = evaluate(policy.q_function, envs, stream, count, plan.max_steps, plan.epsilon)
-        totals += zip(scores.returns, scores.lengths, strict=True)
+        [scores] = evaluate(player, envs, stream, count, cap, plan.epsilon, tape)
+        total.returns += scores.returns
+        total.lengths += scores.lengths
+        total.cut += [first + place for place in scores.cut]
         for env, length in enumerate(scores.lengths):
-            yield envs.episode(env, length)
+            yield _episode(moves[:length], env)
+
+
+def _episode(moves: list[Move], env: int) -> Episode:
+    steps = [moves[0].before, *(move.result for move in moves)]
+    masks = [step.mask[env] for step in steps if step.mask is not None]
+    return Episode(
+        [np.stack([step.obs[at][env] for step in steps]) for at in range(len(steps[0].obs))],
+        np.array([move.actions[env] for move in moves]),
+        np.array([step.reward[env] for step in steps[1:]], np.float64),
+        bool(steps[-1].terminated[env]),
+        np.stack(masks) if masks else None,
+        bool(steps[-1].truncated[env]),
+    )

@@ -15,6 +15,7 @@ from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.settings import Settings
 from dqn.runs.folder import RunFolder
+from dqn.training.evaluation.results import shown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -121,8 +122,12 @@ class Run:
 
     def __repr__(self) -> str:
         summaries = [run._summary or {} for run in self.seeds]
-        means = [summary.get("eval_return_mean") for summary in summaries]
-        returns = ", ".join("unfinished" if mean is None else f"{mean:.5g}" for mean in means)
+        returns = ", ".join(
+            "unfinished"
+            if (mean := summary.get("eval_return_mean")) is None
+            else shown(mean, None, summary.get("capped"))
+            for summary in summaries
+        )
         steps = summaries[0].get("env_steps", 0)
         if summaries[0].get("estimate"):
             values = ", ".join(f"{each['estimate']['start_value']:.5g}" for each in summaries)

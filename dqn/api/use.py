@@ -1,9 +1,7 @@
 """`dqn.evaluate` and `dqn.export`: what is done with a policy."""
 
-import contextlib
-import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +16,15 @@ from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.keywords import settings_from
 from dqn.config.parts import build_env
-from dqn.envs import Envs
+from dqn.envs import Spaces
 from dqn.envs.batch import Purpose
+from dqn.envs.turns import NotASinglePlayerEnv
 from dqn.training import evaluation
-
-_MAX_STEPS = 10_000
+from dqn.training.evaluation.envs import envs_for
 
 
 def evaluate(
-    policy: Policy,
+    policy: Policy | Callable[..., Any],
     env: Any,
     episodes: int = 20,
     *,
@@ -36,17 +34,20 @@ def evaluate(
     opponents: Any = None,
     overrides: Sequence[str] = (),
 ) -> np.ndarray:
-    """Play whole episodes with a policy.
+    """Play whole episodes with a policy, or with a function of your own.
 
     Args:
-        policy: From `run.policy` or `dqn.load`.
-        env: As for `dqn.train`. It must have the observations and actions that the policy was
+        policy: From `run.policy` or `dqn.load`, or any function from an observation to an action.
+            If it has an argument `action_mask`, it gets a flag for each action, and if it has one
+            named `rng`, a seeded NumPy generator.
+        env: As for `dqn.train`. It must have the observations and actions that a policy was
             trained on, so give it the same wrappers.
         episodes: How many to play.
-        seed: Picks the episodes. The same seed gives the same returns.
+        seed: Picks the instances. With one seed, every policy and function meets the same ones in
+            the same order, so their returns can be subtracted.
         epsilon: The share of random actions.
-        max_steps: The step at which an episode is stopped, with a warning. By default,
-            `env.max_episode_steps` if that is set, and otherwise 10,000.
+        max_steps: The step at which an episode is cut. By default, one is cut only if it shows no
+            sign of ending. Either way, there is a warning.
         opponents: For a two-player game, whom to play against, on each side in turn: `"random"`,
             which is the default, a function, a policy, a run, or a list of these.
         overrides: Changes to the env, as on the command line: `["env.game=breakout"]`.
@@ -54,38 +55,42 @@ def evaluate(
     Returns:
         The undiscounted return of each episode, [episodes].
     """
-    if not isinstance(policy, Policy):
+    if isinstance(policy, Policy):
+        agent: Spaces | None = policy.spaces
+        player: evaluation.Player = evaluation.Greedy(policy.q_function, policy.device)
+    elif callable(policy):
+        agent, player = None, evaluation.Rule(policy, "the function")
+    else:
         raise UserError(
-            f"evaluate takes a policy, not a {type(policy).__name__}: run.policy or dqn.load(path)."
+            f"evaluate takes a function or a policy, not a {type(policy).__name__}: run.policy or "
+            "dqn.load(path)."
         )
-    protocol = {"episodes": episodes, "epsilon": epsilon, "max_steps": max_steps}
-    protocol |= {"max_steps": _MAX_STEPS} if max_steps is None else {}
-    kind = "two_player" if policy.spaces.two_player else "gym"
+    longest = "auto" if max_steps is None else max_steps
+    protocol = {"episodes": episodes, "epsilon": epsilon, "max_steps": longest}
+
+    def play(kind: str) -> evaluation.Scores:
+        keys = {"env": env, "seed": seed, "eval": protocol}
+        settings = settings_from(keys, overrides, None, kind)
+        if (count := settings.eval.episodes) == "auto":
+            raise UserError("episodes must be a number.")
+        spec = as_evaluated(build_env(settings), opponents)
+        cap = evaluation.Cap.of(settings.eval.max_steps, spec)
+        # A function may remember, so it gets one episode at a time.
+        at_once = min(count, settings.eval.num_envs) if agent else 1
+        with envs_for(agent, spec, at_once, settings.seed) as envs:
+            stream = (Purpose.REVIEW,)
+            return evaluation.evaluate(player, envs, stream, count, cap, settings.eval.epsilon)[0]
+
+    is_game = agent.two_player if agent else opponents is not None
     with keeping_import_path():
-        settings = settings_from(
-            {"env": env, "seed": seed, "eval": protocol}, overrides, None, kind
-        )
-        spec, cap = as_evaluated(build_env(settings), opponents), settings.eval.max_steps
-        if "auto" in (episodes := settings.eval.episodes, cap):
-            raise UserError("episodes and max_steps must be numbers.")
-        if max_steps is None:
-            cap = getattr(spec, "max_episode_steps", None) or cap
-        count = getattr(spec, "fixed_count", None) or min(episodes, settings.eval.num_envs)
-        with contextlib.closing(Envs(spec, count, [settings.seed])) as envs:
-            if envs.spaces.outline != policy.spaces.outline:
-                raise UserError(
-                    f"the policy was trained on {policy.spaces.outline}, and {spec.name} has "
-                    f"{envs.spaces.outline}."
-                )
-            envs.spaces = dataclasses.replace(envs.spaces, frame_stack=policy.spaces.frame_stack)
-            stream, epsilon = (Purpose.REVIEW,), settings.eval.epsilon
-            [scores] = evaluation.evaluate(
-                policy.q_function, envs, stream, episodes, cap, epsilon, policy.device
-            )
-    if scores.capped:
-        warnings.warn(
-            f"{scores.capped} of {episodes} episodes were stopped at max_steps={cap}.", stacklevel=2
-        )
+        try:
+            scores = play("two_player" if is_game else "gym")
+        except NotASinglePlayerEnv:
+            if agent:
+                raise
+            scores = play("two_player")  # A function does not say what it was made for.
+    if scores.cut:
+        warnings.warn(scores.cut_note, stacklevel=2)
     return np.array(scores.returns)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import sys
 from collections.abc import Callable
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from dqn.api.policy import Policy
     from dqn.config.settings import Settings
     from dqn.envs import EnvSpec
-    from dqn.training.evaluation import Scores
+    from dqn.training.evaluation import Cap, Scores
 
 
 def main(argv: list[str]) -> None:
@@ -25,7 +26,7 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("--best", action="store_true", help="the best policy, not the latest")
     parser.add_argument("--epsilon", type=float, metavar="E", help="(default: eval.epsilon)")
-    parser.add_argument("--max-steps", type=float, metavar="N", help="(default: the run's cap)")
+    parser.add_argument("--max-steps", type=float, metavar="N", help="cut episodes at this step")
     parser.add_argument("--seed", type=int, help="picks the episodes (default: the run's seed)")
     parser.add_argument(
         "--opponent",
@@ -53,18 +54,20 @@ def main(argv: list[str]) -> None:
     # Whatever a user's env prints must stay out of the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         scores = _play(arguments)
-    mean, std = scores.return_mean, scores.return_std
+    from dqn.training.evaluation.results import shown
+
     if arguments.json:
-        episodes = {"returns": scores.returns, "lengths": scores.lengths, "capped": scores.capped}
-        print(json.dumps({"return_mean": mean, "return_std": std} | episodes))
+        keys = "return_mean", "return_std", "return_se", "returns", "lengths", "capped"
+        print(json.dumps({key: getattr(scores, key) for key in keys}))
         return
     count = len(scores.returns)
     print(
-        f"return {mean:.5g} ± {std:.3g} over {count} episode{'s' * (count != 1)} "
-        f"(from {min(scores.returns):.5g} to {max(scores.returns):.5g})"
+        f"return {shown(scores.return_mean, scores.return_se, scores.capped)} over {count} "
+        f"episode{'s' * (count != 1)} (from {min(scores.returns):.5g} to "
+        f"{max(scores.returns):.5g}{'; ± is the standard error' * (count > 1)})"
     )
-    if scores.capped:
-        print(f"{scores.capped} of them were stopped at {max(scores.lengths):,} steps.")
+    if scores.cut:
+        print(scores.cut_note)
 
 
 def _play(arguments: argparse.Namespace) -> "Scores":
@@ -72,7 +75,8 @@ def _play(arguments: argparse.Namespace) -> "Scores":
 
     from dqn.api.stored import load, open_settings
     from dqn.runs.folder import RunFolder
-    from dqn.training.evaluation.budget import EPISODES, episode_cap
+    from dqn.training.evaluation import Cap
+    from dqn.training.evaluation.budget import EPISODES
 
     folder = RunFolder(arguments.run)
     settings = open_settings(folder, arguments.trust)
@@ -81,20 +85,24 @@ def _play(arguments: argparse.Namespace) -> "Scores":
     spec = _spec(settings, arguments)
     if protocol["episodes"] == "auto":
         protocol["episodes"] = EPISODES * getattr(spec, "episodes_factor", 1)
-    if protocol["max_steps"] == "auto":  # The run's own cap, so that the scores can be compared.
-        cap = (folder.load_summary() or {}).get("eval_cap")
-        protocol["max_steps"] = cap or episode_cap("auto", settings.total_steps, spec)
     settings = settings.changed(
         eval=protocol, seed=given.get("seed", settings.seed), device=arguments.device
     )
     policy = load(arguments.run, arguments.best, settings.device, arguments.trust)
     torch.set_num_threads(1)
-    if arguments.render:
-        return _show(settings, spec, policy, arguments)
-    if arguments.video:
-        return _film(settings, spec, policy, arguments)
+    known = (folder.load_summary() or {}).get("eval_cap")
+    cap = Cap.after_run(settings.eval.max_steps, spec, settings.total_steps, known)
     at_once = min(settings.eval.episodes, settings.eval.num_envs)
-    return _score(settings, spec, policy, getattr(spec, "fixed_count", None) or at_once)
+    if not (arguments.render or arguments.video):
+        return _score(settings, spec, policy, cap, at_once)
+    watch = _show if arguments.render else _film
+    scores = watch(settings, spec, policy, cap, arguments)
+    if scores.cut and cap.steps < cap.reach:
+        # Whether they end later is found out without pictures, which take far longer.
+        _score(settings, spec, policy, cap, at_once)
+        if cap.steps > scores.cap:
+            return watch(settings, spec, policy, cap, arguments)
+    return scores
 
 
 def _spec(settings: "Settings", arguments: argparse.Namespace) -> "EnvSpec":
@@ -105,18 +113,25 @@ def _spec(settings: "Settings", arguments: argparse.Namespace) -> "EnvSpec":
     return as_evaluated(spec, arguments.opponent, arguments.trust)
 
 
-def _score(settings: "Settings", spec: "EnvSpec", policy: "Policy", at_once: int) -> "Scores":
-    from dqn.envs import Envs
+def _score(
+    settings: "Settings", spec: "EnvSpec", policy: "Policy", cap: "Cap", at_once: int
+) -> "Scores":
     from dqn.envs.batch import Purpose
-    from dqn.training.evaluation import evaluate
+    from dqn.training.evaluation import Greedy, evaluate
+    from dqn.training.evaluation.envs import envs_for
 
-    protocol = settings.eval.episodes, settings.eval.max_steps, settings.eval.epsilon
-    with contextlib.closing(Envs(spec, at_once, [settings.seed])) as envs:
-        return evaluate(policy.q_function, envs, (Purpose.REVIEW,), *protocol, policy.device)[0]
+    player, protocol = Greedy(policy.q_function, policy.device), settings.eval
+    with envs_for(policy.spaces, spec, at_once, settings.seed) as envs:
+        stream = (Purpose.REVIEW,)
+        return evaluate(player, envs, stream, protocol.episodes, cap, protocol.epsilon)[0]
 
 
 def _show(
-    settings: "Settings", spec: "EnvSpec", policy: "Policy", arguments: argparse.Namespace
+    settings: "Settings",
+    spec: "EnvSpec",
+    policy: "Policy",
+    cap: "Cap",
+    arguments: argparse.Namespace,
 ) -> "Scores":
     from dqn.runs.foreign import evaluation_env
     from dqn.video.window import window
@@ -130,25 +145,30 @@ def _show(
         kwargs = evaluation_env(settings.env, settings.eval.env)["kwargs"] or {}
         changes = {"kwargs": kwargs | {"render_mode": "human"}, "workers": 0}
         protocol = settings.eval.model_dump() | {"env": settings.eval.env | changes}
-        return _score(settings, _spec(settings.changed(eval=protocol), arguments), policy, 1)
+        shown = _spec(settings.changed(eval=protocol), arguments)
+        return _score(settings, shown, policy, dataclasses.replace(cap, scouts=False), 1)
     with window(spec.name) as show:
-        return _film(settings, spec, policy, arguments, show)
+        return _film(settings, spec, policy, cap, arguments, show)
 
 
 def _film(
     settings: "Settings",
     spec: "EnvSpec",
     policy: "Policy",
+    cap: "Cap",
     arguments: argparse.Namespace,
     show: Callable[[Any, float], None] | None = None,
 ) -> "Scores":
     from dqn.envs.batch import Purpose
+    from dqn.envs.fit import require_fit
+    from dqn.training.evaluation import Greedy
     from dqn.video.camera import Camera
     from dqn.video.writers import video_file
 
     path = arguments.video and arguments.video.expanduser()
-    protocol = settings.eval.episodes, settings.eval.max_steps, settings.eval.epsilon
+    protocol = settings.eval.episodes, cap, settings.eval.epsilon
     with contextlib.closing(Camera(spec)) as camera, contextlib.ExitStack() as stack:
+        require_fit(policy.spaces, camera.spaces, spec.name)
         camera.fps = arguments.fps or camera.fps
         store = stack.enter_context(video_file(path, camera.fps)) if path else None
 
@@ -158,10 +178,8 @@ def _film(
             if show:
                 show(frame, camera.fps)
 
-        stream = (Purpose.REVIEW,)
-        scores = camera.film(
-            policy.q_function, write, settings.seed, stream, *protocol, policy.device
-        )
+        player = Greedy(policy.q_function, policy.device)
+        scores = camera.film(player, write, settings.seed, (Purpose.REVIEW,), *protocol)
     if path:
         print(f"The video is {path}")
     return scores

@@ -53,9 +53,14 @@ class Arguments:
             return {name: self._part(f"{key}.{name}", each) for name, each in named}
         if key in (*PARTS, *FUNCTIONS):
             return self._part(key, value)
-        if key == "eval" and isinstance(value, Mapping) and value.get("env") is not None:
-            rest = self._top(key, {name: value[name] for name in value if name != "env"})
-            return rest | {"env": self._env("eval.env", _ordinary(value["env"]))}
+        if key == "eval" and isinstance(value, Mapping):
+            makers = {"env": self._env, "baseline": self._data}
+            own = {name: value[name] for name in makers if value.get(name) is not None}
+            rest = self._plain(key, {name: value[name] for name in value if name not in own})
+            return rest | {n: makers[n](f"eval.{n}", _ordinary(each)) for n, each in own.items()}
+        return self._plain(key, value)
+
+    def _plain(self, key: str, value: Any) -> Any:
         before, plain = len(self.objects), self._data(key, value)
         if len(self.objects) > before:
             raise UserError(f"{key} takes numbers, text, lists and dicts, and not {value!r}.")

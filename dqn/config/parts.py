@@ -10,6 +10,7 @@ from dqn.config.instantiate import call, factory
 from dqn.config.settings import Settings
 from dqn.envs import EnvSpec
 from dqn.runs.foreign import evaluation_env, is_object
+from dqn.training.evaluation import Rule
 
 # These parts are any callable, so a function can be the part itself rather than what makes it.
 FUNCTIONS = ("lr_schedule", "augmentation")
@@ -50,6 +51,14 @@ def build_eval_env(settings: Settings) -> EnvSpec | None:
         return build_env(settings.changed(env=evaluation_env(settings.env, settings.eval.env)))
     except UserError as error:
         raise UserError(f"with the changes of eval.env: {error}") from None
+
+
+def build_baseline(settings: Settings) -> Rule | None:
+    """The user's own rule of `eval.baseline`, if there is one."""
+    if (node := settings.eval.baseline) is None:
+        return None
+    make = factory(node, "eval.baseline", settings.sources)
+    return Rule(make if node.get("_partial_") else call(make, "eval.baseline"), "eval.baseline")
 
 
 def build_callbacks(settings: Settings) -> dict[str, Any]:

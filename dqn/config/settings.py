@@ -53,6 +53,15 @@ def _text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _function(value: Any) -> Any:
+    """A name becomes a node, so that it is imported, and trusted, as every other part is."""
+    if isinstance(value, str):
+        return {"_target_": value.strip(), "_partial_": True}
+    if not (value is None or isinstance(value, dict)):
+        raise ValueError("it must name a function, as module:function")
+    return value
+
+
 AutoOrCount = Annotated[Any, _auto_or(0, 10**15)]
 OptionalPath = Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_text)]
 
@@ -70,6 +79,7 @@ class EvalSettings(_Strict):
     max_steps: Annotated[Any, _auto_or(1, 10**15)]
     clip_steps: Annotated[int, _between(0, 10_000)] = 0
     env: dict[str, Any] = {}  # changes to the `env` node
+    baseline: Annotated[Node | None, BeforeValidator(_function)] = None
 
 
 class Settings(_Strict):

@@ -29,11 +29,11 @@ class Purpose(IntEnum):
     """Keeps the random streams of one run apart, and apart from those of every other seed."""
 
     TRAINING = 0
-    EVALUATION = 1
+    EVALUATION = 1  # the instances that choose the best weights
     REVIEW = 2  # `dqn eval`
     WEIGHTS = 3
     DRAWS = 4
-    VERDICT = 5  # random play, and the episodes that settle a close comparison with it
+    FINAL = 5  # the fresh instances at the end of a run
 
 
 def derive_seed(*key: int) -> int:
@@ -123,15 +123,15 @@ class Envs:
         """Have the envs flagged in `which` seeded and reset at the next tick."""
         self._overdue |= which
 
-    def restart_at(self, env: int, stream: tuple[int, ...], episode: int) -> None:
-        """Have `env` start the episode of that number in `stream`, at the next tick.
+    def restart_at(self, env: int, stream: tuple[int, ...], episode: int) -> int:
+        """Have `env` start the episode of that number in `stream` at the next tick. Gives its seed.
 
-        All envs of a seed agree on what that episode is. `play_back` cannot repeat it.
+        That episode is the same however many envs there are. `play_back` cannot repeat it.
         """
         cases = getattr(self.spec, "cases", 1)
-        own = self.seeds[env // self.per_seed]
-        seed = derive_seed(own, *stream, *divmod(episode, self.per_seed), 0)
+        seed = derive_seed(self.seeds[env // self.per_seed], *stream, episode)
         self._chosen[env], self._overdue[env] = seed - seed % cases + episode % cases, True
+        return self._chosen[env]
 
     def close(self) -> None:
         if not self.in_doubt:

@@ -82,6 +82,7 @@ class SerialBackend:
         has_two = len(actions.sizes) > 1 and sum(actions.sizes) == actions.count
         self._ready_mask = None if has_two else (actions.count,)
         self._ended = [True] * count
+        self.observations: list[Any] = [None] * count  # the latest, as the envs gave them
         self._orders: tuple[list[int], dict[int, int]] = ([], {})
 
     def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
@@ -135,6 +136,7 @@ class SerialBackend:
                         if step.infos is None:
                             step.infos = {}
                         step.infos[index] = copied(info) if info else {}
+                self.observations[index] = observation
                 if (is_label and type(observation) in _LABELS) or (
                     is_array
                     and type(observation) is np.ndarray

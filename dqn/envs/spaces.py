@@ -270,12 +270,6 @@ class Spaces:
         named = (at for at, field in enumerate(self.fields) if field.path[:1] == ("action_mask",))
         return list(named) if self.mask_in_observation else []
 
-    @property
-    def outline(self) -> str:
-        """The shapes and the number of actions, in words."""
-        fields = ", ".join(f"{field.name} of shape {field.shape}" for field in self.fields)
-        return f"{fields} and {self.actions.count} actions"
-
     def describe(self) -> dict[str, Any]:
         """Plain data, from which `from_description` makes these spaces again."""
         fields = [

@@ -53,7 +53,7 @@ def share_of(settings: Settings, place: Place) -> Settings:
     if place.rank:
         # Its weights come from rank 0, so the seed decides only its envs and its draws.
         changes |= {"seed": derive_seed(settings.seed, place.rank, size), "init_from": None}
-        unused = {"env": {}, "clip_steps": 0}
+        unused = {"env": {}, "clip_steps": 0, "baseline": None}
         changes |= {"callbacks": {}, "eval": settings.eval.model_dump() | unused}
     return settings.changed(**changes)
 

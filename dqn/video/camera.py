@@ -1,14 +1,13 @@
 """Plays on an env that renders, and pairs each picture with the values of that very state."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from dqn.envs import Envs, EnvSpec, Step
-from dqn.networks import QFunction
-from dqn.training.evaluation import Move, Scores, evaluate
+from dqn.training.evaluation import Cap, Greedy, Move, Scores, evaluate
 from dqn.video.panel import Panel
 from dqn.video.writers import Write
 
@@ -46,16 +45,15 @@ class Camera:
         self.spaces, self.count = self._backend.spaces, 1
         self.reseed_after = self._backend.reseed_after
         self._picture = self._backend.render()
-        self._mask: np.ndarray | None = None
         self.fps = self._backend.fps
 
     def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
-        self._before = self._picture, self._mask, int(actions[0])
+        self._before = self._picture
         self._backend.send(actions, seeds)
 
     def recv(self) -> Step:
         step = self._backend.recv()
-        self._picture, self._mask = self._backend.render(), step.mask
+        self._picture = self._backend.render()
         return step
 
     def close(self) -> None:
@@ -68,14 +66,13 @@ class Camera:
 
     def film(
         self,
-        q_function: QFunction,
+        player: Greedy,
         write: Write,
         seed: int,
         stream: tuple[int, ...],
         episodes: int,
-        max_steps: int,
+        cap: Cap,
         epsilon: float,
-        device: torch.device,
         on_tick: Callable[[], None] = lambda: None,
     ) -> Scores:
         """As `evaluate`, with a frame for each step and a pause on each episode's last picture."""
@@ -83,11 +80,10 @@ class Camera:
 
         def watch(move: Move) -> None:
             nonlocal steps, score
-            on_tick()
             if move.counted[0]:
-                picture, mask, action = self._before
+                mask, action = move.before.mask, move.actions.item()
                 q = move.q[0] if mask is None else np.where(mask[0], move.q[0], np.nan)
-                write(panel.draw(picture, steps, score, q, action))
+                write(panel.draw(self._before, steps, score, q, action))
                 steps, score = steps + 1, score + move.result.reward.item()
                 return
             last = panel.draw(self._picture, steps, score)
@@ -96,7 +92,8 @@ class Camera:
             steps, score = 0, 0.0
 
         envs = Envs(self._spec, 1, [seed], backend=self)
-        return evaluate(q_function, envs, stream, episodes, max_steps, epsilon, device, watch)[0]
+        cap = dataclasses.replace(cap, scouts=False)  # A film cannot start again.
+        return evaluate(player, envs, stream, episodes, cap, epsilon, watch, on_tick)[0]
 
     def _action_names(self) -> list[str]:
         actions = self.spaces.actions

@@ -14,7 +14,7 @@ from dqn.envs.batch import Purpose
 from dqn.networks import QFunction
 from dqn.training.callbacks import Callback
 from dqn.training.console import say
-from dqn.training.evaluation import Evaluation
+from dqn.training.evaluation import Cap, Evaluation, Greedy
 from dqn.training.live_run import LiveRun
 
 
@@ -60,11 +60,11 @@ class Clips(Callback):
         if self._broken or run.error:
             return
         file, member = io.BytesIO(), evaluation.member
-        play = (Purpose.REVIEW,), 1, self._steps, self._epsilon, run.learner.device
+        play = (Purpose.REVIEW,), 1, Cap(self._steps), self._epsilon
         try:
             with run.loop.paused(), gif_writer(file, self._camera.fps) as write:
-                q_function = _Member(self._q, member)
-                self._camera.film(q_function, write, run.seeds[member], *play, run.check)
+                player = Greedy(_Member(self._q, member), run.learner.device)
+                self._camera.film(player, write, run.seeds[member], *play, run.check)
         except Exception as error:  # A fault in drawing must not cost the run.
             self._broken = True
             say(f"No more clips, because making one failed: {error!r}. Training goes on.")

@@ -19,7 +19,7 @@ def test_it_gives_the_figures_of_an_eager_one_as_the_weights_move_on(choices, de
     config = brief(**choices).changed(device=device, total_steps=24)
     envs = Envs(pictures(), config.num_envs, range(config.seeds))
     loop = build_loop(config, envs, torch.device(device), say=pytest.fail)
-    protocol = Protocol(**config.eval.model_dump(exclude={"env", "clip_steps"}))
+    protocol = Protocol(**config.eval.model_dump(exclude={"env", "clip_steps", "baseline"}))
     eager, graphed = (Evaluator(loop, protocol, 0.9) for _ in range(2))
     eager._player = eager.q_function
     if device == "cpu":

@@ -14,12 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from dqn.cli import eval as eval_command
 from dqn.envs import Envs, GymEnv
 from dqn.envs.batch import derive_seed
-from dqn.training.evaluation import evaluate
+from dqn.training.evaluation import Cap, Player, evaluate
 from dqn.training.evaluation.calibration import Calibration
-
-
-def indifferent(stacks):
-    return torch.zeros(len(stacks[0]), 2)
 
 
 def test_the_learner_sees_clipped_lives_and_the_log_sees_the_game():
@@ -55,8 +51,8 @@ class Drawn(gymnasium.Env):
         return 0, self.length * (self.left == 0), self.left == 0, False, {"length": self.length}
 
 
-def drawn_lengths(seed, per_seed, episodes):
-    seeds = (derive_seed(seed, 9, *divmod(number, per_seed), 0) for number in range(episodes))
+def drawn_lengths(seed, episodes):
+    seeds = (derive_seed(seed, 9, number) for number in range(episodes))
     return [int(np.random.default_rng(seed).integers(1, 31)) for seed in seeds]
 
 
@@ -64,11 +60,11 @@ def drawn_lengths(seed, per_seed, episodes):
 def test_evaluation_plays_each_episode_out_whichever_env_it_falls_to(per_seed, episodes):
     envs = Envs(GymEnv(f"{__name__}:Drawn"), per_seed, [4, 5])
     calibration = Calibration(2, envs.count, gamma=1, clip_rewards=False)
-    both = evaluate(indifferent, envs, (9,), episodes, max_steps=25, watch=calibration)
+    both = evaluate(Player(), envs, (9,), episodes, Cap(25), watch=calibration)
     for seed, scores, obtained in zip(
         [4, 5], both, calibration.figures()["value/obtained"], strict=True
     ):
-        lengths = drawn_lengths(seed, per_seed, episodes)
+        lengths = drawn_lengths(seed, episodes)
         assert scores.lengths == [min(length, 25) for length in lengths]
         assert scores.returns == [length * (length <= 25) for length in lengths]
         assert scores.infos == [{"length": length} if length <= 25 else {} for length in lengths]
@@ -80,17 +76,17 @@ def test_evaluation_plays_each_episode_out_whichever_env_it_falls_to(per_seed, e
 def test_no_env_waits_for_the_long_episode_of_another():
     moves = []
     envs = Envs(counting(1, 100), 2)
-    (scores,) = evaluate(indifferent, envs, (0,), 6, max_steps=100, watch=moves.append)
+    (scores,) = evaluate(Player(), envs, (0,), 6, Cap(100), watch=moves.append)
     assert (scores.lengths, len(moves)) == ([1, 100, 1, 1, 1, 1], 101)
 
 
 def test_the_number_of_episodes_need_not_divide_among_the_envs():
-    (scores,) = evaluate(indifferent, Envs(counting(4), 2), (0,), 3, max_steps=100)
+    (scores,) = evaluate(Player(), Envs(counting(4), 2), (0,), 3, Cap(100))
     assert scores.returns == [4, 4, 4]
 
 
 def test_an_endless_episode_stops_at_the_cap_and_says_so():
-    (scores,) = evaluate(indifferent, Envs(counting(-1, 5), 2), (0,), 2, max_steps=40)
+    (scores,) = evaluate(Player(), Envs(counting(-1, 5), 2), (0,), 2, Cap(40))
     assert (sorted(scores.returns), scores.capped) == ([5, 40], 1)
 
 
@@ -132,10 +128,7 @@ def test_the_default_run_solves_cartpole_and_shows_its_work(tmp_path, capsys):
     assert events.Scalars("value/obtained")[-1].value == pytest.approx(500, rel=0.1)
     with (tmp_path / "evaluations.csv").open() as table:
         means = [float(row["return_mean"]) for row in csv.DictReader(table)]
-    assert (means[-1], max(means)) == (
-        summary["eval_return_mean"],
-        summary["best_eval_return_mean"],
-    )
+    assert means[-1] == summary["eval_return_mean"] <= summary["best_eval_return_mean"]
 
     eval_command.main([str(tmp_path), "--episodes", "3", "--best", "--json"])
     result = json.loads(capsys.readouterr().out)

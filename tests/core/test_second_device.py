@@ -16,7 +16,7 @@ from dqn.config.parts import build_env
 from dqn.envs import Envs, GymEnv
 from dqn.networks import QFunction
 from dqn.targets import Online
-from dqn.training.evaluation import evaluate
+from dqn.training.evaluation import Cap, Greedy, evaluate
 from dqn.training.graphs.trace import Trace, obstacle_to_capture
 from dqn.training.loop import Loop
 
@@ -84,7 +84,7 @@ def check(request, monkeypatch):
                     function()
                 assert obstacle_to_capture(first, second) is None
             q_function = QFunction(learner.encoder, learner.network.view(noisy=False))
-            assert evaluate(q_function, envs, (1,), 1, 1, device=META)[0].lengths == [1]
+            assert evaluate(Greedy(q_function, META), envs, (1,), 1, Cap(1))[0].lengths == [1]
         return learner
 
     return check

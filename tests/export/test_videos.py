@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from dqn.cli.eval import main
 from dqn.common.errors import UserError
 from dqn.envs import AtariEnv, GymEnv
+from dqn.training.evaluation import Cap, Greedy
 from dqn.video.camera import Camera
 from dqn.video.panel import MOST_BARS, Panel
 from dqn.video.writers import gif_writer
@@ -28,7 +29,7 @@ def frames_of(gif):
 def film(spec, q_function, steps):
     frames = []
     with contextlib.closing(Camera(spec)) as camera:
-        camera.film(q_function, frames.append, 0, (0,), 1, steps, 0.0, torch.device("cpu"))
+        camera.film(Greedy(q_function), frames.append, 0, (0,), 1, Cap(steps), 0.0)
     return frames
 
 

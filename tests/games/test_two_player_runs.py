@@ -19,7 +19,7 @@ from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv, TwoPlayerEnv
 from dqn.runs.folder import RunFolder
 from dqn.runs.foreign import foreign_names
-from dqn.training.evaluation import evaluate
+from dqn.training.evaluation import Cap, Greedy, evaluate
 
 NIM = ("env=two_player", "env.id=small_games:Nim", "+env.kwargs.again=false")
 BRIEF = {
@@ -37,7 +37,7 @@ def scores_of(agent, game, opponents, episodes=4, at_once=3):
         ]
 
     envs = Envs(as_evaluated(game, opponents), at_once)
-    [scores] = evaluate(values, envs, (0,), episodes, 100)
+    [scores] = evaluate(Greedy(values), envs, (0,), episodes, Cap(100))
     envs.close()
     return scores
 

@@ -14,7 +14,7 @@ from dqn.config.build import build_loop
 from dqn.config.parts import build_env
 from dqn.envs import Envs, GymEnv
 from dqn.networks import QFunction
-from dqn.training.evaluation import evaluate
+from dqn.training.evaluation import Cap, Greedy, evaluate
 
 NOISE = ("env=gym", "env.id=memory_parts:Noise", "memory=gru", "torso.hidden=[8]", *TINY)
 SMALL = (*NOISE, "memory.size=6", "total_steps=200", "batch_size=6", "steps_per_update=12")
@@ -114,14 +114,12 @@ def test_evaluation_gives_the_values_that_training_acts_on():
     learner, moves = loop.learner, []
     q_function = QFunction(learner.encoder, learner.network.view(noisy=False))
     envs = Envs(GymEnv(Noise, frame_stack=2), config.num_envs, [0, 1])
-    reset, first = envs.reset, []
-    envs.reset = lambda *stream: first.append(reset(*stream)) or first[0]
-    evaluate(q_function, envs, (5,), config.num_envs, 20, 0.5, watch=moves.append)
+    evaluate(Greedy(q_function), envs, (5,), config.num_envs, Cap(20), 0.5, watch=moves.append)
     learner.recurrence.told.fill_(False)  # so that it is told in the episodes that now start
     acted = []
     learner.store = lambda step, action, values: acted.append(values.q.numpy())
-    for step, move in zip([*first, *(move.result for move in moves)], moves, strict=False):
-        taken = torch.from_numpy((move.q == move.value[:, None]).argmax(1))
+    for move in moves:
+        step, taken = move.before, torch.from_numpy(move.actions)
         learner.exploration.choose = lambda q, mask, taken=taken: taken
         loop.playing.actor.act(step)
         np.testing.assert_allclose(acted[-1][move.counted], move.q[move.counted], atol=1e-5)

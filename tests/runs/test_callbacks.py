@@ -91,7 +91,7 @@ def test_a_stop_finishes_the_run_and_without_it_the_run_goes_on(event, tmp_path,
     assert summary["finished"] and summary["stopped_by"] == "enough"
     assert 150 <= summary["env_steps"] < 270 and summary["eval_return_mean"] > 0
     steps = [row.split(",")[0] for row in (tmp_path / "evaluations.csv").read_text().split()[1:]]
-    assert len(steps) == 2 and steps[-1] == str(summary["env_steps"])
+    assert len(steps) == 2 + (event == "on_evaluation") and steps[-1] == str(summary["env_steps"])
     assert go_on(tmp_path)[0]["env_steps"] == summary["env_steps"]
     using()
     [summary] = go_on(tmp_path)

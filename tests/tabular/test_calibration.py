@@ -32,7 +32,8 @@ def figures(episodes, gamma, clip=False, members=1):
         reward = np.array([e.rewards[t] if t < len(e.rewards) else 1e3 for e in episodes])
         lost = np.array([t in episode.lives_lost for episode in episodes])
         flags = ended & (endings == "terminated"), ended & (endings == "truncated"), ~counted, lost
-        calibration(Move(value[:, None], value, counted, Step([], reward, *flags), ended))
+        step, actions = Step([], reward, *flags), np.zeros(len(episodes), int)
+        calibration(Move(t, step, value[:, None], actions, counted, step, ended))
     return [np.array(row) for row in calibration.figures().values()]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dqn.runs import FORMAT_VERSION
-from dqn.runs.migrations import agent, env, trainer
+from dqn.runs.migrations import agent, env, evaluation, trainer
 
 Step = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -15,7 +15,7 @@ _CONFIG: dict[int, Sequence[Step]] = {
 }
 _CHECKPOINT: dict[int, Sequence[Step]] = {
     1: [agent.checkpoint_from_1, trainer.checkpoint_from_1],
-    2: [env.checkpoint_from_2, agent.checkpoint_from_2],
+    2: [env.checkpoint_from_2, agent.checkpoint_from_2, evaluation.checkpoint_from_2],
 }
 _POLICY: dict[int, Sequence[Step]] = {
     1: [],

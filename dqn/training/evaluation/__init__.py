@@ -1,6 +1,8 @@
-"""Scores of the greedy policy: how episodes are played, when, how many, and what they show."""
+"""Scores: how episodes are played and cut, when a run plays them, and what they show."""
 
+from dqn.training.evaluation.cap import Cap
 from dqn.training.evaluation.play import Move, evaluate
+from dqn.training.evaluation.players import Greedy, Player, Rule
 from dqn.training.evaluation.results import Evaluation, Scores
 
-__all__ = ["Evaluation", "Move", "Scores", "evaluate"]
+__all__ = ["Cap", "Evaluation", "Greedy", "Move", "Player", "Rule", "Scores", "evaluate"]

@@ -1,19 +1,22 @@
-"""The length and number of evaluation's episodes. Only settings and counts decide, never time.
+"""How many episodes a run's evaluations play. Only settings and counts decide, never time.
 
 A number in the settings is honoured. With `auto`, evaluation takes a share of `total_steps`.
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dqn.common.duration import Duration
+from dqn.training.evaluation.cap import Cap
+from dqn.training.evaluation.results import Scores
 
 EPISODES, FINAL_EPISODES = 10, 20  # the most that `auto` plays, times a spec's `episodes_factor`
+_FINAL_OF_A_LONG_RUN = 100
+_FINAL_OF_A_CLOSE_CALL = 1000
 # Shares of total_steps. The end may also use what the evaluations before it have left.
-_DURING, _FINAL, _RANDOM = 0.2, 0.3, 0.1
-_WHOLE = _DURING + _FINAL + _RANDOM
-_LEAST_CAP, _MOST_CAP = 1000, 10_000
+_DURING, _FINAL = 0.2, 0.4
 _LENGTHS_KEPT = 100
 
 
@@ -29,33 +32,23 @@ class Protocol:
     max_steps: int | str
 
 
-def episode_cap(max_steps: int | str, total_steps: int, spec: object) -> int:
-    """The step at which an episode of evaluation is stopped.
-
-    Args:
-        max_steps: `eval.max_steps`, a number or "auto".
-        total_steps: The length of the run. A trial run has a low cap, so that it ends quickly.
-        spec: The env. If it has a `max_episode_steps`, its episodes are worth playing out.
-    """
-    if isinstance(max_steps, int):
-        return max_steps
-    if limit := getattr(spec, "max_episode_steps", None):
-        return max(_LEAST_CAP, min(limit, total_steps // 3))
-    return max(_LEAST_CAP, min(_MOST_CAP, total_steps // 20))
-
-
 class Budget:
-    """The number of episodes is fixed before they are played, so their lengths cannot bias it."""
+    """Numbers of episodes, from the lengths of earlier ones."""
 
     def __init__(self, protocol: Protocol, total_steps: int, spec: object) -> None:
         self._protocol, self._total = protocol, total_steps
         every = Duration(protocol.every)
         self.period = every.steps(total_steps)
         self.may_skip = every.is_share  # A number of steps is honoured.
-        self.cap = episode_cap(protocol.max_steps, total_steps, spec)
+        self.cap = Cap.of(protocol.max_steps, spec, total_steps)
+        self.at_the_end, self._reach = False, self.cap.reach
+        self.cap.reach //= 2  # The scores during training are worth less of a wait.
         factor, self._cases = getattr(spec, "episodes_factor", 1), getattr(spec, "cases", 1)
-        self.most, self.most_final = factor * EPISODES, factor * FINAL_EPISODES
-        self._spent, self._cap_was_met = 0, False
+        self._most = factor * EPISODES
+        self._most_final = max(
+            factor * FINAL_EPISODES, min(_FINAL_OF_A_LONG_RUN, total_steps // 1000)
+        )
+        self._spent, self._episodes = 0, 0  # during training; in its last evaluation
         self._greedy_length = 0.0  # the mean in the last evaluation
         self._first_lengths: list[int] = []  # of training, which starts as random play
         self._latest_lengths: deque[int] = deque(maxlen=_LENGTHS_KEPT)
@@ -65,7 +58,7 @@ class Budget:
         protocol = self._protocol
         counts = [n for n in (protocol.episodes, protocol.final_episodes) if isinstance(n, int)]
         if len(counts) < 2:  # A short run suggests a simulator that is costly to start too.
-            counts.append(min(self.most_final, max(in_training, self._total // 1000)))
+            counts.append(min(self._most_final, max(in_training, self._total // 1000)))
         return min(protocol.num_envs, max(counts))
 
     def episodes(self, step: int) -> int:
@@ -73,92 +66,110 @@ class Budget:
         if isinstance(self._protocol.episodes, int):
             return self._protocol.episodes
         length, earned = self._length, _DURING * step - self._spent
-        if self.may_skip and (earned < 0 or self._spent + length > _DURING * self._total):
+        room = (_DURING * self._total - self._spent) / length
+        if self.may_skip and (earned < 0 or room < 1):
             return 0
         # Until it has been seen to end its episodes, a greedy policy may well go round in circles.
-        most = self.most if self._greedy_length else min(self.most, self._total // self.cap)
-        return self._fitting(earned, length, most)
+        if not self._greedy_length and self._most * self.cap.steps > self._total:
+            return self._cases
+        episodes = self._in_rounds(min(self._most, earned / length))
+        # Means over the same instances make a curve that can be read, so the number seldom changes.
+        steady = episodes / 2 < self._episodes < 2 * episodes and self._episodes <= room
+        return self._episodes if steady else episodes
 
-    @property
-    def wants_a_probe(self) -> bool:
-        """Whether to learn the length of greedy episodes from a few that are not scored.
+    def reach_the_end(self) -> None:
+        """The final weights get the whole wait, even if earlier ones went round in circles."""
+        self.at_the_end, self.cap.reach, self.cap.scouts = True, self._reach, True
 
-        Beside evaluations of hundreds of episodes, a first one of a few could be best by luck.
+    def final_episodes(self, players: int, used: int = 0, close: bool = False) -> int:
+        """For each of `players` at the end. Two at least, so that there is a standard error.
+
+        Args:
+            players: How many play beside random play.
+            used: The steps that the end has taken already.
+            close: Whether the comparison with random play needs many episodes.
         """
-        is_large = self.most > EPISODES and self._protocol.episodes == "auto"
-        return is_large and not self._greedy_length
-
-    def final_episodes(self) -> int:
         if isinstance(self._protocol.final_episodes, int):
             return self._protocol.final_episodes
-        steps = _FINAL * self._total + max(0, _DURING * self._total - self._spent)
-        return self._fitting(steps, self._length, self.most_final)
+        most = max(self._most_final, _FINAL_OF_A_CLOSE_CALL if close else 0)
+        each = players * self._length + min(self._random_length, 2 * self._length)
+        return self._in_rounds(max(2, min(most, (self._left - used) / each)))
 
-    def random_episodes(self, most: int) -> int:
-        length = min(self.cap, _mean(self._first_lengths) or self.cap)
-        return self._fitting(_RANDOM * self._total, length, most)
+    def random_episodes(self, episodes: int, players: int) -> int:
+        """All the final `episodes`, unless random play would take far longer over them."""
+        steps = episodes * self._length
+        affordable = max(self._left - players * steps, 2 * steps) / self._random_length
+        return min(episodes, self._in_rounds(max(2, round(affordable))))
 
-    def _fitting(self, steps: float, length: float, most: int) -> int:
-        return max(self._cases, self.in_whole_rounds(min(most, int(steps // length))))
-
-    def in_whole_rounds(self, episodes: int) -> int:
+    def _in_rounds(self, episodes: float) -> int:
         """Rounded down, so that the env's cases, such as a game's two sides, count alike."""
-        return episodes - episodes % self._cases
+        return max(1, int(episodes // self._cases)) * self._cases
 
     @property
-    def left(self) -> float:
-        """The steps that the whole budget still has."""
-        return _WHOLE * self._total - self._spent
+    def _left(self) -> float:
+        return _FINAL * self._total + max(0, _DURING * self._total - self._spent)
 
     @property
     def _length(self) -> float:
         """What the next episode can be expected to take."""
-        return min(self.cap, max(self._greedy_length, _mean(self._latest_lengths)) or self.cap)
+        cap = self.cap.steps
+        return min(cap, max(self._greedy_length, _mean(self._latest_lengths)) or cap)
+
+    @property
+    def _random_length(self) -> float:
+        return min(self.cap.steps, _mean(self._first_lengths) or self._length)
 
     def note_training_episode(self, length: int) -> None:
+        self.cap.allow(length)
         self._latest_lengths.append(length)
         if len(self._first_lengths) < _LENGTHS_KEPT:
             self._first_lengths.append(length)
 
-    def spend(self, lengths: list[list[int]], capped: bool = False, greedy: bool = False) -> None:
-        """`lengths` has each seed's episodes. The seeds play together, so the slowest counts."""
-        self._spent += max(map(sum, lengths))
-        self._cap_was_met |= capped
-        if greedy:
-            self._greedy_length = max(map(_mean, lengths))
+    def note_greedy_episodes(self, scores: list[Scores]) -> None:
+        """The seeds play together, so the slowest counts."""
+        self._greedy_length = max(_mean(score.lengths) for score in scores)
+
+    def spend(self, scores: list[Scores]) -> None:
+        """Count an evaluation during training."""
+        self._spent, self._episodes = self._spent + steps_of(scores), len(scores[0].lengths)
 
     def describe(self, where: str = "") -> str:
         """For the lines shown at the start."""
-        episodes, final = self._protocol.episodes, self._protocol.final_episodes
-        text = f"{f'up to {self.most_final:,}' if final == 'auto' else final} episodes at the end"
+        episodes, final, cap = self._protocol.episodes, self._protocol.final_episodes, self.cap
+        text = f"{f'about {self._most_final:,}' if final == 'auto' else final} episodes at the end"
         if self.period:
-            count = f"up to {self.most:,}" if episodes == "auto" else episodes
+            count = f"up to {self._most:,}" if episodes == "auto" else episodes
             text += f" and {count} every {self.period:,} steps"
-        text += f"{where}, each stopped at {self.cap:,} steps"
+        text += where
         if final == "auto" and (episodes == "auto" or not self.period):
-            text += f"; a budget of {_WHOLE * self._total:,.0f} steps in all"
-            if _WHOLE * self._total < 2 * self.cap:  # The end and random play always get one each.
-                text += ", or two episodes if those take longer"
-        return text
+            text += f", within a budget of {(_DURING + _FINAL) * self._total:,.0f} steps"
+        if cap.steps < self._reach:
+            return f"{text}; those that outlast {self._reach:,} steps are cut at {cap.steps:,}"
+        return f"{text}; episodes last at most {cap.steps:,} steps"
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "cap": self.cap,
-            "cap_was_met": self._cap_was_met,
+            "cap": self.cap.steps,
+            "scouts": self.cap.scouts,
             "spent": self._spent,
+            "episodes": self._episodes,
             "greedy_length": self._greedy_length,
             "first_lengths": self._first_lengths,
             "latest_lengths": list(self._latest_lengths),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._spent, self._cap_was_met = state["spent"], state["cap_was_met"]
+        self.cap.restore(state["cap"])
+        self.cap.scouts = state["scouts"]
+        self._spent, self._episodes = state["spent"], state["episodes"]
         self._greedy_length, self._first_lengths = state["greedy_length"], state["first_lengths"]
         self._latest_lengths.extend(state["latest_lengths"])
-        # An extension may raise a cap that no episode has met, since that changes no score.
-        if self._protocol.max_steps == "auto" and state["cap"] is not None:
-            self.cap = state["cap"] if self._cap_was_met else max(self.cap, state["cap"])
 
 
-def _mean(lengths: list[int] | deque[int]) -> float:
+def steps_of(scores: list[Scores]) -> int:
+    """What an evaluation took. The seeds play together, so the slowest counts."""
+    return max(sum(score.lengths) for score in scores)
+
+
+def _mean(lengths: Sequence[int]) -> float:
     return sum(lengths) / len(lengths) if lengths else 0.0

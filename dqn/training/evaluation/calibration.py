@@ -14,18 +14,24 @@ class Calibration:
 
     def __init__(self, members: int, count: int, gamma: float, clip_rewards: bool) -> None:
         self._members, self._gamma, self._clip_rewards = members, gamma, clip_rewards
+        self._start(count)
+
+    def _start(self, count: int) -> None:
         self._states, self._predicted, self._obtained, self._hidden = np.zeros((4, count))
         # Σ γ^k over the episode's states so far, k steps back; and that sum where it was cut.
         self._reach, self._cut = np.zeros((2, count))
 
     def __call__(self, move: Move) -> None:
-        self._obtained += self._cut * move.value
+        if not move.tick:
+            self._start(len(move.q))
+        value = move.q[np.arange(len(move.q)), move.actions]
+        self._obtained += self._cut * value
         self._hidden += self._cut
         step, counted = move.result, move.counted
         reward = step.reward.clip(-1, 1) if self._clip_rewards else step.reward
         self._reach += counted
         self._states += counted
-        self._predicted += counted * move.value
+        self._predicted += counted * value
         self._obtained += self._reach * reward
         self._reach *= self._gamma * ~(step.terminated | step.life_lost)
         self._cut = self._reach * move.ended

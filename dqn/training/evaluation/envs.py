@@ -1,60 +1,84 @@
-"""The envs that a run's evaluations play on."""
+"""The envs that evaluations play on."""
 
-from collections.abc import Callable
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
-import torch
 
 from dqn.common.errors import UserError
 from dqn.envs import Envs, EnvSpec, Spaces
+from dqn.envs.fit import require_fit
 from dqn.training.evaluation.budget import Budget
+from dqn.training.evaluation.cap import Cap
 from dqn.training.evaluation.play import Move, evaluate
+from dqn.training.evaluation.players import Player, Rule
 from dqn.training.evaluation.results import Scores
 from dqn.training.loop import Loop
 
 
+@contextlib.contextmanager
+def envs_for(agent: Spaces | None, spec: EnvSpec, count: int, seed: int) -> Iterator[Envs]:
+    """Envs outside a run: `count` of them if there can be, which the `agent` is able to play."""
+    count = getattr(spec, "fixed_count", None) or count
+    with contextlib.closing(Envs(spec, count, [seed])) as envs:
+        if agent is not None:
+            require_fit(agent, envs.spaces, spec.name)
+            envs.spaces = dataclasses.replace(envs.spaces, frame_stack=agent.frame_stack)
+        yield envs
+
+
 class EvaluationEnvs:
-    """Envs of their own, made on first use; or those of training, where no others can exist."""
+    """A run's own, made on first use; or those of training, where no others can exist."""
 
     def __init__(self, loop: Loop, budget: Budget, spec: EnvSpec | None = None) -> None:
         """`spec` is the env of `eval.env`, which is made and checked at once."""
-        self._loop, self._budget, training = loop, budget, loop.envs
+        self._loop, training = loop, loop.envs
         self.spec = spec or training.spec
-        self._per_seed = getattr(self.spec, "fixed_count", None) or budget.envs(training.per_seed)
+        self._fixed = getattr(self.spec, "fixed_count", None)
+        self._per_seed = self._fixed or budget.envs(training.per_seed)
         self.count = self._per_seed * len(training.seeds)
         # With eval.env too, which may be a wrapper around the very same thing.
         self.cuts_episodes = bool(getattr(training.spec, "fixed_count", None))
         self._own: Envs | None = None
         if spec is not None:
             self._own = Envs(spec, self._per_seed, training.seeds)
-            ours, theirs = _outline(self._own.spaces), _outline(training.spaces)
-            if ours != theirs:
+            try:
+                require_fit(training.spaces, self._own.spaces, "eval.env")
+                if self._own.spaces.frame_stack != training.spaces.frame_stack:
+                    raise UserError("eval.env cannot change frame_stack, which the agent reads.")
+            except UserError:
                 self.close()
-                raise UserError(
-                    "eval.env must keep the observations and actions of the training env. "
-                    f"It has {ours}, and training has {theirs}."
-                )
+                raise
 
     def play(
         self,
-        q_function: Callable[[tuple[torch.Tensor, ...]], torch.Tensor],
+        player: Player,
         stream: tuple[int, ...],
         episodes: int,
+        cap: Cap,
         epsilon: float,
         watch: Callable[[Move], None] = lambda move: None,
+        most_steps: float = math.inf,
     ) -> list[Scores]:
-        """As `evaluate`, under the run's cap. A signal interrupts it."""
-        loop, cap = self._loop, self._budget.cap
-
-        def checking(move: Move) -> None:
-            loop.check()
-            watch(move)
-
+        """As `evaluate`. A signal interrupts it."""
+        loop = self._loop
         loop.check()
-        envs, device = self._envs(), loop.learner.device
+        envs = self._envs()
+        play = functools.partial(evaluate, watch=watch, check=loop.check, most_steps=most_steps)
         try:
             with loop.paused():
-                return evaluate(q_function, envs, stream, episodes, cap, epsilon, device, checking)
+                if not isinstance(player, Rule) or self._fixed:
+                    return play(player, envs, stream, episodes, cap, epsilon)
+                scores = []
+                for (
+                    seed
+                ) in envs.seeds:  # A function may remember, so it gets one episode at a time.
+                    with envs_for(None, self.spec, 1, seed) as one:
+                        scores += play(player, one, stream, episodes, cap, epsilon)
+                return scores
         finally:
             loop.envs.in_doubt |= envs.in_doubt  # One simulator may be behind both.
 
@@ -78,14 +102,3 @@ class EvaluationEnvs:
         if self._own is not None:
             self._own.in_doubt |= self._loop.envs.in_doubt
             self._own.close()
-
-
-def _outline(spaces: Spaces) -> str:
-    """What a network depends on. The bounds of numbers may differ, but not those of labels."""
-    fields = [
-        f"{field.name} of shape {field.shape} in {field.dtype}"
-        + f" from {field.low} to {field.high}" * field.categorical
-        for field in spaces.fields
-    ]
-    actions = f"actions of sizes {spaces.actions.sizes} from {spaces.actions.starts}"
-    return f"{', '.join(fields)}, frame_stack={spaces.frame_stack}, and {actions}"

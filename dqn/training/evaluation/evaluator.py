@@ -1,24 +1,30 @@
 """The evaluations that go with training: when they are due, what they measure, which was best."""
 
 import copy
+import dataclasses
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from dqn.envs import EnvSpec
 from dqn.envs.batch import Purpose
+from dqn.envs.generators import loaded_generators, preserved
 from dqn.networks import QFunction
 from dqn.training.callbacks import Callback
-from dqn.training.evaluation.budget import EPISODES, Budget, Protocol
+from dqn.training.evaluation.budget import Budget, Protocol, steps_of
 from dqn.training.evaluation.calibration import Calibration
+from dqn.training.evaluation.cap import Cap
 from dqn.training.evaluation.envs import EvaluationEnvs
+from dqn.training.evaluation.final import earlier_is_better, final_summary
 from dqn.training.evaluation.graphed_q import GraphedQ
-from dqn.training.evaluation.results import Evaluation, Scores
-from dqn.training.evaluation.verdict import Outcome, Sample, is_close, verdict
+from dqn.training.evaluation.players import Greedy, Player, Rule
+from dqn.training.evaluation.results import Evaluation, Sample, Scores
+from dqn.training.evaluation.verdict import Outcome, gains_nothing, is_ahead, verdict
 from dqn.training.live_run import LiveRun
 from dqn.training.loop import Episode, Loop
 
@@ -26,11 +32,14 @@ Figures = dict[str, list[float]]  # TensorBoard tags, with one value per member
 Gauge = Callable[[QFunction], Figures]
 
 _RETURNS_KEPT = 200
-_MOST_ADDED_EPISODES = 1000
+_DURING, _FRESH = (Purpose.EVALUATION,), (Purpose.FINAL,)
 
 
 class Evaluator(Callback):
     """Evaluates now and then and at the end, keeps the best weights, and judges the run.
+
+    All evaluations during training play one sequence of instances. At the end, the last weights,
+    the best so far, random play and the baseline play another, which has chosen nothing.
 
     Attributes:
         best: For each member, its best `weights` with their `step` and `return_mean`.
@@ -45,14 +54,19 @@ class Evaluator(Callback):
         gauges: Sequence[Gauge] = (),
         spec: EnvSpec | None = None,
         task: str = "",
+        baseline: Rule | None = None,
     ) -> None:
         """`spec` is the env to evaluate on, if that is not the one of training.
 
         `task` stands for the settings that a score depends on. A resume may find them edited.
         """
         spec = None if spec is loop.envs.spec else spec
-        self._loop, self._protocol, self._gauges = loop, protocol, gauges
+        self._loop, self._protocol, self._gauges, self._baseline = loop, protocol, gauges, baseline
         self._gamma, self._clip_rewards, self._task = gamma, clip_rewards, task
+        if baseline and loop.playing:  # A fault in it should not wait for the end of the run.
+            with preserved(loaded_generators()):
+                baseline.start(loop.envs)
+                baseline.values(loop.playing.step, {0: np.random.default_rng(0)})
         learner, members = loop.learner, loop.learner.network.size
         self.q_function = QFunction(learner.encoder, learner.network.view(noisy=False))
         self._player: QFunction | GraphedQ = self.q_function
@@ -66,10 +80,11 @@ class Evaluator(Callback):
         )
         self.best: list[dict[str, Any] | None] = [None] * members
         self._considered_at = 0  # the last evaluation that was made or left out
+        self._evaluated_at = 0  # the last that was made
         self._episode_at = 0  # the last end of a training episode
-        self._latest: dict[str, Any] = {"step": -1, "members": []}
-        self._judged: dict[str, Any] = {"step": -1, "members": []}
+        self._final: dict[str, Any] = {"step": -1, "members": []}
         self._returns = [deque[float](maxlen=_RETURNS_KEPT) for _ in range(members)]
+        self._before: dict[str, Any] | None = None  # the state, while an evaluation is under way
 
     def on_episode(self, run: LiveRun, episode: Episode) -> None:
         self._episode_at = run.step
@@ -80,57 +95,59 @@ class Evaluator(Callback):
         period = self.budget.period
         if period and run.step // period > self._considered_at // period and not run.finished:
             if (episodes := self.budget.episodes(run.step)) and not self._too_soon(run.step):
-                if self.budget.wants_a_probe:
-                    few = self.budget.in_whole_rounds(min(episodes, EPISODES)) or episodes
-                    self._spend(self.measure(few)[0], greedy=True)
-                self._evaluate(run, self.budget.episodes(run.step) or episodes)
+                self._evaluate(run, lambda: self._choose_best(run.step, episodes))
             self._considered_at = run.step
 
     on_start = on_tick  # An evaluation that was interrupted is still due.
 
     def _too_soon(self, step: int) -> bool:
         """Borrowing cuts episodes short. Until one ends by itself, the gaps double to let it."""
-        last = max(0, self._latest["step"])
+        last = self._evaluated_at
         waits = self.envs.cuts_episodes and self.budget.may_skip and self._episode_at <= last
         return waits and step < 2 * last + self.budget.period
 
     def on_training_end(self, run: LiveRun) -> None:
-        if self.done:
-            return
-        # An evaluation that stopped the run is its last, unless more episodes were asked for.
-        latest, asked = self._latest, self._protocol.final_episodes
-        enough = asked if isinstance(asked, int) else 1
-        if latest["step"] != run.step or len(latest["members"][0]["returns"]) < enough:
-            self._evaluate(run, self.budget.final_episodes())
-        self._judge(run)
+        if not self.done:
+            self._evaluate(run, lambda: self._judge(run))
 
     @property
     def done(self) -> bool:
         """Whether the present weights have had the final evaluation."""
-        return self._judged["step"] == self._loop.clock.steps
+        return self._final["step"] == self._loop.clock.steps
 
     def summary(self, member: int, finished: bool) -> dict[str, Any]:
         """The scores that go into `summary.json`."""
-        latest = self._latest["members"][member] if self._latest["members"] else {}
-        judged, best = self._judged["members"][member] if finished else {}, self.best[member]
+        best = self.best[member] or {}
         return {
-            "eval_return_mean": Sample.of(latest["returns"]).mean if finished else None,
-            "best_eval_return_mean": best and best["return_mean"],
-            "random_return_mean": judged.get("random_return_mean"),
-            "eval_cap": self.budget.cap,
-            "capped": latest.get("capped", 0),
-            "verdict": judged.get("verdict"),
-        }
+            "eval_return_mean": None,
+            "best_eval_return_mean": best.get("return_mean"),
+            "best_step": best.get("step"),
+            "best_capped": best.get("capped", 0),
+            "random_return_mean": None,
+            "eval_cap": self.budget.cap.steps,
+            "capped": 0,
+            "verdict": None,
+        } | (self._final["members"][member] if finished else {})
 
     def measure(self, episodes: int) -> tuple[list[Scores], Figures]:
-        """Play the present weights, and leave no trace of it."""
-        members, stream = len(self.best), (Purpose.EVALUATION, self._loop.clock.steps)
-        calibration = Calibration(members, self.envs.count, self._gamma, self._clip_rewards)
-        epsilon = self._protocol.epsilon
-        scores = self.envs.play(self._player, stream, episodes, epsilon, calibration)
+        """Play the present weights: on the fresh instances, once training has ended."""
+        protocol, loop, final = self._protocol, self._loop, self.budget.at_the_end
+        calibration = Calibration(len(self.best), self.envs.count, self._gamma, self._clip_rewards)
+        is_auto = (protocol.final_episodes if final else protocol.episodes) == "auto"
+        scores = self.envs.play(
+            Greedy(self._player, loop.learner.device),
+            _FRESH if final else _DURING,
+            episodes,
+            self.budget.cap,
+            protocol.epsilon,
+            calibration,
+            loop.clock.total_steps if is_auto else math.inf,
+        )
+        self.budget.note_greedy_episodes(scores)
         figures = {
             "eval/return": [score.return_mean for score in scores],
             "eval/length": [sum(score.lengths) / len(score.lengths) for score in scores],
+            "eval/capped": [score.capped / len(score.lengths) for score in scores],
         }
         for gauge in self._gauges:
             figures |= gauge(self.q_function)
@@ -138,126 +155,152 @@ class Evaluator(Callback):
             rows = [own(score.returns, score.infos) for score in scores]
             figures |= {tag: [row[tag] for row in rows] for tag in rows[0]}
         # Self-play's values are those against its own best replies, not against these opponents.
-        return scores, figures | (
-            {} if self._loop.envs.spaces.two_player else calibration.figures()
-        )
+        return scores, figures | ({} if loop.envs.spaces.two_player else calibration.figures())
 
-    def _evaluate(self, run: LiveRun, episodes: int) -> None:
+    def _evaluate(self, run: LiveRun, work: Callable[[], tuple[list[Scores], Figures]]) -> None:
         self._loop.check_weights()
         started, step, final = time.monotonic(), run.step, run.finished
-        self._make_best_comparable()
-        scores, figures = self.measure(episodes)
-        self._spend(scores, greedy=True)
-        own = [{tag: row[member] for tag, row in figures.items()} for member in range(len(scores))]
-        members = [
-            {"returns": list(score.returns), "capped": score.capped, "figures": scalars}
-            for score, scalars in zip(scores, own, strict=True)
-        ]
-        self._considered_at, self._latest = step, {"step": step, "members": members}
-        for member, (score, best) in enumerate(zip(scores, self.best, strict=True)):
-            # A tie goes to the weights that have trained longer.
-            if best is None or best["step"] == step or score.return_mean >= best["return_mean"]:
-                weights = self._loop.learner.network.weights(member)
-                self.best[member] = {"step": step, "weights": weights} | self._scored(score)
+        self._before = self.state_dict()  # A resume repeats an interrupted evaluation from here.
+        scores, figures = work()
+        self._before, self._considered_at, self._evaluated_at = None, step, step
         seconds = time.monotonic() - started
         for member, score in enumerate(scores):
             told = Evaluation(**vars(score), step=step, member=member, final=final, seconds=seconds)
-            scalars = {tag: value for tag, value in own[member].items() if not math.isnan(value)}
-            run.report(member, scalars, told)
+            own = {tag: row[member] for tag, row in figures.items() if not math.isnan(row[member])}
+            if score.cut and self._protocol.max_steps == "auto":
+                own["eval/return_cut"] = own.pop("eval/return")
+            run.report(member, own, told)
 
-    def _scored(self, score: Scores) -> dict[str, Any]:
-        return {"return_mean": score.return_mean, "returns": list(score.returns)} | self._conditions
+    def _choose_best(self, step: int, episodes: int) -> tuple[list[Scores], Figures]:
+        scores, figures = self.measure(episodes)
+        self.budget.spend(scores)
+        if (
+            more := self.budget.episodes(step)
+        ) >= 2 * episodes:  # They are shorter than was feared.
+            scores, figures = self.measure(more)
+            self.budget.spend(scores)
+        episodes = len(scores[0].returns)
+        if any(best and not self._is_comparable(best, episodes) for best in self.best):
+            again = self._play_best(_DURING, episodes, self._cap_as_it_is)
+            self.budget.spend(again)
+            pairs = zip(self.best, again, strict=True)
+            self.best = [best and best | self._scored(score) for best, score in pairs]
+        for member, (score, best) in enumerate(zip(scores, self.best, strict=True)):
+            # A tie goes to the weights that have trained longer.
+            if best is None or Sample.of_gains(score.returns, best["returns"]).mean >= 0:
+                self.best[member] = self._present(member) | self._scored(score)
+        return scores, figures
 
-    @property
-    def _conditions(self) -> dict[str, Any]:
-        return {"cap": self.budget.cap, "task": self._task}
+    def _is_comparable(self, best: dict[str, Any], episodes: int) -> bool:
+        cap = self.budget.cap.steps
+        if best["task"] != self._task or 2 * len(best["returns"]) <= episodes:
+            return False
+        return bool(best["cap"] == cap or (best["cap"] < cap and not best["capped"]))
 
-    def _spend(self, scores: list[Scores], greedy: bool = False) -> None:
-        capped = greedy and any(score.capped for score in scores)
-        self.budget.spend([score.lengths for score in scores], capped, greedy)
+    def _judge(self, run: LiveRun) -> tuple[list[Scores], Figures]:
+        budget, trainings = self.budget, [Sample.of(returns) for returns in self._returns]
+        budget.reach_the_end()
+        has_rival = any(best and best["step"] < run.step for best in self.best)
+        players = 1 + has_rival + bool(self._baseline)
 
-    def _make_best_comparable(self) -> None:
-        """The best weights play again if they were scored under another cap, or on another task."""
-        bests = [best for best in self.best if best]
-        if all(self._conditions.items() <= best.items() for best in bests):
-            return
-        q_function = copy.deepcopy(self.q_function)
-        for name, tensor in q_function.network.network.state_dict().items():
-            tensor.copy_(torch.stack([best["weights"][name] for best in bests]).view_as(tensor))
-        stream = Purpose.EVALUATION, bests[0]["step"]
-        episodes = len(bests[0]["returns"]) or min(self.budget.most, self.budget.final_episodes())
-        scores = self.envs.play(q_function, stream, episodes, self._protocol.epsilon)
-        for best, score in zip(bests, scores, strict=True):
-            best |= self._scored(score)
+        def against_random(episodes: int) -> tuple[list[Scores], Figures, list[Scores]]:
+            finals, figures = self.measure(episodes)
+            episodes = budget.random_episodes(len(finals[0].returns), players)
+            # Training starts as random play, so the cap already allows for its episodes.
+            return (
+                finals,
+                figures,
+                self.envs.play(Player(), _FRESH, episodes, self._cap_as_it_is, 1),
+            )
 
-    def _judge(self, run: LiveRun) -> None:
-        latest, judged = self._latest["members"], []
+        finals, figures, randoms = against_random(episodes := budget.final_episodes(players))
+        gains = [
+            Sample.of_gains(a.returns, b.returns) for a, b in zip(finals, randoms, strict=True)
+        ]
+        settled = (
+            is_ahead(g) or gains_nothing(g, t) for g, t in zip(gains, trainings, strict=True)
+        )
+        more = budget.final_episodes(
+            players, steps_of(finals) + steps_of(randoms), not all(settled)
+        )
+        if more >= 2 * episodes:
+            finals, figures, randoms = against_random(more)
+        episodes = len(finals[0].returns)
+        rivals = self._play_best(_FRESH, episodes, budget.cap) if has_rival else finals
+        baselines = []
+        if self._baseline:
+            budget.cap.scouts = True
+            baselines = self.envs.play(self._baseline, _FRESH, episodes, budget.cap, 0)
+        if any(
+            s.cut and s.cap < budget.cap.steps for s in (*finals, *randoms, *rivals, *baselines)
+        ):
+            return self._judge(run)  # A later player raised the cap, and all must be cut alike.
+
         # A good policy comes long before right values, and a stop says that it is good enough.
         judges_values = self._values_are_returns and not run.stopped_by
-        finals, randoms = self._against_random([member["returns"] for member in latest])
-        for member, best in enumerate(self.best):
-            assert best is not None
-            figures = latest[member]["figures"]
+        unknown, summaries = [math.nan] * len(finals), []
+        for member, (final, random) in enumerate(zip(finals, randoms, strict=True)):
+            best, score = self.best[member], rivals[member]
+            if best is None or not earlier_is_better(score, final):
+                best, score = self._present(member), final
+            # With no returns of their own there, they play again if the run is extended.
+            self.best[member] = best | self._scored(score) | {"returns": []}
             outcome = Outcome(
                 steps=run.total_steps,
                 updates=run.updates,
                 gamma=self._gamma,
-                final=finals[member],
-                best=finals[member] if best["step"] == run.step else Sample.of(best["returns"]),
+                final=final,
+                best=score,
                 best_step=best["step"],
-                random=randoms[member],
-                training=Sample.of(self._returns[member]),
-                length=figures["eval/length"],
-                value_episodes=len(latest[member]["returns"]),
-                predicted=figures["value/predicted"] if judges_values else math.nan,
-                obtained=figures.get("value/obtained", math.nan),
+                random=random,
+                training=trainings[member],
+                predicted=(figures["value/predicted"] if judges_values else unknown)[member],
+                obtained=figures.get("value/obtained", unknown)[member],
             )
-            judged.append({"random_return_mean": outcome.random.mean, "verdict": verdict(outcome)})
-        self._judged = {"step": run.step, "members": judged}
+            summary = final_summary(final, random, baselines[member] if baselines else None)
+            summaries.append(summary | {"verdict": verdict(outcome)})
+        self._final = {"step": run.step, "members": summaries}
+        return finals, figures
 
-    def _against_random(self, returns: list[list[float]]) -> tuple[list[Sample], list[Sample]]:
-        """Each member's returns, and random play's. A close call gets what the budget has left."""
-        actions, budget = self._loop.envs.spaces.actions.count, self.budget
+    @property
+    def _cap_as_it_is(self) -> Cap:
+        return dataclasses.replace(self.budget.cap, scouts=False)
 
-        def indifferent(stacks: tuple[torch.Tensor, ...]) -> torch.Tensor:
-            return torch.zeros(len(stacks[0]), actions)
+    def _play_best(self, stream: tuple[int, ...], episodes: int, cap: Cap) -> list[Scores]:
+        q_function, weights = copy.deepcopy(self.q_function), [b["weights"] for b in self.best if b]
+        for name, tensor in q_function.network.network.state_dict().items():
+            tensor.copy_(torch.stack([own[name] for own in weights]).view_as(tensor))
+        player = Greedy(q_function, self._loop.learner.device)
+        return self.envs.play(player, stream, episodes, cap, self._protocol.epsilon)
 
-        episodes = budget.random_episodes(max(len(returns[0]), budget.most_final // 2))
-        random = self.envs.play(indifferent, (Purpose.VERDICT, 0), episodes, 1.0)
-        finals, randoms = list(map(Sample.of, returns)), [Sample.of(r.returns) for r in random]
-        pair = max(member["figures"]["eval/length"] for member in self._latest["members"])
-        pair += max(sum(score.lengths) for score in random) / episodes
-        left = budget.left - max(sum(score.lengths) for score in random)
-        added = budget.in_whole_rounds(min(_MOST_ADDED_EPISODES, int(left // pair)))
-        trainings = map(Sample.of, self._returns)
-        if added > 0 and any(map(is_close, finals, randoms, trainings)):
-            epsilon = self._protocol.epsilon
-            ours = self.envs.play(self._player, (Purpose.VERDICT, 1), added, epsilon)
-            theirs = self.envs.play(indifferent, (Purpose.VERDICT, 2), added, 1.0)
-            finals = [Sample.of(a + b.returns) for a, b in zip(returns, ours, strict=True)]
-            randoms = [
-                Sample.of(a.returns + b.returns) for a, b in zip(random, theirs, strict=True)
-            ]
-        return finals, randoms
+    def _present(self, member: int) -> dict[str, Any]:
+        return {
+            "step": self._loop.clock.steps,
+            "weights": self._loop.learner.network.weights(member),
+        }
+
+    def _scored(self, score: Scores) -> dict[str, Any]:
+        returns = {"return_mean": score.return_mean, "returns": list(score.returns)}
+        return returns | {"capped": score.capped, "cap": score.cap, "task": self._task}
 
     def close(self) -> None:
         self.envs.close()
 
     def state_dict(self) -> dict[str, Any]:
-        return {
+        return self._before or {
             "considered_at": self._considered_at,
+            "evaluated_at": self._evaluated_at,
             "episode_at": self._episode_at,
-            "latest": self._latest,
-            "judged": self._judged,
-            "best": self.best,
+            "final": self._final,
+            "best": list(self.best),
             "returns": [list(returns) for returns in self._returns],
             "budget": self.budget.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._considered_at, self.best = state["considered_at"], state["best"]
-        self._episode_at = state["episode_at"]
-        self._latest, self._judged = state["latest"], state["judged"]
+        self._considered_at, self._evaluated_at = state["considered_at"], state["evaluated_at"]
+        self._episode_at, self._final = state["episode_at"], state["final"]
+        self.best = list(state["best"])
         for kept, returns in zip(self._returns, state["returns"], strict=True):
             kept.extend(returns)
         self.budget.load_state_dict(state["budget"])

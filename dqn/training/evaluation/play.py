@@ -1,7 +1,9 @@
-"""Plays whole episodes with a greedy policy, on envs and random streams of its own."""
+"""Plays whole episodes, on envs and random streams of their own. Every score comes from here."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import bisect
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,126 +13,175 @@ from dqn.common.errors import UserError
 from dqn.envs import Envs, Step
 from dqn.envs.backend import IDLE
 from dqn.envs.batch import derive_seed
+from dqn.training.evaluation.cap import Cap
+from dqn.training.evaluation.players import Generators, Player
 from dqn.training.evaluation.results import Scores
-from dqn.training.history import Stepper
 
 
 class Move(NamedTuple):
     """One tick of an evaluation. Every array starts with the env axis."""
 
+    tick: int  # 0 again, if the episodes are played anew under a higher cap
+    before: Step
     q: np.ndarray  # of the state before the move
-    value: np.ndarray  # of the action taken
+    actions: np.ndarray
     counted: np.ndarray  # the move belongs to one of the episodes asked for
     result: Step
     ended: np.ndarray  # by the env, or by the cap
 
 
 def evaluate(
-    q_function: Callable[[tuple[torch.Tensor, ...]], torch.Tensor],
+    player: Player,
     envs: Envs,
     stream: tuple[int, ...],
     episodes: int,
-    max_steps: int,
+    cap: Cap,
     epsilon: float = 0.0,
-    device: torch.device | str = "cpu",
     watch: Callable[[Move], None] = lambda move: None,
+    check: Callable[[], None] = lambda: None,
+    most_steps: float = math.inf,
 ) -> list[Scores]:
-    """`episodes` episodes for each seed of `envs`, none longer than `max_steps`.
+    """The first `episodes` instances of `stream`, for each seed of `envs`.
 
-    An env that is free starts the next episode, and each that is started is played out. Taking
-    the first ones to finish would favour short ones.
+    An instance depends on the seed, the stream and its number, and not on the env that plays it.
+    If episodes are cut, one of them is played further, unscored. If that ends, `cap` rises and all
+    are played anew. So the episodes that stay cut are all cut alike, and can be compared.
+
+    Args:
+        player: Who plays.
+        envs: Where.
+        stream: Names a sequence of instances.
+        episodes: How many of them.
+        cap: When an episode is cut.
+        epsilon: The chance of a random action.
+        watch: Sees each move of the scored episodes.
+        check: Called at every tick. It may raise an interrupt.
+        most_steps: Episodes that prove long are played in smaller number, to fit in this.
     """
-    device = torch.device(device)
-    schedule = _Schedule(envs, stream, episodes)
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.no_grad():
-        seed = derive_seed(*envs.seeds, *stream)
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-        player = _Player(q_function, envs, epsilon, device, np.random.default_rng(seed))
+
+    def play(numbers: Sequence[Sequence[int]], cap: Cap, scored: bool) -> list[Scores]:
+        schedule, tick = _Schedule(envs, stream, numbers, cap), 0
         try:
-            while schedule.left:
-                for move in player.moves(schedule, max_steps):
+            for move in _moves(player, envs, schedule, epsilon):
+                check()
+                tick = move.tick + 1
+                if scored:
                     watch(move)
         except UserError as error:
-            where = f"{envs.spec.name}, step {player.ticks} of an evaluation"
-            raise UserError(f"{where}, {error}") from error
-    return schedule.scores
+            raise UserError(f"{envs.spec.name}, step {tick} of an evaluation, {error}") from error
+        return schedule.scores
+
+    gpus = [player.device] if player.device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.no_grad():
+        torch.default_generator.manual_seed(seed := derive_seed(*envs.seeds, *stream))
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        while True:
+            scores = play([range(episodes)] * len(envs.seeds), cap, scored=True)
+            if not (cap.scouts and cap.steps < cap.reach and any(each.cut for each in scores)):
+                return scores
+            scouts = play([each.cut[:1] for each in scores], Cap(cap.reach), scored=False)
+            if not (lengths := [n for each in scouts if not each.cut for n in each.lengths]):
+                cap.scouts = False
+                return scores
+            # An env that does not repeat may end sooner this time, and the cap must still rise.
+            cap.allow(max(cap.steps, *lengths))
+            cap.steps = min(cap.steps, cap.reach)
+            episodes = int(min(episodes, max(2, most_steps / max(lengths))))
+
+
+def _moves(player: Player, envs: Envs, schedule: "_Schedule", epsilon: float) -> Iterator[Move]:
+    """An env that is free starts the next episode, and each that is started is played out.
+
+    Taking the first ones to finish would favour short ones. Whenever all envs are free, one more
+    move, which is not counted, values the states that they ended in.
+    """
+    # A user's vector env may be unable to reset only some.
+    may_start_alone, tick = not getattr(envs.spec, "fixed_count", None), -1
+    while schedule.left:
+        player.start(envs)
+        playing = schedule.start(np.ones(envs.count, bool))
+        step = envs.reset(*schedule.stream)
+        while True:
+            q = player.values(step, schedule.generators)
+            actions = _choose(q, step.mask, epsilon, schedule.generators)
+            player.advance(actions)
+            tick += 1
+            if not playing.any():
+                yield Move(tick, step, q, actions, playing, step, playing)
+                break
+            starting = schedule.start(~playing & may_start_alone)
+            envs.send(np.where(playing, actions, IDLE))
+            before, step = step, envs.recv()
+            ended = schedule.count(step, playing)
+            yield Move(tick, before, q, actions, playing, step, ended)
+            playing = playing & ~ended | starting
+
+
+def _choose(q: np.ndarray, mask: np.ndarray | None, epsilon: float, rngs: Generators) -> np.ndarray:
+    if epsilon:
+        q = q.copy()
+        for env, rng in rngs.items():
+            if rng.random() < epsilon:
+                q[env] = rng.random(q.shape[1])
+    return (q if mask is None else np.where(mask, q, -np.inf)).argmax(1)
 
 
 class _Schedule:
     """Hands each seed's episodes out to its envs in order, and keeps their scores in that order."""
 
-    def __init__(self, envs: Envs, stream: tuple[int, ...], episodes: int) -> None:
-        self._envs, self.stream, self._episodes = envs, stream, episodes
-        self.scores = [Scores() for _ in envs.seeds]
-        self.left = episodes * len(envs.seeds)  # that have yet to start
-        self._numbers, self._lengths = np.zeros((2, envs.count), np.int64)
+    def __init__(
+        self, envs: Envs, stream: tuple[int, ...], numbers: Sequence[Sequence[int]], cap: Cap
+    ) -> None:
+        self._envs, self.stream, self._cap = envs, stream, cap
+        self._waiting = [deque(own) for own in numbers]
+        self.scores = [Scores(cap=cap.steps) for _ in numbers]
+        self.left = sum(map(len, numbers))  # that have yet to start
+        self.generators: Generators = {}
+        self._places, self._lengths, self._new_at = np.zeros((3, envs.count), np.int64)
         self._returns = np.zeros(envs.count)
+        self._seen: dict[int, set[int]] = {}
 
     def start(self, free: np.ndarray) -> np.ndarray:
         """Flags [envs] of the `free` envs that start an episode at the next tick."""
         starting = np.zeros_like(free)
         for env in np.flatnonzero(free).tolist() if self.left else ():
-            score = self.scores[env // self._envs.per_seed]
-            if (number := len(score.returns)) < self._episodes:
-                self._envs.restart_at(env, self.stream, number)
-                self._numbers[env], self._returns[env], self._lengths[env] = number, 0, 0
+            member = env // self._envs.per_seed
+            if self._waiting[member]:
+                seed = self._envs.restart_at(env, self.stream, self._waiting[member].popleft())
+                # The env may use the seed itself, and a game's opponent uses [seed, 1].
+                self.generators[env], self._seen[env] = np.random.default_rng([seed, 2]), set()
+                score = self.scores[member]
+                self._places[env] = len(score.returns)
+                self._returns[env] = self._lengths[env] = self._new_at[env] = 0
                 score.returns.append(0.0)
                 score.lengths.append(0)
                 score.infos.append({})
                 starting[env], self.left = True, self.left - 1
         return starting
 
-    def count(self, step: Step, playing: np.ndarray, cap: int) -> np.ndarray:
+    def count(self, step: Step, playing: np.ndarray) -> np.ndarray:
         """Add a tick to the episodes that are `playing`. Returns flags [envs] of those it ends."""
         self._returns += step.reward * playing
         self._lengths += playing
-        ended = playing & (step.ended | (self._lengths >= cap))
-        for env in np.flatnonzero(ended).tolist():
-            score, number = self.scores[env // self._envs.per_seed], self._numbers.item(env)
-            score.returns[number] = self._returns.item(env)
-            score.lengths[number] = self._lengths.item(env)
-            score.infos[number] = (step.infos or {}).get(env, {})
-            score.capped += not step.ended[env]
+        ended = step.ended | (self._lengths >= self._cap.steps)
+        if self._cap.patience:
+            ended |= self._since_anything_new(step, playing) >= self._cap.patience
+        ended &= playing
+        for env in ended.nonzero()[0].tolist():
+            score, place = self.scores[env // self._envs.per_seed], self._places.item(env)
+            score.returns[place] = self._returns.item(env)
+            score.lengths[place] = self._lengths.item(env)
+            score.infos[place] = (step.infos or {}).get(env, {})
+            if not step.ended[env]:
+                bisect.insort(score.cut, place)
+            del self.generators[env]
         return ended
 
-
-@dataclass
-class _Player:
-    q_function: Callable[[tuple[torch.Tensor, ...]], torch.Tensor]
-    envs: Envs
-    epsilon: float
-    device: torch.device
-    rng: np.random.Generator
-    ticks: int = 0
-
-    def moves(self, schedule: _Schedule, cap: int) -> Iterator[Move]:
-        """Play until all envs are free at once. A last, uncounted move values their ends."""
-        envs, self.ticks = self.envs, 0
-        agent = Stepper(self.q_function, envs.spaces, envs.count, self.device)
-        # A user's vector env may be unable to reset only some.
-        may_start_alone = not getattr(envs.spec, "fixed_count", None)
-        playing = schedule.start(np.ones(envs.count, bool))
-        step = envs.reset(*schedule.stream)
-        while True:
-            q = agent.values(step.obs, step.first, step.reward)
-            actions = self._choose(q, step.mask)
-            agent.advance(actions)
-            value = q[np.arange(envs.count), actions]
-            if not playing.any():
-                yield Move(q, value, playing, step, playing)
-                return
-            starting = schedule.start(~playing & may_start_alone)
-            envs.send(np.where(playing, actions, IDLE))
-            step = envs.recv()
-            self.ticks += 1
-            ended = schedule.count(step, playing, cap)
-            yield Move(q, value, playing, step, ended)
-            playing = playing & ~ended | starting
-
-    def _choose(self, q: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        if self.epsilon:
-            exploring = self.rng.random((len(q), 1)) < self.epsilon
-            q = np.where(exploring, self.rng.random(q.shape), q)
-        return (q if mask is None else np.where(mask, q, -np.inf)).argmax(1)
+    def _since_anything_new(self, step: Step, playing: np.ndarray) -> np.ndarray:
+        for env in playing.nonzero()[0].tolist():
+            sight = hash(tuple(frames[env].tobytes() for frames in step.obs))
+            if sight not in self._seen[env]:
+                self._seen[env].add(sight)
+                self._new_at[env] = self._lengths[env]
+        return self._lengths - self._new_at

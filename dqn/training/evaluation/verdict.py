@@ -1,68 +1,54 @@
 """One line on a run that has gone wrong. Every test is a ratio, so units do not count."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
+from dqn.training.evaluation.results import Sample, Scores, shown
 
-CLEAR = 3.0  # standard errors
-_LIKELY = 1.65  # standard errors; an agent that plays at random passes this once in twenty
+_LEAST_EPISODES = 5  # Fewer say too little of their own spread.
+_NEGLIGIBLE = 0.25  # a gain, in standard deviations of one episode's gain
 _LARGE_FALL = 0.3  # of what the best policy had gained over random play
 # n-step returns of an exploring policy are biased, and a good policy's values are often half off.
 _FAR_OFF = 4.0  # times
 
 
-class Sample(NamedTuple):
-    """The returns of some episodes."""
-
-    mean: float
-    std: float  # the estimate for one episode; 0 if there is only one
-    size: int
-
-    @classmethod
-    def of(cls, returns: Sequence[float]) -> "Sample":
-        std = float(np.std(returns, ddof=1)) if len(returns) > 1 else 0.0
-        return cls(float(np.mean(returns)) if returns else 0.0, std, len(returns))
+def _doubt(std: float, episodes: int) -> float:
+    """How far chance can move a mean: 3 standard errors of a few episodes, and 2 of many."""
+    if episodes < _LEAST_EPISODES:
+        return math.inf
+    return (2 + _LEAST_EPISODES / episodes) * std / math.sqrt(episodes)
 
 
-def beats_random(agent: Sample, random: Sample, errors: float) -> bool:
-    """Whether the agent is ahead by more than so many standard errors."""
-    # An agent that is no better would spread as random play does. A good one may spread far more.
-    std = random.std if random.size > 1 else agent.std
-    return agent.mean - random.mean > errors * std * math.sqrt(1 / agent.size + 1 / random.size)
+def is_ahead(gain: Sample) -> bool:
+    """Whether the episodes show that there is a gain."""
+    return gain.mean > _doubt(gain.std, gain.size)
 
 
-def is_close(agent: Sample, random: Sample, training: Sample) -> bool:
-    """Whether more episodes could change the comparison with random play."""
+def gains_nothing(gain: Sample, training: Sample) -> bool:
+    """Whether the episodes show that there is no gain to speak of. Showing nothing is not that."""
     # A few episodes may all have missed a rare prize, which those of training have met.
-    spread = agent._replace(std=max(agent.std, training.std))
-    if beats_random(agent, random, CLEAR) or beats_random(random, spread, CLEAR):
-        return False
-    return bool(spread.std or random.std)
+    at_most = gain.mean + _doubt(max(gain.std, training.std), gain.size)
+    return gain.mean <= (gain.error or 0) and at_most <= _NEGLIGIBLE * gain.std
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One seed's run, at its end."""
+    """One seed's run, at its end. All `Scores` are of the same instances, from the first on."""
 
     steps: int
     updates: int
     gamma: float
-    final: Sample  # with any episodes that were added to settle the comparison with random play
-    best: Sample
+    final: Scores
+    best: Scores
     best_step: int
-    random: Sample
+    random: Scores
     training: Sample  # the latest episodes
-    length: float  # the mean in the final evaluation
-    value_episodes: int  # how many are behind the next two
     predicted: float  # NaN where values do not aim at the greedy policy's returns
     obtained: float
 
 
 def verdict(outcome: Outcome) -> str | None:
-    """What went wrong, its likely cause and the next thing to try; nothing for a healthy run."""
+    """What went wrong, its likely cause and the next thing to try; nothing without evidence."""
     final, best, random = outcome.final, outcome.best, outcome.random
     longer = f"total_steps={5 * outcome.steps}"
     if not outcome.updates:
@@ -72,14 +58,22 @@ def verdict(outcome: Outcome) -> str | None:
         )
     if _fell(outcome):
         return (
-            f"The agent ended well below its best, {best.mean:.4g} at step {outcome.best_step:,}, "
-            "so learning is probably unstable. Use the best policy (--best), or try a lower lr."
+            f"The agent ended well below its best, {shown(best.return_mean, None, best.capped)} at "
+            f"step {outcome.best_step:,}, so learning is probably unstable. Use the best policy "
+            "(--best), or try a lower lr."
         )
-    # One episode of random play says nothing of its spread.
-    if not beats_random(final, random, _LIKELY if random.size > 1 else 0):
+    gain = Sample.of_gains(final.returns, random.returns)
+    # Episodes that are all cut before the reward at their end score alike, however they are played.
+    if gains_nothing(gain, outcome.training) and (gain.std or gain.mean or not final.cut):
+        if final.cut and not random.cut:
+            return (
+                f"{final.capped} of the agent's {len(final.returns)} episodes did not end, though "
+                f"all of random play's did. It probably goes round in circles. Try {longer}."
+            )
         found = (
-            f"The agent is no better than random play ({final.mean:.4g} over {final.size} "
-            f"episodes, against {random.mean:.4g} over {random.size})."
+            f"The agent is no better than random play (it gains "
+            f"{shown(gain.mean, gain.error, final.capped + random.capped)} over {gain.size} "
+            "episodes)."
         )
         if outcome.training.size > 1 and outcome.training.std == 0:
             return (
@@ -91,7 +85,7 @@ def verdict(outcome: Outcome) -> str | None:
             f"{found} It has probably had too few steps, or its observation lacks something that "
             f"it needs. Try {longer} first."
         )
-    if _values_are_off(outcome):
+    if _values_are_off(outcome, gain):
         found = (
             f"The agent predicts values of {outcome.predicted:.4g}, but obtains "
             f"{outcome.obtained:.4g}."
@@ -103,24 +97,20 @@ def verdict(outcome: Outcome) -> str | None:
 
 
 def _fell(outcome: Outcome) -> bool:
-    final, best, random = outcome.final, outcome.best, outcome.random
-    if max(final.size, best.size) < 2 or not beats_random(best, random, CLEAR):
-        return False
-    # The best of several evaluations is partly luck, and a few episodes may hide their spread.
-    std = max(final.std, best.std, outcome.training.std if best.size < 5 else 0.0)
-    noise = CLEAR * std * math.sqrt(1 / final.size + 1 / best.size)
-    return best.mean - final.mean > max(noise, _LARGE_FALL * (best.mean - random.mean))
+    fall = Sample.of_gains(outcome.best.returns, outcome.final.returns)
+    gain = Sample.of_gains(outcome.best.returns, outcome.random.returns)
+    return is_ahead(fall) and is_ahead(gain) and fall.mean > _LARGE_FALL * gain.mean
 
 
-def _values_are_off(outcome: Outcome) -> bool:
-    predicted, obtained = outcome.predicted, outcome.obtained
+def _values_are_off(outcome: Outcome, gain: Sample) -> bool:
+    predicted, obtained, final = outcome.predicted, outcome.obtained, outcome.final
     if math.isnan(predicted + obtained):
         return False
     # Rare large rewards may be missing from a few episodes, so other episodes speak for the noise.
-    std = max(outcome.final.std, outcome.random.std, outcome.training.std)
-    noise = CLEAR * std / math.sqrt(outcome.value_episodes)
+    std = max(final.return_std, outcome.random.return_std, outcome.training.std)
+    noise = _doubt(std, len(final.returns))
     # Values near 0 differ by any factor, so the gap must also matter beside what is at stake.
-    share_in_sight = 1 / max(1.0, outcome.length * (1 - outcome.gamma))
-    stake = (outcome.final.mean - outcome.random.mean) * share_in_sight
+    length = sum(final.lengths) / len(final.lengths)
+    stake = abs(gain.mean) / max(1.0, length * (1 - outcome.gamma))
     size = max(abs(predicted), abs(obtained))
     return abs(predicted - obtained) > max((1 - 1 / _FAR_OFF) * size, noise, stake / 2)

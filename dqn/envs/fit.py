@@ -1,0 +1,35 @@
+"""The one check that an agent can play an env other than the one that it was made for."""
+
+import numpy as np
+
+from dqn.common.errors import UserError
+from dqn.envs.spaces import Field, Spaces
+
+
+def require_fit(agent: Spaces, env: Spaces, name: str) -> None:
+    """Refuse the env `name` unless it has the observations and actions of the `agent`.
+
+    The bounds of quantities may differ, but not those of labels such as a state's number.
+    """
+    # A table says how many actions there are, but not how an env would number or store things.
+    exact = not agent.columns
+    if (ours := _outline(agent, exact)) != (theirs := _outline(env, exact)):
+        raise UserError(f"the agent takes {ours}, and {name} has {theirs}.")
+
+
+def _outline(spaces: Spaces, exact: bool) -> str:
+    actions = spaces.actions
+    fields = ", ".join(_field(field, exact) for field in spaces.fields)
+    if not exact:
+        return f"{fields} and {actions.count} actions"
+    start = f" from {', '.join(map(str, actions.starts))}" if any(actions.starts) else ""
+    return f"{fields} and {' × '.join(map(str, actions.sizes))} actions{start}"
+
+
+def _field(field: Field, exact: bool) -> str:
+    text = f"{field.name} of shape {field.shape}"
+    if field.categorical:
+        low, high = (end.astype(np.int64).tolist() for end in (field.low, field.high))
+        return f"{text} with labels from {low} to {high}"
+    # A network scales a picture by the type that it was stored in.
+    return f"{text} in {field.dtype}" if exact and field.is_image else text

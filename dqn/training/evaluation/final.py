@@ -1,0 +1,34 @@
+"""What the episodes at the end of a run say of one seed, as `summary.json` has it."""
+
+from typing import Any
+
+from dqn.training.evaluation.results import Sample, Scores
+
+_CLEAR = 2.0  # standard errors
+
+
+def earlier_is_better(earlier: Scores, final: Scores) -> bool:
+    """Weights that won among many evaluations may have been lucky, so they must win again."""
+    gain = Sample.of_gains(earlier.returns, final.returns)
+    return gain.mean > _CLEAR * (gain.error or 0)
+
+
+def final_summary(final: Scores, random: Scores, baseline: Scores | None) -> dict[str, Any]:
+    """Each score, how many of its episodes were cut, and the agent's gains on the others."""
+    summary = {
+        "eval_return_mean": final.return_mean,
+        "eval_return_se": final.return_se,
+        "eval_episodes": len(final.returns),
+        "capped": final.capped,
+    }
+    for name, scores in (("random", random), ("baseline", baseline)):
+        if scores is not None:
+            gain = Sample.of_gains(final.returns, scores.returns)
+            summary |= {
+                f"{name}_return_mean": scores.return_mean,
+                f"{name}_episodes": gain.size,
+                f"{name}_capped": scores.capped,
+                f"gain_over_{name}": gain.mean,
+                f"gain_over_{name}_se": gain.error,
+            }
+    return summary
