@@ -20,7 +20,7 @@ GROUPS = (
 )
 # A learner or a network that has an argument of this name also uses these keys.
 _CARRIED_BY = {
-    "descent": ("optimizer", "lr", "lr_schedule", "max_grad_norm", "scale_values"),
+    "descent": ("optimizer", "lr", "lr_schedule", "action_lr", "max_grad_norm", "scale_values"),
     "cadence": ("batch_size", "steps_per_update", "warmup_steps"),
     "make_ring": ("n_step",),
     "replay": ("compress_replay", "cut_returns", "sequence_length", "burn_in"),
@@ -35,6 +35,8 @@ _OFF: dict[str, list[Any]] = {
     "replay": [{"_target_": "dqn.replay.Recent"}],
     "compress_replay": [False, "auto"],
     "precision": ["float32", "auto"],
+    "bound_targets": [False, "auto"],
+    "action_lr": [1, "auto"],
     "dueling": ["none"],
     "stream_hidden": [0],
     "max_grad_norm": [None],

@@ -26,6 +26,7 @@ def composed(tmp_path):
         ("pqn", "target_sync: {period: 10}", "target_sync"),
         ("pqn", "cut_returns: true", "cut_returns"),
         ("tabular", "dueling: mean", "dueling"),
+        ("tabular", "bound_targets: true", "bound_targets"),
         ("tabular", "torso: {hidden: [8]}", "torso"),
     ],
 )
