@@ -29,6 +29,7 @@ Workers = Annotated[int, Field(ge=0, le=1024)]
 Made = TypeVar("Made", bound=SerialBackend | WorkerBackend)
 
 MAX_PROCESSES = 128  # for envs that need one each
+_UNTRIED = "extra_steps=false allows no trial of more, which env.instances=many would use"
 
 
 class Findings(NamedTuple):
@@ -55,7 +56,13 @@ class GymEnv:
         seed_globals: Whether each instance gets seeded streams of its own in place of the
             global generators of NumPy, Python and torch.
         as_is: Give the env no `env_index`, and accept normalizing wrappers, as format 1 did.
+
+    Attributes:
+        may_step: Whether the trial may step the env. If not, it only resets it, and `instances`
+            is "one" unless it is given. Set it before the spec is used.
     """
+
+    may_step = True
 
     @checked
     def __init__(
@@ -102,6 +109,10 @@ class GymEnv:
         return self._is_cartpole or self._found.trial.repeats
 
     @property
+    def trial_steps(self) -> int:
+        return 0 if self._is_cartpole else self._found.trial.play.steps
+
+    @property
     def sample(self) -> list[Step]:
         return [] if self._is_cartpole else self._found.trial.sample
 
@@ -115,7 +126,7 @@ class GymEnv:
             notes.append(f"One instance of the env trains and evaluates: {reason}.")
         elif sharing.instances == "one_per_process":
             notes.append(f"Each instance of the env has a process of its own: {reason}.")
-        if not trial.repeats:
+        if self.may_step and not trial.repeats:
             notes.append("The env does not repeat from a seed, so two runs of one seed differ.")
             if sharing.instances == "many" and self.instances == "auto":
                 notes[-1] += " If its instances share a simulator or device, set env.instances=one."
@@ -126,7 +137,7 @@ class GymEnv:
         if trial.gives_masks:
             joined = ", joined end to end" * (trial.handling.mask_layout == "joined")
             notes.append(f"Action masks come from {PLACES[trial.handling.mask_source]}{joined}.")
-        elif self.action_mask is True:
+        elif self.action_mask is True and self.may_step:
             notes.append(
                 f"env.action_mask=true, but no mask came in the first {TRIAL_STEPS} steps."
             )
@@ -237,8 +248,10 @@ class GymEnv:
                 trial = self._try_out(env, watched)
             except UserError as error:
                 raise UserError(f"{self.name}: {str(error).removeprefix('env 0: ')}") from None
-            if self.instances == "auto":
+            if self.instances == "auto" and self.may_step:
                 sharing = check_sharing(maker, env, trial)
+            elif self.instances == "auto":
+                sharing = Sharing("one", _UNTRIED, borrowed=is_object)
         finally:
             if not sharing.borrowed:
                 env.close()
@@ -249,7 +262,7 @@ class GymEnv:
     def _try_out(self, env: gymnasium.Env[Any, Any], watched: tuple[str, ...]) -> Trial:
         source = self.mask_source if self.action_mask else None
         always = watched if self.seed_globals is True else named_generators(env)
-        return try_out(env, source, self.mask_layout, watched, always)
+        return try_out(env, source, self.mask_layout, watched, always, self.may_step)
 
     @property
     def _masks(self) -> Masks:

@@ -102,6 +102,7 @@ def try_out(
     mask_layout: MaskLayout,
     watched: tuple[str, ...],
     known: tuple[str, ...],
+    may_step: bool = True,
 ) -> Trial:
     """Play `TRIAL_STEPS` steps of `env`, and then the first `REPEATED_STEPS` of them again.
 
@@ -111,21 +112,24 @@ def try_out(
         mask_layout: How to read a mask that has two readings.
         watched: The global generators to give the env streams of, if it draws from them.
         known: Those of them to give it streams of in any case.
+        may_step: If false, it is only reset, once. Its first steps are then checked in training.
     """
     checked, play = FirstSteps(env), RandomPlay()
     observed = _Observed(checked, mask_source, mask_layout)
     handling = Handling("info", mask_layout, watched)
     backend = SerialBackend([lambda: observed], 1, "used", handling=handling)
-    trace, sample = recorded(play(backend, 0, TRIAL_STEPS), backend.spaces)
-    with fixed_draws(watched):
-        checked.look_at_further_starts()
+    trace, sample = recorded(play(backend, 0, TRIAL_STEPS if may_step else 0), backend.spaces)
     played = backend.envs[0]
     used = played.streams.used() if isinstance(played, OwnStreams) else ()
     used = tuple(name for name in watched if name in used or name in known)
     source: MaskSource = next((source for source in PLACES if source in observed.found), "info")
-    handling = Handling(source, observed.layout, used)
-    seconds = statistics.median(observed.durations)
+    handling = Handling(source, observed.layout, used, untried=not may_step)
+    seconds = statistics.median(observed.durations or [0])
     trial = Trial(handling, bool(observed.found), seconds, trace, sample, False, play)
+    if not may_step:
+        return trial
+    with fixed_draws(watched):
+        checked.look_at_further_starts()
     again = trace_of(play(trial.backend(env), 0, REPEATED_STEPS))
     return dataclasses.replace(trial, repeats=again == trace)
 

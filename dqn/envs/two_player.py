@@ -152,11 +152,11 @@ class TwoPlayerEnv(GymEnv):
         self.mask_source = "observation" if has_mask_key(env.observation_space) else "info"
         trial = super()._try_out(env, watched)
         order = TurnOrder(env)
-        for _ in trial.play(trial.backend(order), 1, MOVES_TO_CHECK):
+        for _ in trial.play(trial.backend(order), 1, MOVES_TO_CHECK) if self.may_step else ():
             pass
         if (player := order.hidden_mover) is not None:
             raise simultaneous("this game", f"no move of {player} shows before the other's reply")
-        self._alternates = order.alternates
+        self._alternates = order.alternates and self.may_step
         handling = dataclasses.replace(trial.handling, two_player=True)
         trial = dataclasses.replace(trial, handling=handling)
         self._spaces = trial.backend(env).spaces

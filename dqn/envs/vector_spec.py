@@ -35,18 +35,19 @@ from dqn.envs.vector import (
     declares_mode,
     holds_envs,
     mask_method,
+    undeclared_mode,
 )
 
 _STARTS = 8
 
 
 class _Findings(NamedTuple):
-    source: MaskSource | None
-    layout: MaskLayout
     resets_some: bool
     follows_seed: bool
     sample: list[Step]
     steps: int
+    source: MaskSource | None = None
+    layout: MaskLayout = "auto"
 
 
 class GymVectorEnv:
@@ -54,7 +55,12 @@ class GymVectorEnv:
 
     Args:
         env: The vector env. The other arguments are those of `GymEnv`.
+
+    Attributes:
+        may_step: Whether it may be stepped for anything but training, as in `GymEnv`.
     """
+
+    may_step = True
 
     @checked
     def __init__(
@@ -81,13 +87,17 @@ class GymVectorEnv:
         return holds_envs(self.env) and self._found.resets_some and self._found.follows_seed
 
     @property
+    def trial_steps(self) -> int:
+        return self._found.steps
+
+    @property
     def sample(self) -> list[Step]:
         return self._found.sample
 
     @property
     def notes(self) -> list[str]:
         notes = [f"The vector env's {self.fixed_count} envs train and evaluate."]
-        if not self._found.follows_seed:
+        if self.may_step and not self._found.follows_seed:
             notes.append(
                 "It does not repeat from the seed given to reset(), so `seed` cannot fix it."
             )
@@ -98,7 +108,7 @@ class GymVectorEnv:
     def make(self, count: int) -> Backend:
         if count != self.fixed_count:
             raise UserError(f"{self.name} is a vector env of {self.fixed_count} envs, not {count}.")
-        source, layout, resets_some, *_ = self._found
+        resets_some, *_, source, layout = self._found
         masks: Masks = "used" if source or self.action_mask is True else "ignored"
         if masks == "ignored" and self.action_mask == "auto":
             masks = "unexpected"
@@ -154,7 +164,25 @@ class GymVectorEnv:
             return agreed_mask(given, spaces.actions)
 
         reading = Reading("used", sources_to_read(chosen, in_observation, bool(method)), read)
-        mode, play = autoreset_mode(env), RandomPlay()
+        found = self._play(spaces, reading) if self.may_step else self._reset_once(spaces, reading)
+        source = next((source for source in PLACES if source in seen), None)
+        layout = layout_of(seen[source], spaces.actions) if source else self.mask_layout
+        return found._replace(source=source, layout=layout)
+
+    def _reset_once(self, spaces: Spaces, reading: Reading) -> _Findings:
+        env = self.env
+        if not declares_mode(env):
+            raise undeclared_mode("and extra_steps=false allows no trial of it")
+        if env.num_envs > 1 and (mode := autoreset_mode(env)) != AutoresetMode.NEXT_STEP:
+            raise UserError(
+                f"in the autoreset mode {mode.name}, each episode costs a step that is thrown "
+                "away, which extra_steps=false forbids. Use the mode NEXT_STEP."
+            )
+        next(RandomPlay()(VectorBackend(env, spaces, reading, False, False), 0, 0))
+        return _Findings(env.num_envs == 1 or holds_envs(env), False, [], 0)
+
+    def _play(self, spaces: Spaces, reading: Reading) -> _Findings:
+        env, mode, play = self.env, autoreset_mode(self.env), RandomPlay()
         whole = VectorBackend(env, spaces, reading, False, False)
         if not declares_mode(env):
             require_next_step(whole)
@@ -176,11 +204,7 @@ class GymVectorEnv:
                     "its envs disturb each other, as if they shared a simulator. Pass the env's "
                     "class or function instead, and each instance gets a process of its own."
                 )
-        source = next((source for source in PLACES if source in seen), None)
-        layout = layout_of(seen[source], spaces.actions) if source else self.mask_layout
-        return _Findings(
-            source, layout, resets_some, follows_seed, sample, whole.steps + backend.steps
-        )
+        return _Findings(resets_some, follows_seed, sample, whole.steps + backend.steps)
 
 
 def _with_wide_numbers_checked(backend: VectorBackend, play: RandomPlay) -> Iterator[Step]:
