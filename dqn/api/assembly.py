@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from dqn.api.banner import command
+from dqn.api.init_from import Source, weights_for
 from dqn.api.opponents import as_evaluated
-from dqn.common.errors import UserError
 from dqn.config.build import build_loop
 from dqn.config.logged import envs_and_log, has_env
 from dqn.config.parts import build_baseline, build_callbacks, build_env, build_eval_env
@@ -94,10 +94,11 @@ class Parts:
 def assembled(settings: Settings, fresh: bool) -> Iterator[Parts | None]:
     """Nothing, if the seeds have to run one after another."""
     device = choose_device(settings.device, say)
-    weights = _initial_weights(settings) if fresh else []
+    seeds = range(settings.seeds if fresh and settings.init_from else 0)
+    sources = [Source.read(source_of(settings, index)) for index in seeds]
     with using_device(device, settings.deterministic), contextlib.ExitStack() as stack:
         try:
-            parts = _parts(settings, device, weights, stack)
+            parts = _parts(settings, device, sources, stack)
         except CannotBatch as reason:
             say(f"The seeds run one after another, because {reason}.")
         else:
@@ -109,7 +110,7 @@ def assembled(settings: Settings, fresh: bool) -> Iterator[Parts | None]:
 def _parts(
     settings: Settings,
     device: torch.device,
-    weights: list[dict[str, torch.Tensor]],
+    sources: list[Source],
     stack: contextlib.ExitStack,
 ) -> Parts:
     callbacks = own_callbacks(settings)
@@ -122,6 +123,7 @@ def _parts(
         say(f"Training with num_envs={fixed}, since that is how many of {spec.name} there can be.")
         settings = settings.changed(num_envs=fixed)
     envs, log = envs_and_log(settings, spec, stack)
+    weights = [weights_for(settings, envs.spaces, source) for source in sources]
     loop = build_loop(settings, envs, device, weights, say, log)
     stack.enter_context(sharing_cores())
     settings = _with_its_precision(settings, loop)
@@ -170,14 +172,3 @@ def source_of(settings: Settings, index: int) -> Path:
     """What `init_from` means for one seed: a run folder, or the file of one of its policies."""
     source = RunFolder(str(settings.init_from))
     return source.member(index).path if source.member(0).config.exists() else source.path
-
-
-def _initial_weights(settings: Settings) -> list[dict[str, torch.Tensor]]:
-    weights = []
-    for index in range(settings.seeds if settings.init_from else 0):
-        source, best = RunFolder.of_policy(source_of(settings, index))
-        try:
-            weights.append(source.load_policy(best)["weights"])
-        except UserError as error:
-            raise UserError(f"init_from: {error}") from None
-    return weights

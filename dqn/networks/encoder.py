@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import sys
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,17 @@ _LEAST_FLOAT_SIDE = 24
 _LEAST_PICTURE = 64 * 64  # cells, without a channel axis
 MAX_LABELS = 100_000
 _WIDEST_BOUND = 1e6  # anything wider stands for "unbounded"
+
+
+class Input(NamedTuple):
+    """One number of an encoder's vector: `scale` · an entry + `shift`, or the flag of a label.
+
+    `key` holds the entry's field, its place there, the frame of the stack, and the label or None.
+    """
+
+    key: tuple[int, int, int, Any]
+    scale: float = 1.0
+    shift: float = 0.0
 
 
 class Encoder(nn.Module):
@@ -62,6 +73,15 @@ class Encoder(nn.Module):
             fields = torch.arange(shapes["vector"][0]).split([part.shape[0] for part in parts])
             stack = spaces.frame_stack
             self.newest = torch.cat([field.view(stack, -1)[-1].repeat(stack) for field in fields])
+
+    @property
+    def is_vector(self) -> bool:
+        return set(self._names) == {"vector"}
+
+    def inputs(self) -> list[Input]:
+        """What each number of the vector stands for, if there is no image."""
+        parts: list[Any] = list(self.parts)
+        return [each for at, part in enumerate(parts) for each in part.inputs(at)]
 
     def forward(self, stacks: tuple[Tensor, ...]) -> Inputs:
         """`stacks` holds each field as [B, stack, ...]."""
@@ -121,9 +141,13 @@ class _Vector(nn.Module):
         low, high = np.tile(field.low.ravel(), stack), np.tile(field.high.ravel(), stack)
         bounded = rescale & (low >= -_WIDEST_BOUND) & (high <= _WIDEST_BOUND) & (low < high)
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        self.rescale = rescale
+        self.rescale, self.size = rescale, field.low.size
         self.scale = nn.Buffer(torch.tensor(2 / (high - low)).float(), persistent=False)
         self.shift = nn.Buffer(torch.tensor((low + high) / (low - high)).float(), persistent=False)
+
+    def inputs(self, field: int) -> list[Input]:
+        units = enumerate(zip(self.scale.tolist(), self.shift.tolist(), strict=True))
+        return [Input((field, at % self.size, at // self.size, None), *unit) for at, unit in units]
 
     def forward(self, frames: Tensor) -> Tensor:
         features = frames.flatten(1).float()
@@ -142,6 +166,13 @@ class _Numbered(_Vector):
         self.values = nn.Buffer(torch.arange(self.low, self.high + 1), persistent=False)
         self.shape = (stack * (1 + len(self.values)),)
 
+    def inputs(self, field: int) -> list[Input]:
+        return [
+            each
+            for frame, number in enumerate(super().inputs(field))
+            for each in (number, *(Input((field, 0, frame, v)) for v in self.values.tolist()))
+        ]
+
     def forward(self, frames: Tensor) -> Tensor:
         hot = (1 - (frames.clamp(self.low, self.high) - self.values).abs()).relu()
         return torch.cat([super().forward(frames).unsqueeze(2), hot], 2).flatten(1)
@@ -157,11 +188,20 @@ class _OneHot(nn.Module):
                 f"{field.name} has {sizes.sum():,.0f} values, and a network takes {MAX_LABELS:,} "
                 "at most. Give its features as a Box, or use learner=tabular."
             )
-        self.shape = (int(sizes.sum()),)
+        self.shape, self.size = (int(sizes.sum()),), field.low.size
         self.low, self.high, self.offsets = (
             nn.Buffer(torch.tensor(values).long(), persistent=False)
             for values in (low, high, sizes.cumsum() - sizes - low)
         )
+
+    def inputs(self, field: int) -> list[Input]:
+        return [
+            Input((field, at % self.size, at // self.size, label))
+            for at, (low, high) in enumerate(
+                zip(self.low.tolist(), self.high.tolist(), strict=True)
+            )
+            for label in range(low, high + 1)
+        ]
 
     def forward(self, frames: Tensor) -> Tensor:
         # The zeros that pad a stack need not be a label of the space.

@@ -21,11 +21,18 @@ NO_MASK = 'trained with action masks.*pass "all"'
 ACTIONS = ["wait", "call back", "Discount"]
 
 
+def random_weights(config, spaces):
+    weights = build_learner(config, spaces, torch.device("cpu")).network.weights(0)
+    return {name: each + 0.3 * torch.rand_like(each) for name, each in weights.items()}
+
+
+def policy_with(config, spaces, weights):
+    return policy_of(config, {"spaces": spaces.describe(), "weights": weights}, Path("policy.pt"))
+
+
 def policy_for(spaces, *overrides):
     config = settings("env=gym", "env.id=CartPole-v1", "replay.capacity=2000", *overrides)
-    weights = build_learner(config, spaces, torch.device("cpu")).network.weights(0)
-    weights = {name: each + 0.1 * torch.randn_like(each) for name, each in weights.items()}
-    return policy_of(config, {"spaces": spaces.describe(), "weights": weights}, Path("policy.pt"))
+    return policy_with(config, spaces, random_weights(config, spaces))
 
 
 def masked(observations, **keys):
