@@ -106,7 +106,7 @@ def closing_lines(settings: Settings, summaries: list[dict[str, Any]], first: Ru
     lines, one = [], summaries[0]
     if one["stopped_by"]:
         lines.append(f"Stopped at step {one['env_steps']:,} by {one['stopped_by']}.")
-    if one.get("estimate"):
+    if "estimate" in one:
         return "\n".join([*lines, logged.closing_lines(summaries, first)])
     scores = [
         f"Final return: {each('eval_return_mean', 'eval_return_se', 'capped')}.",

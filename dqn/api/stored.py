@@ -14,8 +14,10 @@ from dqn.config.keywords import AGAIN, with_objects
 from dqn.config.network import build_encoder, build_exploration, build_network, load_weights
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
+from dqn.data.holdout import Holdout
 from dqn.envs import Spaces
 from dqn.networks import Population, QFunction
+from dqn.networks.critic import Critic
 from dqn.runs.folder import RunFolder
 from dqn.runs.trust import trusted_names
 from dqn.training.device import choose_device
@@ -85,7 +87,9 @@ def policy_of(
     place = choose_device(settings.device)
     try:
         spaces, weights = Spaces.from_description(stored["spaces"]), stored["weights"]
-    except (KeyError, TypeError, ValueError) as error:
+        critic = Critic.of(spaces, stored["critic"]).to(place) if "critic" in stored else None
+        holdout = Holdout(**stored["holdout"]) if "holdout" in stored else None
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"{file} is damaged: {error!r}.") from None
     with torch.random.fork_rng([]):
         encoder = build_encoder(settings, spaces)
@@ -94,4 +98,5 @@ def policy_of(
     q_function = QFunction(encoder, Population([network]).view(noisy=False))
     # Unless the user picks one, a run starts only if all the masks that its env gives are alike.
     masks_agree = settings.env.get("mask_source") == "auto"
-    return Policy(q_function.requires_grad_(False).to(place), spaces, place, masks_agree)
+    q_function.requires_grad_(False).to(place)
+    return Policy(q_function, spaces, place, masks_agree, critic, holdout)

@@ -82,6 +82,11 @@ class EvalSettings(_Strict):
     baseline: Annotated[Node | None, BeforeValidator(_function)] = None
 
 
+class HoldoutSettings(_Strict):
+    choose: Annotated[float, Field(ge=0, le=0.4)]
+    estimate: Annotated[float, Field(ge=0, le=0.5)]
+
+
 class Settings(_Strict):
     format_version: int = FORMAT_VERSION
     experiment: str | None = None
@@ -144,6 +149,7 @@ class Settings(_Strict):
     memory: Node | None = None
     hindsight: Node | None = None
     data: Node | None = None
+    holdout: HoldoutSettings | None = None
     demonstrations: Node | None = None
     action_filter: Node | None = None
     losses: dict[str, Node] = {}

@@ -249,9 +249,9 @@ class RunFolder:
         return self.path / ("best.pt" if best else "policy.pt")
 
     def save_policy(
-        self, weights: dict[str, Tensor], spaces: Spaces, step: int, best: bool = False
+        self, weights: dict[str, Tensor], spaces: Spaces, step: int, best: bool = False, **more: Any
     ) -> None:
-        content = {"weights": weights, "spaces": spaces.describe(), "step": step}
+        content = {"weights": weights, "spaces": spaces.describe(), "step": step} | more
         save_tensors(self.policy(best), content, self._handle)
 
     def load_policy(self, best: bool = False) -> dict[str, Any]:

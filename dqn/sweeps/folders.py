@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from dqn.common.errors import UserError
 from dqn.config.settings import Settings
 from dqn.runs.folder import RunFolder
 from dqn.runs.incidental import fingerprint, was_begun_with
@@ -39,6 +40,8 @@ def final_returns(settings: Settings) -> list[float] | None:
         ended = summary.get("stopped_by") or summary.get("env_steps", 0) >= settings.total_steps
         if not (summary.get("finished") and ended):
             return None
+        if reason := summary.get("no_estimate"):
+            raise UserError(f"its policy is saved, but has no estimate to compare: {reason}")
         estimate = summary.get("estimate")  # all that a run without an env has
         returns.append(estimate["start_value"] if estimate else summary["eval_return_mean"])
     return returns

@@ -111,9 +111,13 @@ class Sweep(Launcher):
         troubles = dict(zip(due, self._run(list(due.values()), initial_job_idx), strict=True))
         for job in jobs:
             if job.settings and job.score is None:
-                job.score = _score(job.settings)
+                trouble = troubles[job.settings.run_dir]
+                try:
+                    job.score = _score(job.settings)
+                except UserError as error:
+                    trouble = str(error)
                 if job.score is None:
-                    job.trouble = troubles[job.settings.run_dir] or "it left no result."
+                    job.trouble = trouble or "it left no result."
         # A failure would end the sweep. With no score, Optuna notes a failed trial and goes on.
         return [_completed(job.score) for job in jobs]
 
