@@ -33,7 +33,7 @@ class Run:
 
     Args:
         path: The run folder.
-        trust: Let `policy` import the code that a run from somebody else names.
+        trust: Follow the links of a run from somebody else, and let `policy` import its code.
         **parts: For `policy`, the parts that the folder cannot name, as for `dqn.load`.
 
     Attributes:
@@ -45,7 +45,7 @@ class Run:
     seeds: list["Run"]
 
     def __init__(self, path: str | Path, *, trust: bool = False, **parts: Any) -> None:
-        self._read(RunFolder(path), functools.partial(open_with, trust=trust, parts=parts))
+        self._read(RunFolder(path, trust), functools.partial(open_with, trust=trust, parts=parts))
 
     @classmethod
     def _trained(cls, folder: RunFolder, settings: Settings) -> "Run":
@@ -56,7 +56,8 @@ class Run:
     def _read(self, folder: RunFolder, settings: _Opening, is_seed: bool = False) -> None:
         self.path, self._settings = folder.path, settings
         self._seed = folder.load_config().get("seed")
-        self._folder = RunFolder(folder.path.absolute())  # the working folder may change
+        # The working folder may change.
+        self._folder = RunFolder(folder.path.absolute(), folder.follows_links)
         self.seeds = []
         while not is_seed and (member := folder.member(len(self.seeds))).config.exists():
             self.seeds.append(Run.__new__(Run))
@@ -64,10 +65,10 @@ class Run:
         if self.seeds:
             return
         self.seeds, self._summary = [self], folder.load_summary()
-        self._tables = {
-            name: file.read_text("utf-8") if (file := folder.path / f"{name}.csv").exists() else ""
-            for name in ("episodes", "evaluations")
-        }
+        files = [
+            folder.readable(folder.path / name) for name in ("episodes.csv", "evaluations.csv")
+        ]
+        self._tables = {f.stem: f.read_text("utf-8") if f.exists() else "" for f in files}
         # Copied, since the tensors are mapped from a file that a resume replaces.
         self._stored = copy.deepcopy(folder.load_policy()) if folder.policy().exists() else None
 
