@@ -62,6 +62,7 @@ log_info: []
 stop_at_return: null
 stop_if_diverged: true
 play_back: true
+extra_steps: true
 
 # Your own loss terms and callbacks, each under a name: +losses.NAME._target_=module.Class
 losses: {}

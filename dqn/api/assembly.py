@@ -12,8 +12,10 @@ from typing import Any
 import torch
 
 from dqn.api.banner import command
+from dqn.api.extra_steps import require_no_need_of_them
 from dqn.api.init_from import Source, weights_for
 from dqn.api.opponents import as_evaluated
+from dqn.common.errors import UserError
 from dqn.config.build import build_loop
 from dqn.config.logged import envs_and_log, has_env
 from dqn.config.parts import build_baseline, build_callbacks, build_env, build_eval_env
@@ -33,6 +35,7 @@ from dqn.training.estimation.estimator import Estimator
 from dqn.training.evaluation.budget import Protocol
 from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.evaluation.truth import truth_gauges
+from dqn.training.evaluation.unscored import Unscored
 from dqn.training.live_run import LiveRun, check_callback
 from dqn.training.loop import Loop
 from dqn.training.precision import usable_precision
@@ -98,7 +101,7 @@ def assembled(settings: Settings, fresh: bool) -> Iterator[Parts | None]:
     sources = [Source.read(source_of(settings, index)) for index in seeds]
     with using_device(device, settings.deterministic), contextlib.ExitStack() as stack:
         try:
-            parts = _parts(settings, device, sources, stack)
+            parts = _parts(settings, device, sources, stack, fresh)
         except CannotBatch as reason:
             say(f"The seeds run one after another, because {reason}.")
         else:
@@ -112,14 +115,23 @@ def _parts(
     device: torch.device,
     sources: list[Source],
     stack: contextlib.ExitStack,
+    fresh: bool,
 ) -> Parts:
     callbacks = own_callbacks(settings)
+    if not settings.extra_steps:
+        require_no_need_of_them(settings)
     spec, eval_spec = build_env(settings), build_eval_env(settings)
     eval_spec = as_evaluated(eval_spec or spec)
     fixed = getattr(spec, "fixed_count", None)
     if settings.seeds > 1 and (fixed or getattr(eval_spec, "fixed_count", None)):
         raise CannotBatch("no more instances of the env can be made")
     if fixed and fixed != settings.num_envs:
+        if not (fresh or settings.extra_steps):
+            raise UserError(
+                f"this run has {settings.num_envs} envs, and with extra_steps=false no trial can "
+                "tell how they may run. Set env.instances in its config.yaml to many, or to "
+                "one_per_process if its opening lines said that each has a process of its own."
+            )
         say(f"Training with num_envs={fixed}, since that is how many of {spec.name} there can be.")
         settings = settings.changed(num_envs=fixed)
     envs, log = envs_and_log(settings, spec, stack)
@@ -130,13 +142,13 @@ def _parts(
     if log is not None and not has_env(settings):
         return Parts(settings, loop, Estimator(loop, log, settings.gamma), None, callbacks)
     if loop.playing:
-        loop.playing.play_back = settings.play_back
+        loop.playing.play_back = settings.play_back and settings.extra_steps
     protocol = Protocol(**settings.eval.model_dump(exclude={"env", "clip_steps", "baseline"}))
     gauges = truth_gauges(loop, settings.gamma, settings.clip_rewards, say)
     scored_on = json.dumps([settings.env, settings.eval.env, protocol.epsilon], default=str)
     task = hashlib.sha256(scored_on.encode()).hexdigest()  # An env node may hold a whole MDP.
     baseline = build_baseline(settings)
-    evaluator = Evaluator(
+    evaluator = (Evaluator if settings.extra_steps else Unscored)(
         loop, protocol, settings.gamma, settings.clip_rewards, gauges, eval_spec, task, baseline
     )
     stack.callback(evaluator.close)

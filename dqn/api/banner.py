@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from dqn.api import logged
+from dqn.api import extra_steps, logged
 from dqn.common.hardware import in_units
 from dqn.config.settings import Settings
 from dqn.envs.goals import has_goals
@@ -43,13 +43,14 @@ def banner(
     stored += " (compressed, so this is an estimate)" * ring.on_host
     spec, tuning = loop.envs.spec, settings.choices.get("tuning")
     if isinstance(evaluator, Estimator):
-        judged = evaluator.describe()
+        judged, extra = evaluator.describe(), ""
     else:
         played = evaluator.envs.spec
         elsewhere = f" on {played.name} as eval.env changes it" * bool(settings.eval.env)
         if setting := getattr(played, "setting", None):
             elsewhere += f", {setting}"
-        judged = evaluator.budget.describe(elsewhere)
+        judged = evaluator.budget.describe(elsewhere) if settings.extra_steps else "none"
+        extra = extra_steps.opening_line(settings, loop, evaluator)
     notes = list(getattr(spec, "notes", ()))
     if has_goals(loop.envs.spaces) and not (settings.hindsight or loop.reading):
         notes.append("The env has goals. If they are seldom reached, add hindsight=future.")
@@ -61,6 +62,7 @@ def banner(
         "note": f"\n{'':<8}".join(notes),
         "plan": f"{settings.total_steps:,} steps{start}; {learner.describe()}",
         "eval": judged,
+        "extra": extra,
         "device": device,
         "memory": f"{in_units(ring.nbytes)} of {stored} on {ring.device.type}, and "
         f"{in_units(weights * learner.bytes_per_weight)} for {weights:,} weights",
@@ -108,6 +110,8 @@ def closing_lines(settings: Settings, summaries: list[dict[str, Any]], first: Ru
         lines.append(f"Stopped at step {one['env_steps']:,} by {one['stopped_by']}.")
     if "estimate" in one:
         return "\n".join([*lines, logged.closing_lines(summaries, first)])
+    if "train_return_mean" in one:
+        return "\n".join([*lines, extra_steps.closing_line(summaries)])
     scores = [
         f"Final return: {each('eval_return_mean', 'eval_return_se', 'capped')}.",
         f"Best: {each('best_eval_return_mean', '', 'best_capped')}.",

@@ -8,7 +8,8 @@ from torch import nn
 from dqn.common.errors import UserError
 from dqn.config.instantiate import call, factory
 from dqn.config.settings import Settings
-from dqn.envs import EnvSpec
+from dqn.envs import EnvSpec, GymEnv
+from dqn.envs.vector_spec import GymVectorEnv
 from dqn.runs.foreign import evaluation_env, is_object
 from dqn.training.evaluation import Rule
 
@@ -40,7 +41,10 @@ def of_kind(made: Any, key: str, base: type) -> Any:
 
 
 def build_env(settings: Settings) -> EnvSpec:
-    return part(settings, "env")
+    spec: EnvSpec = part(settings, "env")
+    if isinstance(spec, GymEnv | GymVectorEnv):
+        spec.may_step = settings.extra_steps
+    return spec
 
 
 def build_eval_env(settings: Settings) -> EnvSpec | None:

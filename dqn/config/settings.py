@@ -109,6 +109,7 @@ class Settings(_Strict):
     stop_at_return: float | None = None
     stop_if_diverged: bool = True
     play_back: bool = True
+    extra_steps: bool = True
     eval: EvalSettings
 
     total_steps: Count

@@ -165,6 +165,16 @@ class Envs:
         self._log = bytearray(state["actions"].tobytes())
         self._checksums = bytearray(state["checksums"].tobytes())
 
+    @property
+    def steps_to_play_back(self) -> int:
+        """The most that `play_back` makes, after `load_state_dict`."""
+        if self._overdue.all() or not getattr(self.spec, "repeats", True):
+            return 0
+        behind = np.minimum(self._ticks - self._seeded_at - 1, MAX_REPEATED_TICKS)
+        # A user's vector env steps all its envs or none.
+        together = getattr(self.spec, "fixed_count", None)
+        return int(behind.max() * self.count if together else behind[~self._overdue].sum())
+
     def play_back(
         self, step: Step, allowed: bool = True, check: Callable[[], None] = lambda: None
     ) -> tuple[np.ndarray, str]:
@@ -180,7 +190,7 @@ class Envs:
         """
         self._ended, wanted = step.ended, ~self._overdue
         if not allowed:
-            return wanted, "were not played back, as play_back=false"
+            return wanted, "were not played back, as play_back=false or extra_steps=false"
         if wanted.any() and not getattr(self.spec, "repeats", True):
             return wanted, "did not repeat in a trial, so they were not played back"
         try:

@@ -11,6 +11,7 @@ FORMAT_VERSION = 3
 CHANGEABLE = (
     *("total_steps", "device", "threads", "cuda_graphs", "cpu_graphs", "deterministic"),
     *("checkpoint_every", "log_every", "stop_at_return", "stop_if_diverged", "play_back"),
+    "extra_steps",
 )
 
 

@@ -43,5 +43,8 @@ def final_returns(settings: Settings) -> list[float] | None:
         if reason := summary.get("no_estimate"):
             raise UserError(f"its policy is saved, but has no estimate to compare: {reason}")
         estimate = summary.get("estimate")  # all that a run without an env has
-        returns.append(estimate["start_value"] if estimate else summary["eval_return_mean"])
+        score = summary.get("train_return_mean", summary["eval_return_mean"])  # not evaluated
+        if not estimate and score is None:
+            raise UserError("its policy is saved, but no episode ended, so it has no return.")
+        returns.append(estimate["start_value"] if estimate else score)
     return returns

@@ -51,6 +51,11 @@ class Playing:
         """Whether actions are chosen and stored, and the envs still owe their step."""
         return self._actions is not None
 
+    @property
+    def steps_to_play_back(self) -> int:
+        """The most that `catch_up` will make."""
+        return self._envs.steps_to_play_back if self._behind and self.play_back else 0
+
     def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
         """If the envs fail, all else has been done, and a resume has only to ask them again."""
         self.catch_up()

@@ -147,6 +147,22 @@ class Budget:
             return f"{text}; those that outlast {self._reach:,} steps are cut at {cap.steps:,}"
         return f"{text}; episodes last at most {cap.steps:,} steps"
 
+    def describe_steps(self, has_baseline: bool) -> str:
+        """What all of a run's evaluations take, for the lines shown at the start."""
+        episodes, final = self._protocol.episodes, self._protocol.final_episodes
+        # At the end, the last weights, the best ones and random play all play.
+        count = (3 + has_baseline) * (final if isinstance(final, int) else 2)
+        share = 0 if isinstance(final, int) else _FINAL + _DURING * (episodes == "auto")
+        if self.period and isinstance(episodes, int):
+            count += self._total // self.period * episodes
+        elif self.period and not share:
+            share = _DURING
+        played = f"{count:,} episodes of up to {max(self.cap.steps, self._reach):,} steps"
+        if not share:
+            return played
+        link = "or more to finish" if final == episodes == "auto" else "and"
+        return f"about {share * self._total:,.0f} steps, {link} {played}"
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "cap": self.cap.steps,
