@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from dqn.common.errors import UserError
+from dqn.common.terminal import printable
 
 
 def main(argv: list[str]) -> None:
@@ -30,7 +31,7 @@ def main(argv: list[str]) -> None:
     from dqn.api.estimate import estimate
 
     found = estimate(options.pop("run"), data, **options)
-    print(json.dumps(found.as_dict()) if as_json else found)
+    print(json.dumps(found.as_dict()) if as_json else printable(found))
 
 
 def _data_keys(overrides: list[str]) -> dict[str, Any]:

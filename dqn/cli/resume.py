@@ -19,7 +19,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="the run folder")
     keys = f"{', '.join(CHANGEABLE)}; and {_MOVED}, if the run's data has moved"
     parser.add_argument("changes", metavar="KEY=VALUE", nargs="*", help=keys)
-    parser.add_argument("--trust", action="store_true", help="run the code that RUN names")
+    parser.add_argument("--trust", action="store_true", help="use the code and files RUN names")
     arguments = parser.parse_intermixed_args(argv)
 
     from dqn.api.launch import resume
