@@ -42,6 +42,7 @@ class Agent(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.q_function, self.spaces, self.critic = policy.q_function, policy.spaces, policy.critic
+        self.to_returns = policy.to_returns
         self.state_size = policy.q_function.state_size
         self.output_names = ["q_values", "action", *["next_state"] * bool(self.state_size)]
         actions = policy.spaces.actions
@@ -75,6 +76,8 @@ class Agent(nn.Module):
         answered = answered & ~q.isnan().any(1)
         if self.critic is not None:
             q = self.critic.returns(stacks, q)
+        elif self.to_returns is not None:
+            q = self.to_returns(q, mask)
         outputs = [
             _rows_or(answered, q, torch.nan),
             _rows_or(answered, self.actions.index_select(0, best), NO_ACTION),

@@ -4,12 +4,13 @@ import copy
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dqn.api.episodes import OneCaller, Remembered, ThreadCallers
 from dqn.common.errors import UserError
@@ -48,12 +49,15 @@ class Policy:
         masks_agree: bool = False,
         critic: Critic | None = None,
         holdout: Holdout | None = None,
+        to_returns: Callable[[Tensor, Tensor | None], Tensor] | None = None,
     ) -> None:
         # `masks_agree` says that an observation's mask is the same as the one in `info`.
         self.q_function, self.spaces, self.device = q_function, spaces, device
         # Caution bends an offline agent's own values, so a critic gives its returns. `holdout`
         # tells which episodes it has learnt from.
         self.critic, self.holdout = critic, holdout
+        # From values [B, A] that the target rule has bent, and the mask, to returns.
+        self.to_returns = to_returns
         in_observation = spaces.mask_in_observation or (spaces.masked and masks_agree)
         self._mask_fields = replace(spaces, mask_in_observation=in_observation).mask_fields
         self._has_memory = bool(q_function.state_size)
@@ -97,8 +101,7 @@ class Policy:
             learnt from a table that names its actions, the name.
         """
         arrays, stacked = self._one(obs)
-        in_row = mask_of_row(self.spaces.actions, obs) if self.spaces.columns else None
-        legal = self._legal(action_mask, in_row, arrays, 0, stacked)
+        legal = self._legal_one(action_mask, obs, arrays, stacked)
         kept = self._remembered(stacked)
         q = kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)
         kept.single.advance(best := _best(q, legal))
@@ -143,11 +146,15 @@ class Policy:
         kept.rows = stepper
         return np.array([actions.decode(index) for index in best.tolist()], actions.dtype)
 
-    def q_values(self, obs: Any, *, reward: float | None = None) -> np.ndarray:
+    def q_values(
+        self, obs: Any, action_mask: Any = None, *, reward: float | None = None
+    ) -> np.ndarray:
         """The expected return of each action. It remembers nothing, so call it before `act`.
 
         Args:
             obs: As for `act`.
+            action_mask: As for `act`. Only an agent with Munchausen's target needs it, since its
+                values hold a bonus that depends on the legal actions, which is taken out here.
             reward: As for `act`.
 
         Returns:
@@ -157,10 +164,18 @@ class Policy:
         arrays, stacked = self._one(obs)
         kept = self._remembered(stacked)
         q = kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)
-        if self.critic is None:
-            return q[0]
-        _, stacks = kept.single.inputs(arrays, kept.first, stacked)
-        return self.critic.returns(stacks, torch.from_numpy(q).to(self.device))[0].cpu().numpy()
+        values = torch.from_numpy(q).to(self.device)
+        if self.critic is not None:
+            _, stacks = kept.single.inputs(arrays, kept.first, stacked)
+            values = self.critic.returns(stacks, values)
+        elif self.to_returns is not None:
+            legal = self._legal_one(action_mask, obs, arrays, stacked)
+            values = self.to_returns(values, torch.tensor(legal, device=self.device))
+        return values[0].cpu().numpy()
+
+    def _legal_one(self, given: Any, obs: Any, arrays: Sequence[np.ndarray], stacked: bool) -> Any:
+        in_row = mask_of_row(self.spaces.actions, obs) if self.spaces.columns else None
+        return self._legal(given, in_row, arrays, 0, stacked)
 
     @property
     def _takes_one_number(self) -> bool:

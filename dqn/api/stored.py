@@ -1,5 +1,6 @@
 """Opens a stored run, after the check on whose code it names."""
 
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import keeping_import_path
 from dqn.config.keywords import AGAIN, with_objects
 from dqn.config.network import build_encoder, build_exploration, build_network, load_weights
+from dqn.config.parts import part
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
 from dqn.data.holdout import Holdout
@@ -99,4 +101,10 @@ def policy_of(
     # Unless the user picks one, a run starts only if all the masks that its env gives are alike.
     masks_agree = settings.env.get("mask_source") == "auto"
     q_function.requires_grad_(False).to(place)
-    return Policy(q_function, spaces, place, masks_agree, critic, holdout)
+    to_returns = None
+    # Only ours is built: a policy must open without the code of a user's rule.
+    if settings.target["_target_"] == "dqn.targets.Munchausen":
+        scale = q_function.network.network.head.return_scale
+        unit = torch.ones((), device=place) if scale is None else scale.unit
+        to_returns = functools.partial(part(settings, "target").returns, unit=unit)
+    return Policy(q_function, spaces, place, masks_agree, critic, holdout, to_returns)

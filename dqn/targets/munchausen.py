@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from dqn.common.checks import Fraction, checked
+from dqn.networks.return_scale import LEAST_UNIT
 from dqn.replay import Batch
 from dqn.targets.base import Estimates, TargetRule
 from dqn.values import ActionValues, Atoms, only_legal
@@ -50,6 +51,21 @@ class Munchausen(TargetRule):
             soft = values.mixture(policy)
         entropy = torch.special.entr(policy).sum(-1, keepdim=True)
         return Atoms(soft.values + self.tau * entropy * values.unit(entropy), soft.weights)
+
+    def returns(self, q: Tensor, mask: Tensor | None, unit: Tensor) -> Tensor:
+        """Values `q` [B, A] that were learnt by this rule, less the bonus that each one holds.
+
+        Later bonuses cancel against the entropy, so these are the returns of the policy π.
+
+        Args:
+            q: In the user's units.
+            mask: Which actions are legal, [B, A], or None if all are.
+            unit: That of τ and the floor, as a scalar.
+        """
+        unit = unit.clamp(min=LEAST_UNIT)
+        behind = (q - only_legal(q, mask).amax(1, keepdim=True)) / unit
+        total = (only_legal(behind, mask) / self.tau).logsumexp(1, keepdim=True)
+        return q - self.alpha * unit * (behind - self.tau * total).clamp(self.floor, 0)
 
     def _logits(self, values: ActionValues, mask: Tensor | None) -> Tensor:
         return only_legal(values.in_units(values.q), mask) / self.tau

@@ -1,10 +1,15 @@
 import functools
 import math
 
+import gymnasium
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
+import dqn
+from dqn.api.export import Agent
+from dqn.common.errors import UserError
 from dqn.networks import CategoricalHead, ImplicitHead, QuantileHead, Readout, ScalarHead
 from dqn.replay import Batch
 from dqn.targets import Estimates, Munchausen, Network
@@ -76,3 +81,38 @@ def test_without_bonus_and_temperature_it_is_the_plain_target(name):
         for rule in (Munchausen(tau=1e-8, alpha=0), Network())
     )
     assert_close(cold, plain)
+
+
+def test_taking_the_bonus_out_gives_the_reward_and_what_follows():
+    rule, unit = Munchausen(tau=0.5, alpha=0.9, floor=-1.0), T(2.0)
+    # With τ · unit = 1, the legal actions have π = 3/4, 1/4 and, below the floor, nearly 0.
+    q, mask = T([[math.log(3), 0.0, -50.0, 9.0]]), T([[True, True, True, False]])
+    bonus = 0.9 * T([[math.log(3 / 4), math.log(1 / 4), -2.0, 0.0]])
+    assert_close(rule.returns(q, mask, unit), q - bonus)
+
+
+class Stall(gymnasium.Env):
+    """One choice, which pays 10, 8 or 3. A fourth is never legal."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, [10.0, 8.0, 3.0][action], True, False, {}
+
+    def action_masks(self):
+        return np.array([True, True, True, False])
+
+
+def test_a_policy_and_its_exported_model_give_returns(tmp_path):
+    overrides = ["target=munchausen", "torso.hidden=[16]", "eval.every=0", "lr=0.01", "num_envs=8"]
+    policy = dqn.train(Stall, total_steps=1500, run_dir=tmp_path, overrides=overrides).policy
+    mask = Stall().action_masks()
+    q = policy.q_values(0, mask)
+    assert q[:3] == pytest.approx([10, 8, 3], abs=0.3)
+    with pytest.raises(UserError, match="mask"):
+        policy.q_values(0)
+    exported, _ = Agent(policy)(T([0]), torch.from_numpy(mask)[None])
+    assert_close(exported[0], torch.from_numpy(q))
