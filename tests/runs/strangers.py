@@ -113,12 +113,13 @@ def openings(whole):
     model, log = (OUT / "model.pt2", TOP / "log.csv") if whole else ("no.model", TOP / "no.csv")
     typed = lambda run, seed: command("train", f"init_from={run}", *BRIEF)  # noqa: E731
     return {
+        # First, since it lets the user name modules, and most libraries are yet to be imported.
+        "train": typed if whole else lambda run, seed: train_from(run),
         "eval": lambda run, seed: command("eval", seed, "--episodes", 1, "--best"),
         "export": lambda run, seed: command("export", seed, "--out", model),
         "record": lambda run, seed: command("record", seed, "--episodes=1", "--out", OUT / "a.csv"),
         "estimate": lambda run, seed: command("estimate", seed, "--data", log, "--updates", 1),
         "report": lambda run, seed: command("report", run),
-        "train": typed if whole else lambda run, seed: train_from(run),
         "dqn.load": lambda run, seed: dqn.load(seed),
         "dqn.Run": lambda run, seed: dqn.Run(run).seeds[-1].policy,
         "resume": lambda run, seed: command("resume", run, "total_steps=20"),
