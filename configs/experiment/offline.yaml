@@ -8,6 +8,8 @@ defaults:
   - override /learner: deep
   - override /exploration: epsilon_greedy
 
+# The shares of the episodes that are not learnt from: to choose the weights on, and to estimate on.
+holdout: {choose: 0.1, estimate: 0.2}
 total_steps: 400_000
 batch_size: 48
 num_envs: 1

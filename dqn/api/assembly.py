@@ -17,9 +17,10 @@ from dqn.api.init_from import Source, weights_for
 from dqn.api.opponents import as_evaluated
 from dqn.common.errors import UserError
 from dqn.config.build import build_loop
-from dqn.config.logged import envs_and_log, has_env
+from dqn.config.logged import envs_and_log, has_env, held_out
 from dqn.config.parts import build_baseline, build_callbacks, build_env, build_eval_env
 from dqn.config.settings import Settings
+from dqn.data.holdout import Holdout
 from dqn.networks.population import CannotBatch
 from dqn.runs import CHANGEABLE
 from dqn.runs.checkpoints import Checkpoints
@@ -31,6 +32,7 @@ from dqn.training.callbacks.progress import Progress
 from dqn.training.callbacks.stop import StopAtReturn
 from dqn.training.console import say
 from dqn.training.device import choose_device, using_device
+from dqn.training.estimation.chooser import Chooser, CriticsOfBest
 from dqn.training.estimation.estimator import Estimator
 from dqn.training.evaluation.budget import Protocol
 from dqn.training.evaluation.evaluator import Evaluator
@@ -56,6 +58,8 @@ class Parts:
     evaluator: Evaluator | Estimator
     clips: Clips | None
     callbacks: dict[str, Any]
+    chooser: Chooser | None = None
+    holdout: Holdout | None = None
 
     def run_in(self, folder: RunFolder, members: list[RunFolder]) -> tuple[LiveRun, Checkpoints]:
         """The run, at its checkpoint if `folder` has one."""
@@ -71,6 +75,8 @@ class Parts:
             functools.partial(command, settings, "resume"),
             # Once the weights are in a checkpoint, it no longer matters what becomes of the source.
             save_first=bool(settings.init_from) and not resuming,
+            chooser=self.chooser,
+            holdout=self.holdout,
         )
         # Events come in this order, and `on_end` in the reverse. So the recorder gets what users
         # log, a checkpoint holds all that they did in its tick, and precedes an evaluation.
@@ -80,8 +86,11 @@ class Parts:
             "dqn.recorder": recorder,
             "dqn.checkpoints": checkpoints,
             "dqn.progress": Progress(),
+            **({"dqn.chooser": self.chooser} if self.chooser else {}),
             "dqn.evaluator": self.evaluator,
         }
+        if self.chooser:
+            callbacks["dqn.critics"] = CriticsOfBest(self.chooser, lambda: self.evaluator.best)
         if settings.stop_if_diverged:
             callbacks["dqn.divergence"] = StopIfDiverged()
         if self.clips:
@@ -136,11 +145,16 @@ def _parts(
         settings = settings.changed(num_envs=fixed)
     envs, log = envs_and_log(settings, spec, stack)
     weights = [weights_for(settings, envs.spaces, source) for source in sources]
+    log, holdout, split = (None,) * 3 if log is None else held_out(log, settings)
     loop = build_loop(settings, envs, device, weights, say, log)
     stack.enter_context(sharing_cores())
     settings = _with_its_precision(settings, loop)
-    if log is not None and not has_env(settings):
-        return Parts(settings, loop, Estimator(loop, log, settings.gamma), None, callbacks)
+    chooser = None
+    if log is not None and split is not None and not loop.playing:
+        chooser = Chooser(loop, log, split, settings.gamma)
+        if not has_env(settings):
+            estimator = Estimator(loop, chooser)
+            return Parts(settings, loop, estimator, None, callbacks, chooser, holdout)
     if loop.playing:
         loop.playing.play_back = settings.play_back and settings.extra_steps
     protocol = Protocol(**settings.eval.model_dump(exclude={"env", "clip_steps", "baseline"}))
@@ -156,7 +170,7 @@ def _parts(
     if steps := settings.eval.clip_steps:
         clips = Clips(evaluator.envs.spec, evaluator.q_function, steps, protocol.epsilon)
         stack.callback(clips.close)
-    return Parts(settings, loop, evaluator, clips, callbacks)
+    return Parts(settings, loop, evaluator, clips, callbacks, chooser, holdout)
 
 
 def _with_its_precision(settings: Settings, loop: Loop) -> Settings:

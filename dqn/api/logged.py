@@ -16,10 +16,12 @@ def banner_rows(settings: Settings, loop: Loop, rows: dict[str, Any]) -> dict[st
     lines = log.describe()
     sampler: Any = getattr(loop.learner, "sampler", None)
     ring: Any = sampler.data if loop.playing else loop.learner.ring
-    if unused := log.transitions - len(ring.starts):
+    if held := 0 if log.held_out is None else int(log.held_out.sum()):
+        lines.append(f"{held:,} transitions are held out, to choose the weights and to judge them")
+    if unused := log.transitions - held - len(ring.starts):
         lines.append(
-            f"{unused:,} transitions are not learnt from: Sarsa needs the next action, which an "
-            "episode that was cut short lacks"
+            f"{unused:,} transitions are not learnt from, since their targets need a later step "
+            "that is held out, or Sarsa's next action, which an episode that was cut short lacks"
         )
     changed = {"data": f"\n{'':<8}".join(lines)}
     if loop.playing:
@@ -33,7 +35,9 @@ def banner_rows(settings: Settings, loop: Loop, rows: dict[str, Any]) -> dict[st
 
 def closing_lines(summaries: list[dict[str, Any]], first: RunFolder) -> str:
     """Each seed's estimate. `first` is the first seed's folder."""
-    lines = ["With no env, nothing was measured. This is estimated from the data of training:"]
+    if reason := summaries[0]["no_estimate"]:
+        return f"The policy is saved. With no env it has no score, and it has no estimate: {reason}"
+    lines = ["With no env, nothing was measured. This is estimated from held-out data:"]
     for index, summary in enumerate(summaries):
         found = Estimate(**summary["estimate"] | {"notes": ()})  # The opening lines had those.
         lines += [f"seed_{index}"] * (len(summaries) > 1) + [str(found)]

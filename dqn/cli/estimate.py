@@ -22,6 +22,9 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--best", action="store_true", help="the best policy, not the latest")
     parser.add_argument("--seed", type=int, default=0, help="of the fit")
     parser.add_argument("--updates", type=int, default=argparse.SUPPRESS, help="of the fit")
+    parser.add_argument(
+        "--endless", action="store_true", help="no episode really ended, however soon it stops"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--trust", action="store_true", help="run the code that RUN names")
     options = vars(parser.parse_intermixed_args(argv))

@@ -1,6 +1,7 @@
 """The settings and parts of a run that learns from logged data."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 from typing import Any
@@ -12,6 +13,7 @@ from dqn.config.instantiate import parameters_of
 from dqn.config.parts import part
 from dqn.config.settings import Settings
 from dqn.data import Log
+from dqn.data.holdout import Holdout, Split
 from dqn.envs import Envs, EnvSpec
 from dqn.envs.none import NoEnv
 from dqn.objectives import LossTerm
@@ -32,7 +34,8 @@ def has_env(settings: Settings) -> bool:
 def refuse_what_data_rules_out(settings: Settings, typed: set[str]) -> None:
     """`typed` are the keys that the user set."""
     if settings.data is None:
-        if settings.demonstrations or "offline" in typed or not has_env(settings):
+        wanted = settings.demonstrations or settings.holdout or "offline" in typed
+        if wanted or not has_env(settings):
             raise UserError(
                 "there is no logged data to learn from. Add experiment=offline or "
                 "experiment=demonstrations, and data.source=FILE."
@@ -76,6 +79,8 @@ def _conflict(settings: Settings) -> str | None:
                 "demonstrations are followed by play, so they need an env: env=gym env.id=ID. To "
                 "learn from the data alone, use experiment=offline."
             )
+        if settings.holdout:
+            return "holdout is for experiment=offline. With demonstrations, the env is the judge."
         if settings.action_filter:
             return "a cloned policy would imitate the agent's own play too. Use it offline only."
         return None
@@ -104,6 +109,13 @@ def envs_and_log(
             "logged data does not say whose turn it is, so it cannot serve two players."
         )
     return envs, data.load(envs.spaces) if data else None
+
+
+def held_out(log: Log, settings: Settings) -> tuple[Log, Holdout, Split]:
+    """`log` as the run is to learn from it, the rule that splits it, and the use of each row."""
+    holdout = Holdout.of(log, **(settings.holdout.model_dump() if settings.holdout else {}))
+    split = holdout.split(log)
+    return dataclasses.replace(log, held_out=split.choose | split.estimate), holdout, split
 
 
 def experience_with(

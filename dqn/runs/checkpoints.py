@@ -8,12 +8,14 @@ from typing import Any, Protocol
 
 from dqn.common.errors import UserError
 from dqn.common.ranks import Place
+from dqn.data.holdout import Holdout
 from dqn.replay.compressed import CompressedRing
 from dqn.runs.disk import require_disk
 from dqn.runs.folder import RunFolder
 from dqn.runs.storage import weights_sha256
 from dqn.training.callbacks import Callback
 from dqn.training.console import say
+from dqn.training.estimation.chooser import Chooser, Weights
 from dqn.training.estimation.estimator import Estimator
 from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.live_run import LiveRun
@@ -44,6 +46,8 @@ class Checkpoints(Callback):
         agent: The settings that must be the same when a checkpoint is restored.
         resume_command: Gives what the user types to go on with a folder.
         save_first: Save before the first step too.
+        chooser: That of an offline run. It has the critics.
+        holdout: The rule that split the run's data, if it has any.
 
     Attributes:
         summaries: Each seed's, as of the last save.
@@ -60,7 +64,10 @@ class Checkpoints(Callback):
         agent: dict[str, Any],
         resume_command: Callable[[RunFolder], str],
         save_first: bool = False,
+        chooser: Chooser | None = None,
+        holdout: Holdout | None = None,
     ) -> None:
+        self._chooser, self._holdout = chooser, holdout
         self._folder, self._members, self._evaluator = folder, members, evaluator
         self._every, self._agent, self._save_first = every, agent, save_first
         self._command = resume_command
@@ -89,6 +96,8 @@ class Checkpoints(Callback):
                 f"{folder.checkpoint} does not fit the agent of its config.yaml: "
                 f"{' '.join(str(error).split())}"
             ) from error
+        if self._chooser:
+            self._chooser.restored(run)
         self.latest = state["id"]
         self._ending = self.latest if run.finished else None
 
@@ -217,7 +226,15 @@ class Checkpoints(Callback):
     def _publish_best(self, run: LiveRun) -> None:
         for folder, best in zip(self._members, self._evaluator.best, strict=True):
             if best:
-                folder.save_policy(best["weights"], run.loop.envs.spaces, best["step"], best=True)
+                self._save_policy(run, folder, best["weights"], best["step"], best=True)
+
+    def _save_policy(
+        self, run: LiveRun, folder: RunFolder, weights: Weights, step: int, best: bool = False
+    ) -> None:
+        more = {"holdout": self._holdout._asdict()} if self._holdout else {}
+        if self._chooser and (critic := self._chooser.critic_of(weights)):
+            more["critic"] = critic
+        folder.save_policy(weights, run.loop.envs.spaces, step, best, **more)
 
     def _publish(self, run: LiveRun) -> None:
         """Write each member's policies and summary, all of which the checkpoint can give again."""
@@ -226,7 +243,8 @@ class Checkpoints(Callback):
         self._publish_best(run)
         for member, folder in enumerate(self._members):
             weights = run.learner.network.weights(member)
-            folder.save_policy(weights, envs.spaces, run.step)
+            step = self._chooser.step_of(member) if self._chooser else run.step
+            self._save_policy(run, folder, weights, step)
             summary = {
                 "finished": finished,
                 "stopped_by": run.stopped_by,
@@ -239,6 +257,8 @@ class Checkpoints(Callback):
                 **evaluator.summary(member, finished),
                 "weights_sha256": weights_sha256(weights),
             }
+            if self._chooser:
+                summary["chosen_step"] = step if finished else None
             if self.others:  # The config does not say it, and the weights depend on it.
                 summary["ranks"] = Place.here().size
             folder.save_summary(summary)

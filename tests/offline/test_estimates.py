@@ -1,4 +1,4 @@
-"""Fitted Q evaluation, against exact values."""
+"""Estimates from logs, against exact values."""
 
 import dataclasses
 import json
@@ -13,10 +13,23 @@ from logged_tasks import Corridor, corridor, played, save, spaces_of
 import dqn
 from dqn.cli import estimate as command
 from dqn.data import Episode
+from dqn.data.holdout import Split
 from dqn.mdp import MDP, MDPEnv, Outcomes, evaluate_linear
-from dqn.training.estimation import estimate
+from dqn.networks.critic import Critic
+from dqn.training import estimation
+from dqn.training.estimation.correction import Starts, Steps, corrected, interval, margin
+from dqn.training.estimation.endings import discounted_return, unknown_endings
 from dqn.training.estimation.last_layer import Backups, correction
-from dqn.training.estimation.procedure import discounted_return
+from dqn.training.estimation.procedure import value_on
+from dqn.training.estimation.transitions import Transitions
+
+
+def on(log, gamma):
+    return Transitions(log, Split.unseen(log), gamma, torch.device("cpu"))
+
+
+def estimate(policy, log, gamma, updates):
+    return estimation.estimate(policy, on(log, gamma), updates=updates)
 
 
 def always(action, count=3):
@@ -44,9 +57,84 @@ def test_the_estimate_finds_the_exact_value_beyond_the_time_limit_of_the_log():
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.parametrize(("pay", "going_on"), [(0.1, 0), (0.02, 0), (0.5, 0.8)])
+def test_the_interval_holds_the_true_value_in_most_logs_whatever_the_critic_says(pay, going_on):
+    generator, logs, size = np.random.default_rng(1), 30, 100
+    episodes = [
+        Episode(
+            [generator.integers(5, size=steps + 1)],
+            generator.integers(2, size=steps),
+            generator.random(steps) < pay,
+            True,
+        )
+        for steps in generator.geometric(1 - going_on, logs * size)
+    ]
+    data, exact = on(log_of(spaces_of(Corridor()), episodes), 0.9), pay / (1 - 0.9 * going_on)
+    wrong = Critic(data.log.spaces, 3 * exact, exact).requires_grad_(False)
+    wrong(data.stacks(torch.arange(500)))
+    chosen, found = torch.ones(len(data.log), dtype=torch.int64), []
+    for index in range(logs):
+        own = data.split.estimate & (data.split.piece // size == index)
+        found.append(interval([value_on(data, wrong.eval(), chosen, own)], -pay, 1 - pay))
+    value, low, high = np.array(found).T
+    assert ((low < exact) & (exact < high)).sum() >= 27
+    assert abs(value.mean() - exact) < value.std() / 2
+    # Where about one reward is due, even an exact interval is far wider than the spread suggests.
+    assert np.median(high - low) < (0.2 if pay < 0.1 else 7 * value.std())
+
+
+def test_a_step_has_the_influence_that_leaving_it_out_has():
+    torch.manual_seed(0)
+    here, there = 100 * torch.rand(2, 30, 3).double()
+    error, discount = torch.randn(30).double(), torch.full((30,), 0.5).double()
+    steps = Steps(here, there, error, discount, torch.arange(30))
+    starts = Starts(here[:1], torch.zeros(1).double(), torch.zeros(1).long())
+
+    def plain(rows):
+        system = here[rows].T @ (here[rows] - 0.5 * there[rows])
+        return float(here[0] @ torch.linalg.solve(system, here[rows].T @ error[rows]))
+
+    found, every = corrected(steps, starts), torch.arange(30)
+    # The ridge moves each figure a little.
+    assert found.value == pytest.approx(plain(every), abs=0.05)
+    expected = [plain(every) - plain(every != row) for row in range(30)]
+    assert np.corrcoef(found.influence[:30], expected)[0, 1] > 0.98
+
+
+def test_a_margin_is_students_over_episodes_and_wider_where_one_makes_the_variance():
+    influence = torch.tensor([1.0, 1, -1, -1, 2, -2])
+    assert margin(influence, torch.tensor([0, 0, 1, 1, 2, 3])) == pytest.approx(3.182 * 4, 1e-3)
+    assert margin(torch.eye(1000)[0], torch.arange(1000)) == pytest.approx(4.30, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "changes", "gamma", "refused"),
+    [
+        (range(1, 25), {}, 0.99, "cannot show whether those ended"),
+        ([3, 24, 24, 24, 9], {}, 0.9, "1 of its 5 episodes stop sooner"),
+        ([10] * 20, {}, 1, "has no limit"),
+        ([10] * 20 + [4], {}, 0.99, None),  # a time limit, and then the recording's end
+        ([5000], {}, 0.99, None),
+        (range(40, 60), {}, 0.9, None),  # What comes so late hardly counts.
+        (range(1, 25), {}, 0, None),
+        (range(1, 25), {"whole": False}, 0.99, None),
+    ],
+)
+def test_a_log_with_no_ending_is_refused_only_if_episodes_may_have_ended(
+    lengths, changes, gamma, refused
+):
+    episodes = [Episode([np.zeros(n + 1)], np.zeros(n), np.ones(n), False) for n in lengths]
+    log = dataclasses.replace(log_of(spaces_of(Corridor()), episodes), **changes)
+    reason = unknown_endings(log, gamma)
+    assert refused in reason if refused else reason is None
+    assert gamma == 1 or unknown_endings(log, gamma, endless=True) is None
+    log.terminal[-1] = True
+    assert unknown_endings(log, gamma) is None
+
+
 def test_a_policy_that_takes_what_the_data_lacks_is_warned_of():
     log = dataclasses.replace(corridor(), notes=("a column is not read",))
-    found = estimate(always(2), log, 0.9, updates=5)
+    found = estimate(always(2), log, 0, updates=90)
     assert "a column is not read" in str(found)
     assert (found.unsupported, found.agreement) == (1, 0)
     assert "mostly takes actions that the data hardly holds" in str(found)
@@ -63,7 +151,7 @@ def test_the_datas_own_return_is_discounted_and_says_what_was_cut_short():
 
 def backup(here, there):
     one, action = torch.ones(1), torch.zeros(1, dtype=torch.int64)
-    return [Backups(one[None] * here, action, one, 0.9 * one, one[None] * there, action, one)]
+    return [Backups(one[None] * here, action, one, 0.9 * one, one[None] * there, action)]
 
 
 def test_least_squares_reach_the_fixed_point_and_never_follow_a_divergence():

@@ -1,7 +1,6 @@
 """Whole runs on logged data."""
 
 import signal
-from unittest import mock
 
 import pytest
 import torch
@@ -16,7 +15,6 @@ from dqn.networks import QFunction
 from dqn.report.grouping import group_runs
 from dqn.report.runs import load_runs
 from dqn.report.sections import compose
-from dqn.training.estimation import estimator, procedure
 
 OFFLINE = ("experiment=offline", "data.source=log.csv")
 SHOWN = ("experiment=demonstrations", "data.source=log.csv", "env=gym", "env.id=CartPole-v1")
@@ -156,12 +154,8 @@ def test_a_run_with_no_env_ends_with_an_estimate_that_is_nowhere_a_score(tmp_pat
         def on_log(self, run, step, scalars):
             logged.update(scalars)
 
-    def brief(*arguments, **options):
-        return procedure.estimate(*arguments, **options, updates=5)
-
     keys = SMALL | {"total_steps": 40, "callbacks": [Watch()], "run_dir": tmp_path / "run"}
-    with mock.patch.object(estimator, "estimate", brief):
-        run = dqn.train(experiment="offline", data=file, **keys)
+    run = dqn.train(experiment="offline", data=file, **keys)
     shown, summary = capsys.readouterr().out, run.summary
     assert f"{log.transitions} transitions in 10 episodes" in shown and "tuning" not in shown
     assert "estimated and not measured" in shown and "Final return" not in shown
@@ -203,6 +197,7 @@ def test_an_offline_run_inherits_no_tuning_from_an_env():
         ((*OFFLINE, "memory=gru"), "which logged data lacks"),
         ((*SHOWN, "memory=gru"), "which logged data lacks"),
         (("data=logged", "data.source=log.csv"), "goes with experiment=offline"),
+        ((*SHOWN, "+holdout={choose:0.1,estimate:0.1}"), "the env is the judge"),
         (("offline=cql",), "no logged data"),
     ],
 )

@@ -1,4 +1,4 @@
-"""How good a policy is, judged from logged data alone: fitted Q evaluation (Le et al., 2019)."""
+"""How good a policy is, judged from logged data alone: which weights, and their value."""
 
 from dqn.training.estimation.procedure import estimate
 from dqn.training.estimation.result import Estimate

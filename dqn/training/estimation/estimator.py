@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from dqn.data import Log
-from dqn.networks import Population, QFunction
+from dqn.networks.critic import Critic
 from dqn.training.callbacks import Callback
-from dqn.training.console import say
-from dqn.training.estimation.procedure import estimate
+from dqn.training.estimation.chooser import SEED, Chooser
+from dqn.training.estimation.procedure import estimate, obstacle
 from dqn.training.live_run import LiveRun
 from dqn.training.loop import Loop
 
@@ -14,16 +13,18 @@ _LOGGED = ("start_value", "low", "high", "data_value", "unsupported")
 
 
 class Estimator(Callback):
-    """Estimates each seed's final policy from the data that it learnt from.
+    """Estimates each seed's chosen policy from the episodes that were held out for this.
 
-    Nothing is measured, so the summary has no score, and the best weights are the final ones.
+    Nothing is measured, so the summary has no score, and the best weights are the chosen ones.
 
     Attributes:
-        best: For each member, its final `weights` with their `step`.
+        best: For each member, its chosen `weights` with their `step`.
+        obstacle: Why there can be no estimate, if that is so.
     """
 
-    def __init__(self, loop: Loop, log: Log, gamma: float) -> None:
-        self._loop, self._log, self._gamma = loop, log, gamma
+    def __init__(self, loop: Loop, chooser: Chooser) -> None:
+        self._loop, self._chooser = loop, chooser
+        self.obstacle = obstacle(chooser.log, chooser.split, chooser.gamma)
         self._step, self._estimates = -1, list[dict[str, Any]]()
 
     @property
@@ -33,37 +34,38 @@ class Estimator(Callback):
 
     @property
     def best(self) -> list[dict[str, Any] | None]:
-        network = self._loop.learner.network
+        network, step_of = self._loop.learner.network, self._chooser.step_of
         return [
-            {"step": self._step, "weights": network.weights(member)} if self.done else None
+            {"step": step_of(member), "weights": network.weights(member)} if self.done else None
             for member in range(network.size)
         ]
 
     def describe(self) -> str:
+        if self.obstacle:
+            return f"there is no env, and there will be no estimate either: {self.obstacle}"
         return "there is no env, so the run ends with an estimate from the data, and no score"
 
     def on_training_end(self, run: LiveRun) -> None:
-        if self.done:
+        if self.done or run.error:
             return
-        self._loop.check_weights()
-        learner, estimates = run.learner, []
-        say("Estimating the policy's value from the data.")
+        chooser, estimates = self._chooser, []
         with self._loop.paused():
-            for network, seed in zip(learner.network.members(), run.seeds, strict=True):
-                policy = QFunction(learner.encoder, Population([network]).view(noisy=False))
-                result = estimate(
-                    policy, self._log, self._gamma, seed, device=learner.device, check=run.check
-                )
-                estimates.append(result.as_dict())
+            for member in range(0 if self.obstacle else len(run.seeds)):
+                weights, data = run.learner.network.weights(member), chooser.data(run)
+                stored = chooser.critic_of(weights)
+                critic = stored and Critic.of(chooser.log.spaces, stored).to(data.device)
+                found = estimate(chooser.policy(weights), data, SEED, chooser.updates, critic)
+                estimates.append(found.as_dict())
         self._step, self._estimates = run.step, estimates
-        for member, found in enumerate(estimates):
-            run.report(member, {f"estimate/{key}": found[key] for key in _LOGGED})
+        for member, figures in enumerate(estimates):
+            run.report(member, {f"estimate/{key}": figures[key] for key in _LOGGED})
 
     def summary(self, member: int, finished: bool) -> dict[str, Any]:
         """What goes into `summary.json`."""
         scores = "eval_return_mean", "best_eval_return_mean", "random_return_mean", "eval_cap"
-        found = self._estimates[member] if finished else None
-        return dict.fromkeys(scores) | {"capped": 0, "verdict": None, "estimate": found}
+        found = self._estimates[member] if finished and self._estimates else None
+        own = {"estimate": found, "no_estimate": None if found else self.obstacle}
+        return dict.fromkeys(scores) | {"capped": 0, "verdict": None} | own
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self._step, "estimates": self._estimates}

@@ -1,54 +1,60 @@
-"""Fits several networks to a fixed policy's values, each on its own reweighting of the data."""
+"""Fitted Q evaluation (Le et al., 2019): the values of a fixed policy, from some rows of a log."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from dqn.envs import Spaces
 from dqn.envs.none import NoEnv
 from dqn.exploration import EpsilonGreedy
 from dqn.learners import DeepLearner, Descent
 from dqn.networks import Encoder, Population, QNetwork, Readout, ScalarHead, auto
-from dqn.replay import Batch, Cadence
-from dqn.replay.logged import Evenly, Logged
+from dqn.objectives.conservative import repeats
+from dqn.replay import Batch, Cadence, Reader
+from dqn.replay.logged import Evenly, Logged, LoggedRing
 from dqn.schedules import Linear
 from dqn.target_sync import PeriodicCopy
 from dqn.targets import Estimates, TargetRule
-from dqn.training.estimation.transitions import Following
+from dqn.training.estimation.last_layer import Backups, correction
+from dqn.training.estimation.transitions import Transitions
 from dqn.training.loop import Loop
 from dqn.training.sources import Reading
-from dqn.values import Atoms
+from dqn.values import ActionValues, Atoms
 
-HIDDEN = (64, 64)
-BATCH_SIZE = 64
-LR = 3e-3
-UPDATES_PER_TARGET = 3
-_LONGEST_BLOCK, _FEWEST_BLOCKS = 50, 200
+_HIDDEN, _BATCH_SIZE, _LR, _UPDATES_PER_TARGET = (64, 64), 64, 3e-3, 3
+# Longer returns lean less on the network, but add noise. Where the log holds each observation many
+# times, the network is as good as a table, and so there is nothing to gain.
+_N_STEP, _MANY_REPEATS = 4, 20
 
 
-class Reweighted(Evenly):
-    """The Bayesian bootstrap: each member gives each block of consecutive rows a random weight.
+class _Following(Reader):
+    """Reads transitions whose `next_action` is the policy's.
 
-    Blocks, since returns of several steps overlap. Not episodes, since a log may hold only one.
-    A block's weights have a mean of 1, so the members' mean gains little noise from them. Their
-    variance is then members / (members + 1) of what it would be.
+    A return runs on only while the log takes the policy's actions, so its length adds no bias.
     """
 
-    def __init__(self, members: int, rows: int) -> None:
+    ring: LoggedRing
+
+    def __init__(self, data: Transitions, chosen: Tensor, rows: Tensor) -> None:
         super().__init__()
-        self._block = max(1, min(_LONGEST_BLOCK, rows // _FEWEST_BLOCKS))
-        table = torch.empty(members, rows // self._block + 1).exponential_()
-        self.table = nn.Buffer(table / table.mean(0))
+        n_step = 1 if repeats(data.log) >= _MANY_REPEATS else _N_STEP
+        self.ring = LoggedRing.of(data.log, n_step, data.gamma)
+        self.ring.starts = rows
+        stops = torch.ones_like(chosen, dtype=torch.bool)
+        stops[rows] = chosen[rows] != data.action[rows]
+        self.chosen, self.stops = (nn.Buffer(x, persistent=False) for x in (chosen, stops))
 
-    def of(self, member: int, rows: Tensor) -> Tensor:
-        """One member's weights of `rows` [N]."""
-        return self.table[member, rows // self._block]
-
-    def sample(self) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        rows, _ = super().sample()
-        return rows, self.table.gather(1, rows // self._block)
+    def read(self, rows: Tensor) -> Batch:
+        ring = self.ring
+        window = ring.window(rows)
+        window = window._replace(cut=window.cut | self.stops.take(window.rows))
+        after, reward, discount = ring.returns(rows, window)
+        action, next_action = ring.take("action", rows), self.chosen.take(after)
+        obs, next_obs = ring.stacks(rows), ring.stacks(after)
+        return Batch(obs, action, reward, discount, next_obs, next_action, None, None)
 
 
 class _NextAction(TargetRule):
@@ -56,43 +62,69 @@ class _NextAction(TargetRule):
         return estimates.target(batch.next_obs).atoms_of(batch.next_action)
 
 
-def small_network(spaces: Spaces, encoder: Encoder) -> QNetwork:
+def backed_up(data: Transitions, chosen: Tensor, rows: Tensor, updates: int) -> Tensor:
+    """What the step from each of `rows` [N] earned, with the policy's value from there on.
+
+    Args:
+        data: The log, of which no other rows are read.
+        chosen: The policy's action on each of its rows, [R].
+        rows: Those to learn from.
+        updates: Of the network.
+    """
+    _, reward, discount = data.ring.returns(rows)
+    if not np.any(discount.numpy()):
+        return reward
+    following, encoder = _Following(data, chosen, rows), Encoder(data.log.spaces, rescale=False)
+    network = _trained(data, following, encoder, updates)
+
+    def read(stacks: tuple[Tensor, ...], action: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, features = network.with_features(encoder(stacks))
+        q = ActionValues(network.head, outputs).atoms_of(action).mean()
+        return q.double(), functional.pad(features, (0, 1), value=1.0)
+
+    def backups() -> Iterator[tuple[Tensor, Backups]]:
+        for batch in map(following.read, data.in_parts(rows)):
+            q, features = read(batch.obs, batch.action)
+            next_q, next_features = read(batch.next_obs, batch.next_action)
+            target = batch.reward + batch.discount * next_q
+            onward = batch.discount, next_features, batch.next_action
+            yield target, Backups(features, batch.action, target - q, *onward)
+
+    sizes = data.log.spaces.actions.count, network.num_features + 1
+    last_layer = correction((part for _, part in backups()), *sizes, data.gamma)
+    targets = [
+        target + part.discount * (part.next_features * last_layer[part.next_action]).sum(1)
+        for target, part in backups()
+    ]
+    return torch.cat(targets).float()
+
+
+def _trained(data: Transitions, following: _Following, encoder: Encoder, updates: int) -> QNetwork:
+    """The network, on the CPU."""
+    spaces = data.log.spaces
     readout = functools.partial(Readout, num_actions=spaces.actions.count, dueling="mean")
-    return QNetwork(
+    network = QNetwork(
         encoder.shape,
-        auto(encoder.shape, HIDDEN, layer_norm=True, pad_to_fit=True),
+        auto(encoder.shape, _HIDDEN, layer_norm=True, pad_to_fit=True),
         functools.partial(ScalarHead, readout=readout, scale_values=True),
         scale_inputs=True,
         newest=encoder.newest,
     )
-
-
-def fit(
-    following: Following,
-    sampler: Reweighted,
-    encoder: Encoder,
-    updates: int,
-    device: torch.device,
-    check: Callable[[], None],
-) -> list[QNetwork]:
-    """A network for each member of `sampler`, on the CPU. `check` may interrupt."""
-    log, members = following.log, len(sampler.table)
-    following.ring.members = members
     learner = DeepLearner(
-        Population([small_network(log.spaces, encoder) for _ in range(members)]),
+        Population([network]),
         encoder,
         EpsilonGreedy(0.0),
         _NextAction(),
-        PeriodicCopy(UPDATES_PER_TARGET),
-        Logged(sampler),
+        PeriodicCopy(_UPDATES_PER_TARGET),
+        Logged(Evenly()),
         lambda *_, **__: following.ring,
-        Cadence(BATCH_SIZE, 1),
+        Cadence(_BATCH_SIZE, 1),
         1,
-        Descent(lr=LR, lr_schedule=Linear(1, 0)),
-        device,
+        Descent(lr=_LR, lr_schedule=Linear(1, 0)),
+        data.device,
         reader=following,
     )
-    envs = NoEnv().stand_in("", log.spaces, [int(torch.randint(2**31, ()))])
+    envs = NoEnv().stand_in("", spaces, [int(torch.randint(2**31, ()))])
     loop = Loop(
         envs,
         learner,
@@ -100,10 +132,10 @@ def fit(
         cuda_graphs=False,
         say=lambda line: None,
         cpu_graphs=True,
-        reading=Reading(log, 1),
+        reading=Reading(data.log, 1),
     )
     while not loop.finished:
-        check()
+        data.check()
         loop.tick()
     encoder.cpu()
-    return [member.cpu().eval() for member in learner.network.members()]
+    return network.cpu().eval()

@@ -27,7 +27,6 @@ class Backups(NamedTuple):
         discount: The factor on the next value, [N].
         next_features: φ(s'), [N, F].
         next_action: The policy's action on s', [N].
-        weight: Of the row, [N].
     """
 
     features: Tensor
@@ -36,7 +35,6 @@ class Backups(NamedTuple):
     discount: Tensor
     next_features: Tensor
     next_action: Tensor
-    weight: Tensor
 
 
 def correction(parts: Iterable[Backups], actions: int, features: int, gamma: float) -> Tensor:
@@ -53,11 +51,10 @@ def correction(parts: Iterable[Backups], actions: int, features: int, gamma: flo
         for kind, rows in zip(kinds.tolist(), order.split(counts.tolist()), strict=True):
             action, next_action = divmod(kind, actions)
             here = part.features[rows].double()
-            weighted = (here * part.weight[rows, None]).T
             there = part.next_features[rows].double() * part.discount[rows, None]
-            gram[action] += weighted @ here
-            onward[action, :, next_action] += weighted @ there
-            pull[action] += weighted @ part.error[rows].double()
+            gram[action] += here.T @ here
+            onward[action, :, next_action] += here.T @ there
+            pull[action] += here.T @ part.error[rows].double()
     size = gram.diagonal(dim1=1, dim2=2).mean() * torch.eye(features)
     iterations = round(_HORIZONS / max(1 - gamma, _HORIZONS / _MOST_ITERATIONS))
     for ridge in RIDGES:

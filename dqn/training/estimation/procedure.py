@@ -1,8 +1,6 @@
 """From a policy and a log to an `Estimate`."""
 
-import functools
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -11,74 +9,130 @@ from torch.nn import functional
 
 from dqn.common.errors import UserError
 from dqn.data import Log
-from dqn.networks import Encoder, QNetwork
-from dqn.training.estimation.fitted_q import Reweighted, fit
-from dqn.training.estimation.last_layer import Backups, correction
+from dqn.data.holdout import FEWEST_TRANSITIONS, Split
+from dqn.networks.critic import Critic
+from dqn.training.estimation.correction import Corrected, Starts, Steps, corrected, interval
+from dqn.training.estimation.endings import discounted_return, unknown_endings
+from dqn.training.estimation.regression import fit_clone, fit_critic
 from dqn.training.estimation.result import MUCH_UNSUPPORTED, Estimate
-from dqn.training.estimation.support import unsupported_share
-from dqn.training.estimation.transitions import Following, Values
-from dqn.values import ActionValues
+from dqn.training.estimation.support import chances
+from dqn.training.estimation.transitions import Read, Transitions, Values, rows_of
 
 UPDATES = 1000
-_MEMBERS = 8
-# Student's t for 99%. A bootstrap cannot see the rare events that a log happens to lack, so on
-# FrozenLake that for 95% held the exact value in only 25 of 30 cases.
-_STUDENTS_T = 3.499
-_MOST_ROWS = 200_000  # for each member's least squares, and for its mean over first observations
-_CPU = torch.device("cpu")
+_MOST_STEPS, _ROWS_SURVEYED = 100_000, 20_000
+_ACTIONS_TOLD_APART = 32
+_ROUNDING = 1e-5  # of a value: float32 holds the discount to 1e-7, which adds up over the horizon
+
+
+def obstacle(log: Log, split: Split, gamma: float, endless: bool = False) -> str | None:
+    """Why there can be no estimate, if that is so."""
+    if len(np.unique(split.piece[split.estimate])) > 1:
+        return unknown_endings(log, gamma, endless)
+    if not split.learn.any():
+        return "the data holds a single step."
+    small = log.transitions < FEWEST_TRANSITIONS
+    return (
+        "the policy has learnt from this data, and took the actions that were lucky there, so an "
+        "estimate from it would be too high. Estimate it on other data, or train on "
+        + (f"{FEWEST_TRANSITIONS} steps or more." if small else "this with holdout.estimate=0.2.")
+    )
 
 
 @torch.no_grad()
 def estimate(
     policy: Values,
-    log: Log,
-    gamma: float,
+    data: Transitions,
     seed: int = 0,
     updates: int = UPDATES,
-    device: torch.device = _CPU,
-    check: Callable[[], None] = lambda: None,
+    critic: Critic | None = None,
 ) -> Estimate:
-    """Fitted Q evaluation. It leaves torch's generators as they were.
+    """The policy's value, from the rows that had no say in it. There must be no `obstacle`.
 
     Args:
-        policy: From raw stacked observations on `device` to values [B, A]. The best legal action
-            is the one that is judged.
-        log: The data.
-        gamma: The discount.
-        seed: Of the fit.
-        updates: Of each network.
-        device: Where the policy is, and the networks are trained.
-        check: Called often. It may raise an interrupt.
+        policy: From raw stacked observations to values [B, A]. The best legal action is the one
+            that is judged.
+        data: The log.
+        seed: Of the fit. Torch's generators are left as they were.
+        updates: Of the fit.
+        critic: The policy's, if one has been fitted to the rows that it learnt from.
     """
-    if gamma == 1 and not log.terminal.any():
-        raise UserError("no episode of the data terminates, so with gamma=1 a value has no limit.")
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        following = Following(log, gamma, policy, device)
-        encoder, sampler = Encoder(log.spaces, rescale=False), Reweighted(_MEMBERS, len(log))
-        values = []
-        for member, network in enumerate(fit(following, sampler, encoder, updates, device, check)):
-            fitted = _Fitted(network, encoder, following, functools.partial(sampler.of, member))
-            values.append(fitted.start_value(gamma, check))
-        unsupported = unsupported_share(following, encoder, check)
-    if not np.isfinite(values).all():
+    log, split, chosen = data.log, data.split, data.choices(policy)
+    if split.learn.sum() >= split.estimate.sum():
+        known = split.learn
+        critics = [(critic or fit_critic(data, chosen, known, updates, seed), split.estimate)]
+    else:  # Each half corrects a critic that has not seen it.
+        known = ~log.last
+        odd = np.zeros(len(log), bool)
+        odd[split.estimate] = np.unique(split.piece[split.estimate], return_inverse=True)[1] % 2
+        halves = odd, split.estimate & ~odd
+        critics = [(fit_critic(data, chosen, known & ~h, updates, seed), h) for h in halves]
+    parts = [value_on(data, own, chosen, flags) for own, flags in critics]
+    value, low, high = interval(parts, *_extreme_errors(data, critics[0][0], chosen))
+    if not np.isfinite([low, high]).all():
         raise UserError("the estimate diverged. Numbers beyond 1e15 in the data can cause that.")
-    mean = float(np.mean(values))
-    reach = _STUDENTS_T * float(np.std(values, ddof=1)) * math.sqrt(1 + 1 / _MEMBERS)
-    data_value, cut_short = discounted_return(log, gamma)
-    agreement = 1 - float(following.departs[following.ring.starts].float().mean())
-    figures = data_value, cut_short, unsupported, agreement, log.transitions, log.episodes
-    warnings = tuple(_warnings(log, unsupported))
-    return Estimate(mean, mean - reach, mean + reach, gamma, *figures, warnings, log.notes)
+    rows = rows_of(split.estimate, _ROWS_SURVEYED)
+    rare = chances(data, fit_clone(data, known, updates, seed), rows, chosen[rows])[1]
+    unsupported, slack = float(rare.double().mean()), abs(value) * _ROUNDING
+    return Estimate(
+        value,
+        low - slack,
+        high + slack,
+        data.gamma,
+        *discounted_return(log, data.gamma),
+        unsupported,
+        agreement=float((chosen == data.action)[split.estimate].double().mean()),
+        transitions=int(split.estimate.sum()),
+        episodes=len(np.unique(log.first.cumsum()[split.estimate])),
+        warnings=tuple(_warnings(log, unsupported)),
+        notes=(*_notes(log, split), *log.notes),
+    )
 
 
-def discounted_return(log: Log, gamma: float) -> tuple[float, float]:
-    """The mean over the log's episodes, and the mean of γ^length over those that were cut short."""
-    ends = np.flatnonzero(log.last)
-    lengths = ends - log.starts
-    steps = np.arange(len(log)) - np.repeat(log.starts, lengths + 1)
-    total = np.dot(log.reward, gamma ** (steps - 1).clip(min=0).astype(float))
-    return float(total / log.episodes), float(np.mean(gamma**lengths * ~log.terminal[ends]))
+def value_on(data: Transitions, critic: Critic, chosen: Tensor, flags: np.ndarray) -> Corrected:
+    """The value of the policy `chosen` [R], from rows `flags` [R] that `critic` has not seen."""
+    rows = rows_of(flags & (chosen == data.action).numpy(), _MOST_STEPS)
+    # A log of few episodes has no first observations to spare.
+    starts = rows_of(data.log.first & (flags | (not data.split.by_episode)), _MOST_STEPS)
+    after, reward, discount = data.ring.returns(rows)
+    every = torch.cat([rows, after, starts])
+    read = data.read(critic, every, chosen[every])
+    sizes = [len(rows), len(rows), len(starts)]
+    value, next_value, start_value = read.value.split(sizes)
+    error = reward + discount * next_value - value
+    typical = float(error.square().mean().sqrt().nan_to_num(0))
+    horizon = len(rows) / (float((1 - discount).sum()) or 1.0)
+    features = _features(read, chosen[every], max(float(critic.spread), typical), typical * horizon)
+    here, there, first = features.split(sizes)
+    steps = Steps(here, there, error, discount.double(), data.piece[rows])
+    return corrected(steps, Starts(first, start_value, data.piece[starts]))
+
+
+def _features(read: Read, actions: Tensor, spread: float, drift: float) -> Tensor:
+    """The ways [N, F] in which the critic may be off.
+
+    Its level may be off by its own size, or by the `drift` that its errors could add up to. Its
+    slope, each action and its own features may each cause errors of about the values' `spread`.
+    """
+    value = read.value[:, None]
+    level = value.square().mean().add(spread**2 + drift**2).sqrt().expand_as(value)
+    kinds = actions.unique(return_inverse=True)[1] % _ACTIONS_TOLD_APART
+    own = (read.features - read.features.mean(0)).double()
+    own *= spread / own.square().sum(1).mean().sqrt().clamp(min=1e-3)
+    return torch.cat([level, value - value.mean(), spread * functional.one_hot(kinds), own], 1)
+
+
+def _extreme_errors(data: Transitions, critic: Critic, chosen: Tensor) -> tuple[float, float]:
+    rows = rows_of(~data.log.last, _MOST_STEPS)
+    errors = data.targets(critic, rows, chosen) - data.read(critic, rows, data.action[rows]).value
+    return float(errors.min()), float(errors.max())
+
+
+def _notes(log: Log, split: Split) -> Iterator[str]:
+    if split.learn.any():
+        yield (
+            f"the policy has learnt from this data, so it is judged on the "
+            f"{split.estimate.sum() / log.transitions:.0%} of it that had no say in the policy"
+        )
 
 
 def _warnings(log: Log, unsupported: float) -> Iterator[str]:
@@ -93,49 +147,3 @@ def _warnings(log: Log, unsupported: float) -> Iterator[str]:
             "the data is loose transitions, not whole episodes. So start_value is a mean over the "
             "first observations of its fragments, and data_value cannot be compared with it."
         )
-
-
-class _Fitted:
-    """One member: its network, and the weights that it gives to rows."""
-
-    def __init__(
-        self,
-        network: QNetwork,
-        encoder: Encoder,
-        following: Following,
-        weights: Callable[[Tensor], Tensor],
-    ) -> None:
-        self._network, self._encoder = network, encoder
-        self._following, self._weights = following, weights
-
-    def start_value(self, gamma: float, check: Callable[[], None]) -> float:
-        following, log = self._following, self._following.log
-        sizes = log.spaces.actions.count, self._network.num_features + 1
-        last_layer = correction(self._backups(check), *sizes, gamma)
-        total = mass = 0.0
-        for rows in following.in_parts(_at_most(torch.from_numpy(log.starts))):
-            action, weight = following.chosen[rows], self._weights(rows).double()
-            q, features = self._read(following.ring.stacks(rows), action)
-            total += float(weight @ (q + (features * last_layer[action]).sum(1)))
-            mass += float(weight.sum())
-        return total / mass
-
-    def _backups(self, check: Callable[[], None]) -> Iterator[Backups]:
-        for rows in self._following.in_parts(_at_most(self._following.ring.starts)):
-            check()
-            batch = self._following.read(rows)
-            q, features = self._read(batch.obs, batch.action)
-            next_q, next_features = self._read(batch.next_obs, batch.next_action)
-            error = batch.reward + batch.discount * next_q - q
-            onward = batch.discount, next_features, batch.next_action
-            yield Backups(features, batch.action, error, *onward, self._weights(rows))
-
-    def _read(self, stacks: tuple[Tensor, ...], action: Tensor) -> tuple[Tensor, Tensor]:
-        """The values [N] of `action`, and the features with a constant, [N, F + 1]."""
-        outputs, features = self._network.with_features(self._encoder(stacks))
-        q = ActionValues(self._network.head, outputs).atoms_of(action).mean()
-        return q.double(), functional.pad(features, (0, 1), value=1.0)
-
-
-def _at_most(rows: Tensor) -> Tensor:
-    return rows if len(rows) <= _MOST_ROWS else rows[torch.randint(len(rows), (_MOST_ROWS,))]

@@ -12,7 +12,8 @@ class Estimate:
     """A policy's discounted return as logged data suggests it. It is no measured score.
 
     Attributes:
-        start_value: The estimated discounted return from the data's first observations.
+        start_value: The estimated discounted return from the data's first observations. It rests
+            only on episodes that have had no say in the policy.
         low: The lower end of a 95% interval. It covers chance in the data and in the fit, but not
             what the data lacks: actions that it never tried, or causes that it did not record.
         high: The upper end.
@@ -23,7 +24,7 @@ class Estimate:
         unsupported: The share of the data's states in which the policy takes an action that the
             data hardly holds there: less than a tenth as often as an even choice would.
         agreement: The share of the data's steps whose action the policy takes too.
-        transitions: The size of the data.
+        transitions: The size of the data that the policy is judged on.
         episodes: Its episodes.
         warnings: Sentences on why it may be wrong, if there is a sign of that.
         notes: Sentences on any part of the data that was not used.
@@ -62,8 +63,8 @@ class Estimate:
             ("data_value", data),
             (
                 "actions",
-                f"the data's in {self.agreement:.0%} of its {self.transitions:,} steps, and one "
-                f"that it hardly holds in {self.unsupported:.0%}",
+                f"the data's in {self.agreement:.0%} of the {self.transitions:,} steps judged, "
+                f"and one that it hardly holds in {self.unsupported:.0%}",
             ),
             *(("note", note) for note in self.notes),
             *(("warning", warning) for warning in self.warnings),

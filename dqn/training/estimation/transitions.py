@@ -1,57 +1,88 @@
-"""Logged transitions as a fixed policy would go on from them."""
+"""A log as networks read it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dqn.data import Log
-from dqn.objectives.conservative import repeats
-from dqn.replay import Batch, Reader
+from dqn.data.holdout import Split
+from dqn.networks.critic import Critic
 from dqn.replay.logged import LoggedRing
 from dqn.values import greedy
 
 Values = Callable[[tuple[Tensor, ...]], Tensor]  # from raw stacks to Q [B, A]
 
-# Longer returns lean less on the network, but add noise. Where the log holds each observation many
-# times, the network is as good as a table, and so there is nothing to gain.
-_N_STEP, _MANY_REPEATS = 4, 20
 _BYTES_PER_PASS, _MOST_ROWS_PER_PASS = 2**22, 4096
+_MOST_ROWS = 200_000  # More would cost time and memory, and hardly narrow an interval.
 
 
-class Following(Reader):
-    """Reads transitions whose `next_action` is the policy's.
+class Read(NamedTuple):
+    """What a critic makes of N rows: the value [N] of one action each, and features [N, F]."""
 
-    A return runs on only while the log takes the policy's actions, so its length adds no bias.
+    value: Tensor
+    features: Tensor
 
-    Attributes:
-        chosen: The policy's action on each row of the log, [R].
+
+class Transitions:
+    """Rows are given and results are returned on the CPU, wherever the networks are.
+
+    Args:
+        log: The data.
+        split: The use of its rows.
+        gamma: The discount.
+        device: Where the networks are.
+        check: Called often. It may raise an interrupt.
     """
 
-    ring: LoggedRing
-
-    def __init__(self, log: Log, gamma: float, policy: Values, device: torch.device) -> None:
-        super().__init__()
-        self.log, n_step = log, 1 if repeats(log) >= _MANY_REPEATS else _N_STEP
-        self.ring = ring = LoggedRing.of(log, n_step, gamma)
+    def __init__(
+        self,
+        log: Log,
+        split: Split,
+        gamma: float,
+        device: torch.device,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.log, self.split, self.gamma, self.device, self.check = log, split, gamma, device, check
+        self.ring, self.piece = LoggedRing.of(log, 1, gamma), torch.from_numpy(split.piece)
+        self.action = self.ring.data["action"]
         size = sum(frames[0].nbytes for frames in log.frames) * log.spaces.frame_stack
         self._rows_per_pass = max(1, min(_MOST_ROWS_PER_PASS, _BYTES_PER_PASS // size))
-        chosen = []
-        for rows in self.in_parts(torch.arange(len(log))):
-            q = policy(tuple(stack.to(device) for stack in ring.stacks(rows))).cpu()
-            chosen.append(greedy(q, ring.mask(rows)))
-        self.chosen = nn.Buffer(torch.cat(chosen), persistent=False)
-        self.departs = nn.Buffer(self.chosen != ring.data["action"], persistent=False)
 
-    def in_parts(self, rows: Tensor) -> tuple[Tensor, ...]:
+    def in_parts(self, rows: Tensor) -> Iterator[Tensor]:
         """`rows` [N], as many at a time as suit one pass through a network."""
-        return rows.split(self._rows_per_pass)
+        for part in rows.split(self._rows_per_pass):
+            self.check()
+            yield part
 
-    def read(self, rows: Tensor) -> Batch:
-        ring = self.ring
-        window = ring.window(rows)
-        window = window._replace(cut=window.cut | self.departs.take(window.rows))
-        after, reward, discount = ring.returns(rows, window)
-        action, next_action = ring.take("action", rows), self.chosen.take(after)
-        obs, next_obs = ring.stacks(rows), ring.stacks(after)
-        return Batch(obs, action, reward, discount, next_obs, next_action, None, None)
+    def stacks(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return tuple(stack.to(self.device) for stack in self.ring.stacks(rows))
+
+    def choices(self, policy: Values, rows: Tensor | None = None) -> Tensor:
+        """The policy's best legal action on each of `rows` [N], or on every row."""
+        parts = self.in_parts(torch.arange(len(self.log)) if rows is None else rows)
+        return torch.cat([greedy(policy(self.stacks(p)).cpu(), self.ring.mask(p)) for p in parts])
+
+    def read(self, critic: Critic, rows: Tensor, actions: Tensor) -> Read:
+        """What `critic` makes of `actions` [N] on `rows` [N]."""
+        values, features = [], []
+        for part in self.in_parts(torch.arange(len(rows))):
+            q, own = critic.with_features(self.stacks(rows[part]))
+            values.append(q.cpu().gather(1, actions[part, None]).squeeze(1))
+            features.append(own.cpu())
+        return Read(torch.cat(values).double(), torch.cat(features))
+
+    def targets(self, critic: Critic, rows: Tensor, chosen: Tensor) -> Tensor:
+        """r + γ Q(s', π(s')) for the steps from `rows` [N], where π is `chosen` [R]."""
+        after, reward, discount = self.ring.returns(rows)
+        return reward + discount * self.read(critic, after, chosen[after]).value
+
+
+def rows_of(flags: np.ndarray, most: int = _MOST_ROWS) -> Tensor:
+    """The rows that `flags` [R] marks, or `most` of them that are drawn at random."""
+    rows = np.flatnonzero(flags)
+    if len(rows) > most:
+        rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    return torch.from_numpy(rows)

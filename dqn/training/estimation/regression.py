@@ -1,0 +1,98 @@
+"""Fits a `Critic` to some rows of a log, and keeps it from learning them by heart."""
+
+import contextlib
+import copy
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dqn.networks.critic import Critic
+from dqn.training.estimation.fitted_q import backed_up
+from dqn.training.estimation.transitions import Transitions, rows_of
+from dqn.values import only_legal
+
+_BATCH_SIZE, _LR = 256, 4e-3
+_CHECKED_EVERY, _MOST_CHECKED = 6, 8192  # pieces, and rows
+_GROWTH = 1.3  # of the number of updates, from one check to the next
+
+Loss = Callable[[Tensor, Tensor], Tensor]  # from outputs [B, A] and places in the rows [B] to [B]
+
+
+@torch.no_grad()
+def fit_critic(
+    data: Transitions, chosen: Tensor, flags: np.ndarray, updates: int, seed: int
+) -> Critic:
+    """Q(s, a): the return of taking a, and from then on the policy's actions, `chosen` [R].
+
+    Backups need a close fit, or their errors add up, and so they also fit the rows' noise. The
+    critic learns their result in one regression, where a looser fit costs little.
+
+    Args:
+        data: The log.
+        chosen: The policy's action on each of its rows, [R].
+        flags: The rows to learn from, [R].
+        updates: Of the backups. The regression makes half as many.
+        seed: Of both.
+    """
+    with _seeded(seed, data.device):
+        rows = rows_of(flags)
+        targets, actions = backed_up(data, chosen, rows, updates), data.action[rows]
+        spread = float(targets.double().std(correction=0))
+        critic = Critic(data.log.spaces, float(targets.double().mean()), spread)
+
+        def loss(q: Tensor, at: Tensor) -> Tensor:
+            taken = q.gather(1, actions[at, None]).squeeze(1)
+            return ((taken - targets[at]) / (spread or 1.0)).square()
+
+        return _fitted(critic, loss, data, rows, math.ceil(updates / 2))
+
+
+@torch.no_grad()
+def fit_clone(data: Transitions, flags: np.ndarray, updates: int, seed: int) -> Critic:
+    """The logits of the policy that made the log, with the arguments of `fit_critic`."""
+    with _seeded(seed, data.device):
+        rows = rows_of(flags)
+
+        def loss(logits: Tensor, at: Tensor) -> Tensor:
+            legal = only_legal(logits, data.ring.mask(rows[at]))
+            return functional.cross_entropy(legal, data.action[rows[at]], reduction="none")
+
+        return _fitted(Critic(data.log.spaces), loss, data, rows, math.ceil(updates / 3))
+
+
+def _fitted(network: Critic, loss: Loss, data: Transitions, rows: Tensor, updates: int) -> Critic:
+    """With the weights that did best on some pieces of `rows` which it does not learn from."""
+    apart = data.piece[rows].unique(return_inverse=True)[1] % _CHECKED_EVERY == 1
+    learnt, checked = rows_of(~apart.numpy()), rows_of(apart.numpy(), _MOST_CHECKED)
+
+    def losses(at: Tensor) -> Tensor:
+        return loss(network(data.stacks(rows[at])).cpu(), at)
+
+    optimizer = torch.optim.Adam(network.to(data.device).parameters(), fused=True)
+    least, best, due = math.inf, network.state_dict(), 1.0
+    for update in range(1, updates + 1):
+        data.check()
+        optimizer.param_groups[0]["lr"] = _LR * (1 - (update - 1) / updates)
+        optimizer.zero_grad()
+        with torch.enable_grad():
+            losses(learnt[torch.randint(len(learnt), (_BATCH_SIZE,))]).mean().backward()
+        optimizer.step()
+        if len(checked) and (update >= due or update == updates):
+            network.eval()
+            if (total := sum(float(losses(at).sum()) for at in data.in_parts(checked))) <= least:
+                least, best = total, copy.deepcopy(network.state_dict())
+            network.train()
+            due = update * _GROWTH
+    network.load_state_dict(best)
+    return network.eval().requires_grad_(False)
+
+
+@contextlib.contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        yield
