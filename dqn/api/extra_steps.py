@@ -3,6 +3,7 @@
 from typing import Any
 
 from dqn.common.errors import UserError
+from dqn.common.ranks import Place
 from dqn.config.settings import Settings
 from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.evaluation.unscored import LATEST_EPISODES
@@ -28,7 +29,9 @@ def opening_line(settings: Settings, loop: Loop, evaluator: Evaluator) -> str:
     if not settings.extra_steps:
         return "no step outside training, as extra_steps=false"
     specs = [loop.envs.spec, evaluator.envs.spec] if settings.eval.env else [loop.envs.spec]
-    counts = [f"{sum(getattr(spec, 'trial_steps', 0) for spec in specs):,} steps at start-up"]
+    trials = sum(getattr(spec, "trial_steps", 0) for spec in specs)
+    where = "in each rank, " if Place.here().size > 1 else ""
+    counts = [f"{where}{trials:,} steps at start-up"]
     if loop.playing and (behind := loop.playing.steps_to_play_back):
         counts.append(f"up to {behind:,} to play back")
     if steps := settings.eval.clip_steps:

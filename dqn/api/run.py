@@ -133,6 +133,8 @@ class Run:
         if summaries[0].get("estimate"):
             values = ", ".join(f"{each['estimate']['start_value']:.5g}" for each in summaries)
             return f"<Run {self.path}: {steps:,} steps, estimated value {values}>"
+        if "train_return_mean" in summaries[0]:
+            return f"<Run {self.path}: {steps:,} steps, not evaluated>"
         return f"<Run {self.path}: {steps:,} steps, final return {returns}>"
 
     def _require_one_seed(self, name: str) -> None:

@@ -29,7 +29,7 @@ Workers = Annotated[int, Field(ge=0, le=1024)]
 Made = TypeVar("Made", bound=SerialBackend | WorkerBackend)
 
 MAX_PROCESSES = 128  # for envs that need one each
-_UNTRIED = "extra_steps=false allows no trial of more, which env.instances=many would use"
+_UNTRIED = "extra_steps=false allows no trial of more. To have them, set env.instances"
 
 
 class Findings(NamedTuple):
@@ -123,7 +123,8 @@ class GymEnv:
         maker, trial, sharing = self._found
         notes, reason = [], sharing.reason or f"env.instances={sharing.instances}"
         if sharing.instances == "one":
-            notes.append(f"One instance of the env trains and evaluates: {reason}.")
+            work = "trains and evaluates" if self.may_step else "trains"
+            notes.append(f"One instance of the env {work}: {reason}.")
         elif sharing.instances == "one_per_process":
             notes.append(f"Each instance of the env has a process of its own: {reason}.")
         if self.may_step and not trial.repeats:
