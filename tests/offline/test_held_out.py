@@ -18,6 +18,7 @@ from dqn.api.export import Agent
 from dqn.data import DataSet
 from dqn.data.holdout import Holdout
 from dqn.replay.logged import LoggedRing
+from dqn.runs.folder import RunFolder
 from dqn.runs.storage import weights_sha256
 from dqn.sweeps.folders import final_returns
 
@@ -152,7 +153,7 @@ def test_seeds_choose_alike_after_a_resume_and_go_on_from_their_last_weights(tmp
     keys |= {"torso": {"hidden": [8]}, "target_sync": {"period": 64}, "cpu_graphs": False}
 
     def last(folder):
-        choices = torch.load(folder / "checkpoint.pt")["callbacks"]["dqn.chooser"]["choices"]
+        choices = RunFolder(folder).load_checkpoint()["callbacks"]["dqn.chooser"]["choices"]
         return [weights_sha256(choice["last"]) for choice in choices]
 
     whole = dqn.train(run_dir=tmp_path / "a", total_steps=320, **keys)
