@@ -131,7 +131,8 @@ def test_jobs_save_and_nothing_stays_behind_when_the_sweep_is_killed():
     assert 0 < stopped["env_steps"] < 400
 
 
-def test_submitit_runs_a_job_with_its_share_of_cores():
+def test_submitit_runs_a_job_with_its_share_of_cores_and_no_stray_module():
+    Path("cloudpickle.py").write_text("raise SystemExit('a stray module ran')")
     sweep("hydra/launcher=submitit_local", "hydra.launcher.cpus_per_task=3", "total_steps=8")
     assert [summary["finished"] for summary in summaries().values()] == [True]
     assert Path("cores_plain").read_text() == "3"
