@@ -50,7 +50,7 @@ class Agent(nn.Module):
         # A name cannot be an output, so the model gives its place in the list that it carries.
         self.gives_places = decoded.dtype.kind not in "iu"
         decoded = np.arange(actions.count) if self.gives_places else decoded.astype(np.int64)
-        self.checks = nn.ModuleList(_Check(field) for field in policy.spaces.fields)
+        self.checks = nn.ModuleList(_Check(field) for field in policy.checked_fields)
         self.actions = nn.Buffer(torch.from_numpy(decoded))
         # For each dimension, where each action's flag is in a joined mask.
         choices = np.unravel_index(np.arange(actions.count), actions.sizes)
@@ -125,6 +125,7 @@ class _Check(nn.Module):
             values = stacks if stacks.is_floating_point() else stacks.flatten(1)[:, :1].float()
             return values.flatten(1).isfinite().all(1)
         labels = stacks.unsqueeze(-1).flatten(2)
+        labels = labels if labels.is_floating_point() else labels.long()
         known = (labels >= self.low) & (labels <= self.high)
         # The zeros that pad a stack need not be a label of the space.
         return known[:, -1].all(1) & (known | (labels == 0)).flatten(1).all(1)

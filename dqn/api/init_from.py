@@ -11,8 +11,14 @@ from torch import Tensor
 from dqn.common.errors import UserError
 from dqn.config.network import build_encoder, build_exploration, build_network, load_weights
 from dqn.config.settings import Settings
-from dqn.data.matching import Entry, matched_actions, matched_entries, require_same_kinds
-from dqn.data.names import category, has_keys, listed
+from dqn.data.matching import (
+    Entry,
+    listed_actions,
+    matched_actions,
+    matched_entries,
+    require_same_kinds,
+)
+from dqn.data.names import has_keys, listed
 from dqn.envs import Spaces
 from dqn.networks import Encoder, Population, QFunction, QNetwork
 from dqn.networks.rearrange import Moves, move_actions, move_inputs
@@ -38,15 +44,13 @@ class Source(NamedTuple):
         folder, best = RunFolder.of_policy(path)
         try:
             stored, data = folder.load_policy(best), folder.load_config().get("data")
-            return cls(stored["weights"], Spaces.from_description(stored["spaces"]), _listed(data))
+            return cls(
+                stored["weights"], Spaces.from_description(stored["spaces"]), listed_actions(data)
+            )
         except UserError as error:
             raise UserError(f"init_from: {error}") from None
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UserError(f"init_from: {path} is damaged: {error!r}.") from None
-
-
-def _listed(data: Any) -> list[str]:
-    return [category(name) for name in (data or {}).get("actions") or ()]
 
 
 def weights_for(settings: Settings, spaces: Spaces, source: Source) -> Weights:
@@ -65,7 +69,7 @@ def weights_for(settings: Settings, spaces: Spaces, source: Source) -> Weights:
         pairs, order = matched_entries(old, spaces), list(range(old.actions.count))
         require_same_kinds(pairs)
         if has_table:
-            order = matched_actions(old, spaces, source.actions, _listed(settings.data))
+            order = matched_actions(old, spaces, source.actions, listed_actions(settings.data))
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
     pairs.sort(key=lambda pair: (pair[0].field, pair[0].place))

@@ -20,7 +20,7 @@ from dqn.data.names import MASK, action_names, listed
 from dqn.data.rows import observation_of, observations_of
 from dqn.envs import Spaces
 from dqn.envs.spaces import Field
-from dqn.networks import QFunction
+from dqn.networks import QFunction, StateIndex
 from dqn.networks.critic import Critic
 from dqn.training.history import Stepper
 
@@ -50,6 +50,7 @@ class Policy:
         critic: Critic | None = None,
         holdout: Holdout | None = None,
         to_returns: Callable[[Tensor, Tensor | None], Tensor] | None = None,
+        listed_actions: Sequence[str] = (),
     ) -> None:
         # `masks_agree` says that an observation's mask is the same as the one in `info`.
         self.q_function, self.spaces, self.device = q_function, spaces, device
@@ -58,8 +59,14 @@ class Policy:
         self.critic, self.holdout = critic, holdout
         # From values [B, A] that the target rule has bent, and the mask, to returns.
         self.to_returns = to_returns
+        self.listed_actions = listed_actions  # by `data.actions`, which gives an env's order
         in_observation = spaces.mask_in_observation or (spaces.masked and masks_agree)
         self._mask_fields = replace(spaces, mask_in_observation=in_observation).mask_fields
+        # A Q-table has no row for a state beyond the bounds, so all of its numbers are labels.
+        is_table = isinstance(q_function.encoder, StateIndex)
+        self.checked_fields = [
+            replace(field, categorical=field.categorical or is_table) for field in spaces.fields
+        ]
         self._has_memory = bool(q_function.state_size)
         self._callers: OneCaller | ThreadCallers = ThreadCallers()
         self._stateless = self._blank()
@@ -265,7 +272,7 @@ class Policy:
 
     def _one(self, obs: Any) -> tuple[list[np.ndarray], bool]:
         """Each field as a batch of one, and whether it is a whole stack."""
-        fields, stack = self.spaces.fields, self.spaces.frame_stack
+        fields, stack = self.checked_fields, self.spaces.frame_stack
         try:
             if self.spaces.columns:
                 obs = observation_of(self.spaces, obs)
@@ -291,7 +298,7 @@ class Policy:
         try:
             if self.spaces.columns:
                 observations = observations_of(self.spaces, observations)
-            for field in self.spaces.fields:
+            for field in self.checked_fields:
                 shape = (stack, *field.shape) if stack > 1 else field.shape
                 if field.path and isinstance(observations, list):
                     rows = [field.pick(observation) for observation in observations]

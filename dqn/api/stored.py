@@ -17,6 +17,7 @@ from dqn.config.parts import part
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
 from dqn.data.holdout import Holdout
+from dqn.data.matching import listed_actions
 from dqn.envs import Spaces
 from dqn.networks import Population, QFunction
 from dqn.networks.critic import Critic
@@ -107,4 +108,5 @@ def policy_of(
         scale = q_function.network.network.head.return_scale
         unit = torch.ones((), device=place) if scale is None else scale.unit
         to_returns = functools.partial(part(settings, "target").returns, unit=unit)
-    return Policy(q_function, spaces, place, masks_agree, critic, holdout, to_returns)
+    actions = listed_actions(settings.data)
+    return Policy(q_function, spaces, place, masks_agree, critic, holdout, to_returns, actions)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dqn.api import export as models
+from dqn.api.by_name import TablePlayer
 from dqn.api.opponents import as_evaluated
 from dqn.api.policy import Policy
 from dqn.api.run import Run
@@ -58,6 +59,8 @@ def evaluate(
     if isinstance(policy, Policy):
         agent: Spaces | None = policy.spaces
         player: evaluation.Player = evaluation.Greedy(policy.q_function, policy.device)
+        if policy.spaces.columns:
+            player = TablePlayer(policy)
     elif callable(policy):
         agent, player = None, evaluation.Rule(policy, "the function")
     else:
@@ -77,7 +80,8 @@ def evaluate(
         cap = evaluation.Cap.of(settings.eval.max_steps, spec)
         # A function may remember, so it gets one episode at a time.
         at_once = min(count, settings.eval.num_envs) if agent else 1
-        with envs_for(agent, spec, at_once, settings.seed) as envs:
+        exact = None if isinstance(player, TablePlayer) else agent  # It does its own matching.
+        with envs_for(exact, spec, at_once, settings.seed) as envs:
             stream = (Purpose.REVIEW,)
             return evaluation.evaluate(player, envs, stream, count, cap, settings.eval.epsilon)[0]
 

@@ -1,13 +1,14 @@
 """Pairs the features and actions of a trained agent with those of another table or env."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dqn.common.errors import UserError
 from dqn.data.names import (
     OBSERVATION,
     Names,
     action_names,
+    category,
     field_columns,
     has_keys,
     listed,
@@ -98,6 +99,11 @@ def _places_in(env: Spaces, entries: Sequence[Entry]) -> Sequence[int | None]:
 def _named(spaces: Spaces) -> str:
     prefix = f"{OBSERVATION}_" if has_keys(spaces.fields) and not spaces.columns else ""
     return listed((entry.name.removeprefix(prefix) for entry in entries_of(spaces)), 24)
+
+
+def listed_actions(data: dict[str, Any] | None) -> list[str]:
+    """The `actions` of a config's `data` node."""
+    return [category(name) for name in (data or {}).get("actions") or ()]
 
 
 def matched_actions(

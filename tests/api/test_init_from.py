@@ -1,13 +1,15 @@
 """A run that starts from another's weights has its policy, whatever the order of their names."""
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from harness import settings
-from test_policy_masks import policy_with, random_weights
+from test_policy_masks import policy_for, policy_with, random_weights
 
+import dqn
 from dqn.api.assembly import assembled
 from dqn.api.init_from import Source, weights_for
 from dqn.common.errors import UserError
@@ -145,3 +147,38 @@ def test_a_run_on_a_reordered_table_starts_with_the_same_policy(tmp_path):
         new = policy_with(config, parts.loop.envs.spaces, parts.loop.learner.network.weights(0))
     rows, before = frame.to_dict("records"), policy_with(config, old, weights)
     assert_same_values([before.q_values(r)[::-1] for r in rows], [new.q_values(r) for r in rows])
+
+
+class Shop(gymnasium.Env):
+    """Episodes of one step. It notes what it showed and what was done."""
+
+    action_space = Discrete(3)
+
+    def __init__(self, keyed, seen):
+        self.keyed, self.seen = keyed, seen
+        parts = Dict(price=Box(0, 9, (1,)), stock=Box(0, 500, (1,)))
+        self.observation_space = parts if keyed else Box(0, 500, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row = self.np_random.uniform(0, [9, 500]).astype(np.float32)
+        return {"price": self.row[:1], "stock": self.row[1:]} if self.keyed else self.row, {}
+
+    def step(self, action):
+        self.seen.append((*self.row, action))
+        return self.reset()[0], 0.0, True, False, {}
+
+
+@pytest.mark.parametrize("names", [("price", "stock"), ("obs_0", "obs_1")])
+def test_a_tables_policy_is_evaluated_by_name(names):
+    frame = table(0, ["stock", "price"], actions=[0, 1, 2])
+    frame = frame.rename(columns=dict(zip(["price", "stock"], names, strict=True)))
+    policy, seen = policy_for(of_table(frame, actions=[2, 0, 1])), []
+    # The first action if the first column is high, and else the second.
+    policy.q_function.register_forward_hook(
+        lambda _, given, q: torch.eye(3)[(given[0][0][:, 0, 0] < 250).long()]
+    )
+    dqn.evaluate(policy, lambda: Shop(names[0] == "price", seen), 12)
+    assert {(stock >= 250, action) for _, stock, action in seen[-12:]} == {(True, 2), (False, 0)}
+    with pytest.raises(UserError, match=r"data\.actions=.*in the env's order"):
+        dqn.evaluate(policy_for(of_table(table(0, ["stock", "price"]))), lambda: Shop(True, []))

@@ -139,6 +139,17 @@ def test_a_table_exports(tmp_path):
     through_onnx(tmp_path, *ENVS["dict"], "+env.kwargs.discrete=true", "learner=tabular")
 
 
+def test_a_table_has_no_answer_for_a_state_that_it_lacks(tmp_path):
+    inputs = saved_agent(
+        tmp_path / "run", *ENVS["dict"], "+env.kwargs.discrete=true", "learner=tabular"
+    )
+    inputs["observation.flags"][0, 0], policy = 2, dqn.load(tmp_path / "run")
+    _, actions = Agent(policy)(*map(torch.from_numpy, inputs.values()))
+    assert (actions[:2, 0] == -(2**31)).tolist() == [True, False]
+    with pytest.raises(UserError, match="outside its space"):
+        policy.act({"label": 2, "flags": [2, 0, 0]}, "all")
+
+
 def test_pt2_runs_without_this_package(tmp_path):
     inputs = saved_agent(tmp_path / "run", *ENVS["dict"], "head=categorical", "exploration=noisy")
     export(dqn.load(tmp_path / "run"), tmp_path / "agent.pt2")
