@@ -3,6 +3,7 @@ source: ???
 columns: {action: null, reward: null, terminated: null, truncated: null, episode: null, step: null}
 ignore: []
 categories: []
+keep: []
 actions: []
 unfinished: refuse
 decimal: null

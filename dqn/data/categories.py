@@ -1,14 +1,17 @@
 """Numbers the values of a column of categories, or of actions."""
 
+import collections
+import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dqn.common.errors import suggestion
 from dqn.data import cells
-from dqn.data.names import category, listed, setting
+from dqn.data.names import category, listed, tidy
 from dqn.data.reader import Reader
 from dqn.data.rows import unseen
 from dqn.data.tables import Block
@@ -31,6 +34,8 @@ class Categories:
         self._is_action = at == reader.layout.roles["action"]
         self._places = {name: place for place, name in enumerate(known)}
         self._spellings: dict[str, str] = {}
+        self._numbers: dict[str, str] = {}  # for each action as it is spelt
+        self._declared, self._keys = at in reader.declared_categories, reader.layout.keys
         self._first_row = 0
 
     @property
@@ -55,13 +60,23 @@ class Categories:
         return np.array([self._places[name] for name in names])[places]
 
     def _as_numbers(self, block: Block, at: int, places: np.ndarray) -> list[str]:
-        """The values of a column of numbers, each in one spelling."""
+        """The actions in a column of numbers. Whether 01 and 1 both occur is not yet known."""
         _, first = np.unique(places, return_index=True)
         values = block.columns[at].take(first)
         if values.type == pa.float32():  # so that 0.1 is not named 0.10000000149
             values = values.cast(pa.string()).cast(pa.float64())
         some = Block([values] * (at + 1), block.rows[first])
-        return [category(value + 0) for value in self._reader.numbers(some, at, at)[:, 0].tolist()]
+        numbers = [category(each + 0) for each in self._reader.numbers(some, at, at)[:, 0].tolist()]
+        if self._reader.layout.keys.format_2:
+            return numbers
+        names = []
+        for cell, number in zip(values.to_pylist(), numbers, strict=True):
+            name = _spelling(cell, self._reader.decimal) or number
+            if re.fullmatch(r"-?\d+", name):  # A float holds only 16 of an id's digits.
+                number = str(int(name))
+            self._numbers[name] = number
+            names.append(number if self._fixed else name)
+        return names
 
     def _problem(self, name: str, number: float) -> str | None:
         if name in self._places:
@@ -75,37 +90,60 @@ class Categories:
             return f"the column has more than {self._most:,} different values. {self._way_out()}"
         if self._forced or self._at not in self._reader.text:
             return None
-        mend = f"If it is a category of its own, set {setting('categories', [self._name])}."
-        if np.isfinite(number) and name.lower() not in ("true", "false"):
+        mend = f"If it is a category of its own, set {self._forcing()}."
+        if np.isfinite(number) and name.lower() not in ("true", "false") and not self._declared:
             other = next((each for each in self._places), None)
             beside = f", such as {other!r}" if other else ""
             return f"{name!r} is a number, but the column mostly holds text{beside}. {mend}"
-        if name.lower() in (*_BLANKS, *_FORMULA_ERRORS):
+        is_r_blank = name in ("NA", "NaT") and not (self._declared or self._keys.format_2)
+        if is_r_blank or name.lower() in (*_BLANKS, *_FORMULA_ERRORS):
             return f"{name!r} stands for a missing value. {mend}"
         if (other := self._spellings.setdefault(_gist(name), name)) != name:
             return f"{name!r} is spelt {other!r} in other rows. {mend}"
         return None
 
+    def _forcing(self) -> str:
+        return self._keys.adding("categories", self._name)
+
     def _way_out(self) -> str:
         if self._is_action:
             return "Q-learning chooses among a few actions, so round them to a few levels."
-        return (
-            f"An id or a remark is no feature: leave it out with {setting('ignore', [self._name])}."
-        )
+        ignoring = self._keys.adding("ignore", self._name)
+        return f"An id or a remark is no feature: leave it out with {ignoring}."
 
     def finish(self, rows: int) -> tuple[tuple[str, ...], np.ndarray]:
         """The values in their final order, and for each place so far its final one."""
         names = list(self._places)
-        if not (self._fixed or self._forced) and len(names) > max(_FEW, rows // 2):
+        if not (self._fixed or self._forced or self._declared) and len(names) > max(
+            _FEW, rows // 2
+        ):
             problem = (
                 f"the column has {len(names):,} different values in {rows:,} rows. "
-                f"{self._way_out()} To use it as it is, set {setting('categories', [self._name])}."
+                f"{self._way_out()} To use it as it is, set {self._forcing()}."
             )
             raise self._reader.table.error(self._first_row, self._at, problem)
+        if self._numbers and not self._fixed:
+            numbers = [self._numbers[name] for name in names]
+            counts = collections.Counter(numbers)
+            if alike := sorted(name for name in names if counts[self._numbers[name]] > 1):
+                self._reader.layout.notes.append(
+                    f"some actions are one number in different spellings ({listed(alike)}). They "
+                    "are kept apart, so the policy answers in text"
+                )
+            else:
+                names = numbers
         # Sorted, so that the order of the rows does not change what a network is given.
         ordered = names if self._fixed else sorted(names, key=_sort_key)
         final = {name: place for place, name in enumerate(ordered)}
         return tuple(ordered), np.array([final[name] for name in names], np.int64)
+
+
+def _spelling(cell: Any, decimal: str) -> str | None:
+    """A number as written, but for how its digits are grouped and for zeros after a whole one."""
+    if not re.search(r"\d", str(cell)) or not isinstance(cell, str | int):
+        return None
+    text = re.sub(rf"^\+|[\s'’{'.,'.replace(decimal, '')}]", "", tidy(str(cell))).replace("−", "-")
+    return re.sub(rf"(?<=\d)[{decimal}]0*(?!\w)", "", text)
 
 
 def _gist(name: str) -> str:

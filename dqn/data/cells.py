@@ -93,6 +93,17 @@ def _bare(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, r"^\(([^-+]*)\)$|^([^-+]+)-$", r"-\1\2")
 
 
+def currencies(cells: pa.Array) -> list[str]:
+    """The different currency signs in a column."""
+    if not is_text(cells):
+        return []
+    text = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+    if text.max(initial=0) < 128 and ord("$") not in text:  # Most columns are spared the search.
+        return []
+    signs = pc.extract_regex(cells.unique(), r"(?P<sign>\p{Sc})").drop_null().field("sign")
+    return list(signs.unique().to_pylist())
+
+
 def _grouped(group: str, decimal: str) -> str:
     """A number whose digits are in groups of three, or as they are grouped in India."""
     mark = f"([{group}'’]|{_SPACE})"

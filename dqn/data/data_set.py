@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _PARQUET = b"PAR1"
 _UNREAD = re.compile(r"\.(xls[xm]?|ods|numbers|jsonl?|np[yz]|pkl|h5|hdf5|zip|feather)")
+_TABLE_KEYS = ("columns", "ignore", "categories", "keep", "actions", "decimal", "encoding")
 
 Name = str | int | float
 
@@ -37,10 +38,13 @@ class DataSet:
             the table has no such column, whatever its names suggest.
         ignore: The columns to leave out, with their twins.
         categories: The columns that hold categories, although some or all cells are numbers.
+        keep: The columns that were known before the action, although they seem to tell its outcome.
         actions: The names of the actions, in order. With an env, they stand for its actions.
         unfinished: Whether an episode with no end is refused, or counts as truncated.
         decimal: The decimal mark of a text file in which no number shows it.
         encoding: That of a text file which is not Unicode.
+        format_2: Set in runs that were stored in format 2. They can resume only on the very data
+            that they began with, so their tables are read as they were then, misreadings included.
     """
 
     @checked
@@ -54,17 +58,20 @@ class DataSet:
         unfinished: Literal["refuse", "truncate"] = "refuse",
         decimal: Literal["point", "comma"] | None = None,
         encoding: str | None = None,
+        keep: list[Name] | Name | None = None,
+        format_2: bool = False,
     ) -> None:
         self.source, self._keep_unfinished = source, unfinished == "truncate"
         self._columns: dict[str, str | bool] = {}
         for role, name in (columns or {}).items():
             if role not in ROLES:
                 raise UserError(f"unknown key 'data.columns.{role}'.{suggestion(role, ROLES)}")
-            if name is True or (name is False and role in REQUIRED):
+            if name is True or (name is False and role in ("action", "reward")):
                 raise UserError(f"data.columns.{role} must be the name of a column.")
             if name is not None:
                 self._columns[role] = name is not False and str(name)
         self._ignore, self._categories = _names(ignore), _names(categories)
+        self._keep, self._format_2 = _names(keep), format_2
         self._actions = [category(name) for name in actions or ()]
         if len(set(self._actions)) < len(self._actions):
             raise UserError("data.actions has a name twice.")
@@ -125,20 +132,20 @@ class DataSet:
         if path and path.is_dir():
             if not any((each / "metadata.json").is_file() for each in (path, path / "data")):
                 raise UserError(f"{path} is a folder, but no Minari data set. Name one file.")
-            for key in ("columns", "ignore", "categories", "actions", "decimal", "encoding"):
+            for key in _TABLE_KEYS:
                 if getattr(self, f"_{key}"):
                     raise UserError(f"data.{key} goes with a table, not with a Minari data set.")
             return minari_sets.read_minari(path, spaces, self._keep_unfinished)
         require_arrow()
-        from dqn.data.layout import layout_of
+        from dqn.data.layout import ColumnKeys, layout_of
         from dqn.data.reader import Reader
         from dqn.data.table_log import read_log
 
         table = self._table(path)
-        layout = layout_of(table, self._columns, self._ignore, self._categories)
+        keys = ColumnKeys(self._columns, self._ignore, self._categories, self._keep, self._format_2)
         if spaces is None and not (self._ignore or self._categories):
             spaces = table.spaces
-        reader = Reader(table, layout, self._decimal)
+        reader = Reader(table, layout_of(table, keys), self._decimal, own=spaces is None)
         return read_log(reader, spaces, self._actions, self._keep_unfinished)
 
     def _table(self, path: Path | None) -> "Table":
@@ -162,7 +169,7 @@ class DataSet:
         with path.open("rb") as file:
             if file.read(len(_PARQUET)) == _PARQUET or path.suffix.lower() == ".parquet":
                 return ParquetTable(path)
-        wanted = [str(self._columns.get(role, role)) for role in REQUIRED]
+        wanted = [str(self._columns.get(role) or role) for role in REQUIRED]
         return CsvTable(path, wanted, self._encoding)
 
 

@@ -1,6 +1,7 @@
 """Matches a table's features and actions with spaces: those of an env, a run, or its own."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,6 @@ from dqn.data.names import (
     has_keys,
     listed,
     places_by_name,
-    setting,
 )
 from dqn.data.reader import Reader
 from dqn.data.rows import fields_for
@@ -35,7 +35,7 @@ class Feature(NamedTuple):
     categories: Categories | None
 
 
-def _entries(reader: Reader) -> list[tuple[str, Pair]]:
+def entries_of(reader: Reader) -> list[tuple[str, Pair]]:
     """The name and the column of each number or category in a row. A list gives several."""
     names, entries = reader.table.names, []
     for pair in reader.layout.features:
@@ -48,7 +48,7 @@ def _entries(reader: Reader) -> list[tuple[str, Pair]]:
 
 def own_columns(reader: Reader) -> tuple[Column, ...]:
     """The table's features, with a stand-in for the categories that are yet to be read."""
-    return tuple(Column(name, ("",) * (at in reader.text)) for name, (at, _) in _entries(reader))
+    return tuple(Column(name, ("",) * (at in reader.text)) for name, (at, _) in entries_of(reader))
 
 
 def unbounded(columns: Sequence[Column]) -> tuple[Field, ...]:
@@ -58,7 +58,7 @@ def unbounded(columns: Sequence[Column]) -> tuple[Field, ...]:
 
 def by_columns(reader: Reader, columns: Sequence[Column], known: bool) -> list[Feature]:
     """The features that go by `columns`, which are the table's own or, if `known`, a run's."""
-    table, entries = reader.table, _entries(reader)
+    table, entries = reader.table, entries_of(reader)
     finder, features, used = Names([name for name, _ in entries]), [], set[int]()
     counts, has_numbers = [0, 0], any(not column.categories for column in columns)
     for index, column in enumerate(columns):
@@ -80,12 +80,13 @@ def by_columns(reader: Reader, columns: Sequence[Column], known: bool) -> list[F
 
 def by_fields(reader: Reader, fields: Sequence[Field]) -> list[Feature]:
     """The features that fill an env's fields: by name, or else in the table's order."""
-    table, entries = reader.table, _entries(reader)
+    table, entries = reader.table, entries_of(reader)
     for name, pair in entries:
         if pair.now in reader.text:
+            ignoring = reader.layout.keys.adding("ignore", table.names[pair.now])
             raise UserError(
                 f"{table.name} has categories in column {name!r}, but the env's observations are "
-                f"numbers. Give those, or leave it out with {setting('ignore', [name])}."
+                f"numbers. Give those, or leave it out with {ignoring}."
             )
     wanted = [
         (name, index, at)
@@ -146,14 +147,14 @@ def action_categories(reader: Reader, actions: Actions | None, given: Sequence[s
                 f"{actions.count}. List their names in the env's order: 'data.actions=[A,B,...]'."
             )
         known = action_names(actions)
-    if not all(map(_is_number, known)):
+    if not _are_numbers(reader, known):
         reader.text.add(at)
     return Categories(reader, at, known, MAX_ACTIONS)
 
 
-def actions_named(names: Sequence[str]) -> Actions:
+def actions_named(reader: Reader, names: Sequence[str]) -> Actions:
     """The actions that have these names. A policy answers in numbers, if they all are."""
-    if not all(map(_is_number, names)):
+    if not _are_numbers(reader, names):
         return Actions((), (len(names),), (0,), "str", labels=tuple(names))
     if not all(name.removeprefix("-").isdecimal() for name in names):
         return Actions((), (len(names),), (0,), "float64", labels=tuple(map(float, names)))
@@ -161,6 +162,12 @@ def actions_named(names: Sequence[str]) -> Actions:
     if numbers == tuple(range(numbers[0], numbers[0] + len(numbers))):
         return Actions((), (len(names),), numbers[:1])
     return Actions((), (len(names),), (0,), labels=numbers)
+
+
+def _are_numbers(reader: Reader, names: Sequence[str]) -> bool:
+    """Whether all are ids that an int64 holds, or numbers that a float holds."""
+    are_ids = all(re.fullmatch(r"0|-?[1-9]\d*", name) and abs(int(name)) < 2**63 for name in names)
+    return (are_ids and not reader.layout.keys.format_2) or all(map(_is_number, names))
 
 
 def _is_number(name: str) -> bool:

@@ -1,9 +1,9 @@
 """Decides what each of a table's columns is for, by its name."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from dqn.common.errors import UserError, suggestion
 from dqn.data.names import MASK, NEXT, REQUIRED, ROLES, Names, listed, plain, setting, typed
@@ -15,9 +15,37 @@ _OTHER_NAMES = {
     "episode": "(episode|ep|trajectory|traj)s?(_?(id|no|nr|number|index|idx))?",
     "step": "step|time_?step|time_?stamp",
 }
-_IDS = re.compile(r"(.*_)?id|(customer|user|client|patient|account|session)(_?(id|no|number))?")
-_ROW_NUMBERS = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_0__")
+_ROW_NUMBERS = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
+_NAMELESS = re.compile(r"|Unnamed: \d+(\.\d+)?")
+_WITHOUT_ENDS = (
+    " If each row is a whole episode, or if the table has episodes and all are cut short, set "
+    "data.columns.terminated=false."
+)
 _OUTCOMES = re.compile(r"(is)?dones?|next(obs|observation|state)?s?\d*")
+
+
+@dataclass(frozen=True)
+class ColumnKeys:
+    """The keys of the `data` node that say what columns are for. `DataSet` describes them."""
+
+    columns: Mapping[str, str | bool]
+    ignore: Sequence[str]
+    categories: Sequence[str]
+    keep: Sequence[str]
+    format_2: bool
+
+    def adding(self, key: Literal["ignore", "categories", "keep"], *names: str) -> str:
+        """The override that adds to a list. It replaces the list, so it repeats what is there."""
+        return setting(key, list(dict.fromkeys([*vars(self)[key], *names])))
+
+    def drop_or_keep(self, names: Sequence[str]) -> str:
+        """The mends for features that seem not to have been known when the action was chosen."""
+        them, they_were = ("it", "it was") if len(names) == 1 else ("them", "they were")
+        return (
+            f"A policy would rely on {them}, and not have {them} in use. Leave {them} out with "
+            f"{self.adding('ignore', *names)}. If {they_were} in fact known before the action was "
+            f"chosen, set {self.adding('keep', *names)}."
+        )
 
 
 class Pair(NamedTuple):
@@ -39,6 +67,8 @@ class Layout:
         nameless: The columns that must be empty.
         clocks: Features whose names suggest that they give the order of the rows.
         notes: Sentences on what is left out.
+        kept: The columns that the user says are features, whatever they seem to be.
+        keys: What the user has said of the columns.
     """
 
     roles: dict[str, int]
@@ -48,6 +78,8 @@ class Layout:
     nameless: list[int]
     clocks: list[int]
     notes: list[str]
+    kept: set[int]
+    keys: ColumnKeys
 
     @property
     def twins(self) -> list[int]:
@@ -58,14 +90,9 @@ class Layout:
         return [*self.features, *self.masks.values()]
 
 
-def layout_of(
-    table: Table,
-    columns: Mapping[str, str | bool],
-    ignore: Sequence[str],
-    categories: Sequence[str],
-) -> Layout:
+def layout_of(table: Table, keys: ColumnKeys) -> Layout:
     """The layout of `table`, given the keys of the `data` node."""
-    names, finder = table.names, Names(table.names)
+    names, finder, columns = table.names, Names(table.names), keys.columns
 
     def require(name: str, key: str) -> int:
         if (at := finder.find(name)) is None:
@@ -73,9 +100,12 @@ def layout_of(
             raise UserError(f"{table.name} has no column {name!r}, which {key} names.{hint}")
         return at
 
-    ignored = {names[require(name, "data.ignore")] for name in ignore}
+    ignored = {names[require(name, "data.ignore")] for name in keys.ignore}
     ignored |= {names[at] for name in ignored if (at := finder.find(NEXT + name)) is not None}
     free = [at for at, name in enumerate(names) if name not in ignored]
+    kept = {require(name, "data.keep") for name in keys.keep}
+    if both := sorted(kept.difference(free)):
+        raise UserError(f"data.keep and data.ignore both name {names[both[0]]!r}.")
     seen: set[str] = set()
     for name in filter(None, (names[at] for at in free)):
         if name in seen:
@@ -100,19 +130,16 @@ def layout_of(
         return [] if role in roles or role in columns else found
 
     for role in REQUIRED:
-        if role not in roles:
+        if role not in roles and role not in columns:
             name = next((typed(names[at]) for at in alike(role)), "NAME")
             raise UserError(
                 f"{table.name} has no column {role!r}. It has {listed(filter(None, names))}. If "
                 f"one of those is meant, set data.columns.{role}={name}."
+                + (_WITHOUT_ENDS if role == "terminated" else "")
             )
     has_twins = any(finder.find(NEXT + names[at]) in free for at in free if names[at])
-    doubts = {role: alike(role) for role in ("truncated", "episode")}
-    if not (has_twins or "episode" in roles or "episode" in columns):
-        # Nothing else would show that the rows of several customers are mixed.
-        doubts["episode"] += [at for at in free if _IDS.fullmatch(plain(names[at]))]
-    for role, places in doubts.items():
-        for at in places:
+    for role in ("truncated", "episode"):
+        for at in sorted(set(alike(role)) - kept):
             raise UserError(
                 f"{table.name} has a column {names[at]!r}, and none named {role!r}. If it is that, "
                 f"set data.columns.{role}={typed(names[at])}. If it is a feature, set "
@@ -121,11 +148,13 @@ def layout_of(
 
     notes = []
     index = [at for at in free if _ROW_NUMBERS.fullmatch(names[at]) and (names[at] or not at)]
+    nameless = [at for at in free if _NAMELESS.fullmatch(names[at]) and at not in index]
+    if keys.format_2:
+        kept |= {at for at in free if re.fullmatch(r"(Unnamed: |__index_level_)[1-9].*", names[at])}
+    index, nameless = ([at for at in each if at not in kept] for each in (index, nameless))
     if index:
-        notes.append(
-            f"column {index[0] + 1} has no name, as pandas' index has none: it is not read"
-        )
-    nameless = [at for at in free if not names[at] and at not in index]
+        which = listed(at + 1 for at in index)
+        notes.append(f"column {which} has no name, as pandas' index has none: it is not read")
     for role, at in roles.items():
         if (twin := finder.find(NEXT + names[at])) in free and twin is not None:
             notes.append(f"{names[twin]} is not read: a policy cannot know the next {role}")
@@ -135,7 +164,7 @@ def layout_of(
         roles["step"] = twinless[0]
         free.remove(twinless[0])
         notes.append(f"{names[twinless[0]]} puts the rows in order, and is no feature")
-    pairs = _paired(table, finder, [at for at in free if names[at] and at not in index])
+    pairs = _paired(table, finder, [at for at in free if at not in (*index, *nameless)], keys)
     masks = {
         names[pair.now][len(MASK) :]: pair
         for pair in pairs
@@ -144,26 +173,37 @@ def layout_of(
     features = [pair for pair in pairs if pair not in masks.values()]
     if not features:
         raise UserError(f"{table.name} has no column of features, so there is nothing to act on.")
-    _refuse_outcomes(table, [names[pair.now] for pair in features])
-    forced = {require(name, "data.categories") for name in categories}
-    return Layout(roles, features, masks, forced, nameless, alike("step"), notes)
+    forced = {require(name, "data.categories") for name in keys.categories}
+    layout = Layout(roles, features, masks, forced, nameless, alike("step"), notes, kept, keys)
+    if not keys.format_2 and (problems := list(_named_as_outcomes(table, layout))):
+        raise UserError(" ".join(problems))
+    return layout
 
 
-def _refuse_outcomes(table: Table, features: list[str]) -> None:
-    """A policy would rely on a feature that tells what followed, and never get it in use."""
-    bare = {plain(name).replace("_", ""): name for name in features}
-    for word, name in bare.items():
+def _named_as_outcomes(table: Table, layout: Layout) -> Iterator[str]:
+    """Features that are named after one of the table's own parts. This takes no rows to see."""
+    names, keys = table.names, layout.keys
+    bare = {plain(names[at]).replace("_", ""): names[at] for at, _ in layout.features}
+    roles = {plain(names[at]): names[at] for at in layout.roles.values()}
+    doubts = {}
+    for name in (names[at] for at, _ in layout.features if at not in layout.kept):
+        word = plain(name).replace("_", "")
         other = bare.get(word.replace("next", "", 1)) if "next" in word else None
-        if other or _OUTCOMES.fullmatch(word):
+        if plain(name) in roles:
+            doubts[name] = f"which seems to be {roles[plain(name)]!r} again."
+        elif other or _OUTCOMES.fullmatch(word):
             twin = repr(NEXT + other) if other else f"{NEXT} and that feature's name"
-            raise UserError(
-                f"{table.name} has a column {name!r}, which seems to tell what followed the "
-                f"action. Leave it out with {setting('ignore', [name])}, or rename it: to {twin} "
-                "if it is a feature's next value, or otherwise if it was known before the action."
+            doubts[name] = (
+                "which seems to tell what followed the action. If it is a feature's next value, "
+                f"rename it to {twin}."
             )
+    for name, doubt in doubts.items():
+        yield f"{table.name} has a column {name!r}, {doubt}"
+    if doubts:
+        yield keys.drop_or_keep(list(doubts))
 
 
-def _paired(table: Table, finder: Names, free: list[int]) -> list[Pair]:
+def _paired(table: Table, finder: Names, free: list[int], keys: ColumnKeys) -> list[Pair]:
     """Either every column has a twin, or none has."""
     names, twins, taken, usable = table.names, dict[int, int](), set[int](), set(free)
     for at in sorted(free, key=lambda at: len(names[at])):
@@ -175,10 +215,10 @@ def _paired(table: Table, finder: Names, free: list[int]) -> list[Pair]:
     if twins and (single := [names[pair.now] for pair in pairs if pair.next is None]):
         name, twinned = single[0], [names[twin] for twin in twins.values()]
         missing = name[len(NEXT) :] if plain(name).startswith(NEXT) else NEXT + name
-        from_rows = setting("ignore", twinned) if len(twinned) <= 12 else "data.ignore"
+        from_rows = keys.adding("ignore", *twinned) if len(twinned) <= 12 else "data.ignore"
         raise UserError(
             f"{table.name} has {twinned[0]!r}, but no column {missing!r} to go with {name!r}. Add "
-            f"it; or leave out what has no twin, with {setting('ignore', single[:12])}; or take "
-            f"next observations from the next rows, by leaving out the twins with {from_rows}."
+            f"it; or leave out what has no twin, with {keys.adding('ignore', *single[:12])}; or "
+            f"take next observations from the next rows, by leaving out the twins with {from_rows}."
         )
     return pairs

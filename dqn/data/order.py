@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.data.names import setting, typed
+from dqn.data.names import typed
 from dqn.data.reader import Reader
 from dqn.data.survey import APART, ENDED, FINAL, NO_TWINS, TERMINATED, Survey
 
 ORDER_HINT = "If a column gives the order of the rows, set data.columns.step to its name."
+_BACKWARDS = "If the newest rows come first, reverse their order."
 
 
 @dataclass
@@ -98,13 +99,14 @@ class Order:
                 )
         if (wrong := goes_on & (self._bits[:-1] & ENDED != 0)).any():
             at, column = int(wrong.argmax()), self._roles["episode"]
-            hint = "" if "step" in self._roles else f" {ORDER_HINT}"
+            hint = "" if "step" in self._roles else f" {_BACKWARDS} {ORDER_HINT}"
+            ignoring = self._reader.layout.keys.adding("ignore", names[column])
             raise self._error(
                 at + 1,
                 column,
                 f"{self._episode(at)} has already ended in {self._row(at)}, so the order is "
                 f"ambiguous.{hint} If names are used again for later episodes, whose rows are "
-                f"together and in order, set {setting('ignore', [names[column]])}.",
+                f"together and in order, set {ignoring}.",
             )
         twins = self._reader.layout.twins
         if twins and (wrong := goes_on & (self._bits[:-1] & NO_TWINS != 0)).any():
@@ -113,6 +115,8 @@ class Order:
     def plan(self, keep_unfinished: bool) -> Plan:
         ends = np.flatnonzero(self._last).astype(_integers(2 * len(self._last)))
         bits, notes = self._bits[ends], []
+        # In a table that runs backwards, each episode's end is its first row.
+        backwards = self._bits[0] & ENDED != 0 and "step" not in self._roles
         unfinished = bits & ENDED == 0
         whole = self._found.episode is not None or not unfinished[:-1].any()
         if not whole:
@@ -121,16 +125,22 @@ class Order:
                 f"{self._row(ends[unfinished.argmax()])}, the next_ columns do not lead to the row "
                 "below. Each transition is learnt from, but where episodes start is not known"
             )
-        elif unfinished.any() and keep_unfinished:
+        elif unfinished.any() and (keep_unfinished or "terminated" not in self._roles):
             notes.append(f"{unfinished.sum():,} episodes have no end, and count as truncated")
+            if backwards and self._found.episode is None:
+                notes.append("the first row is an end and the last is not: is the order reversed?")
         elif unfinished.any():
             at, others = ends[unfinished.argmax()], unfinished.sum() - 1
+            order = "" if "step" in self._roles else f" {_BACKWARDS}"
+            if backwards and self._found.episode is None:
+                order = f" The table's first row is an end, so it may run backwards.{order}"
             raise self._error(
                 at,
                 self._roles["terminated"],
                 f"{self._episode(at)} has no end: its last row is neither terminated nor "
-                f"truncated{f', and nor are those of {others:,} more' * bool(others)}. If the log "
-                "stops while episodes go on, set data.unfinished=truncate.",
+                f"truncated{f', and nor are those of {others:,} more' * bool(others)}.{order} If "
+                "the order is right, and the log stops while episodes go on, set "
+                "data.unfinished=truncate.",
             )
         # After a real end nothing is needed. After a cut, a row with no twins leads nowhere, so
         # it is itself the last observation.

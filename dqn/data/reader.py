@@ -1,7 +1,6 @@
 """Reads a table's blocks column by column, and says where a bad cell is."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,14 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dqn.common.errors import UserError
-from dqn.data import cells
+from dqn.data import cells, kinds
 from dqn.data.layout import Layout
-from dqn.data.names import setting, typed
-from dqn.data.tables import Block, Table
+from dqn.data.names import typed
+from dqn.data.tables import CATEGORY, PERIOD, Block, Table
 
 _LARGEST = float(np.finfo(np.float32).max)
-_SAMPLE = 2_000
-DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*|\d{1,2}:\d\d.*")
 
 
 class Reader:
@@ -25,40 +22,66 @@ class Reader:
     Attributes:
         decimal: The decimal mark of the numbers that are written as text.
         text: The features, and the action if it is one of them, that hold categories.
+        declared_categories: The columns whose type says that they do, as a Categorical's does.
         widths: How many numbers each feature of lists holds.
     """
 
-    def __init__(self, table: Table, layout: Layout, decimal: str | None) -> None:
+    def __init__(self, table: Table, layout: Layout, decimal: str | None, own: bool) -> None:
+        """`own` says that the table decides the features' kinds, since no env or run does."""
         self.table, self.layout = table, layout
         if (first := next(self.blocks(), None)) is None:
             raise UserError(f"{table.name} has no rows below its header.")
+        self._declared = {} if layout.keys.format_2 else table.declared
+        self.declared_categories = {at for at, kind in self._declared.items() if kind == CATEGORY}
         self.text, self.widths = set(layout.categories), dict[int, int]()
+        self._currencies: dict[int, str] = {}
         features = [pair.now for pair in layout.features]
-        action = layout.roles["action"]
+        action, problems = layout.roles["action"], []
         for at in (*features, action):
-            sample = first.columns[at].slice(0, _SAMPLE)
+            sample = first.columns[at].slice(0, kinds.SAMPLE)
             if cells.is_list(sample) and at in features:
                 self.widths[at] = cells.width_of(sample)
             elif at not in self.text:
-                self._refuse_dates(first, at)
-                if (
-                    cells.is_text(sample)
-                    and 2 * _count_numbers(sample) < (~cells.is_blank(sample)).sum()
-                ):
+                judged = own and at != action and not layout.keys.format_2
+                if self._holds_categories(sample, at, judged):
                     self.text.add(at)
+                if at not in self.declared_categories and (
+                    found := self._misfit(sample, at, judged)
+                ):
+                    problems.append(table.error(first.rows[found[0]], at, found[1]))
+        if problems:
+            raise UserError(" ".join(map(str, problems)))
         self.decimal = decimal or self._decimal_mark([layout.roles["reward"], *features, action])
 
-    def _refuse_dates(self, block: Block, at: int) -> None:
-        column = block.columns[at]
-        if pa.types.is_temporal(column.type) or DATE.fullmatch(str(column[0].as_py()).strip()):
-            name = self.table.names[at]
-            raise self.table.error(
-                block.rows[0],
-                at,
-                f"{str(column[0].as_py())!r} is a date or a time, which is no feature. To put "
-                f"the rows in its order, set data.columns.step={typed(name)}. To leave it out, set "
-                f"{setting('ignore', [name])}.",
+    def _holds_categories(self, sample: pa.Array, at: int, judged: bool) -> bool:
+        if judged and at in self.declared_categories:
+            return True
+        if not cells.is_text(sample):
+            return False
+        numbers, filled = _count_numbers(sample), int((~cells.is_blank(sample)).sum())
+        return numbers < (filled if at in self.declared_categories else filled / 2)
+
+    def _misfit(self, sample: pa.Array, at: int, judged: bool) -> tuple[int, str] | None:
+        """A cell which shows that the column holds neither plain quantities nor categories."""
+        name, keys, cell = self.table.names[at], self.layout.keys, repr(str(sample[0].as_py()))
+        texts = kinds.distinct(sample) if judged and at in self.text else []
+        forced = f"If the column holds categories, set {keys.adding('categories', name)}."
+        is_period = self._declared.get(at) == PERIOD
+        if is_period or kinds.is_numeric_date(sample) or kinds.are_written_dates(texts):
+            return 0, (
+                f"{'a period' if is_period else cell} is a date or a time, which is no feature. To "
+                f"put the rows in its order, set data.columns.step={typed(name)}. To leave it out, "
+                f"set {keys.adding('ignore', name)}.{'' if is_period else f' {forced}'}"
             )
+        if unit := kinds.unit_of(texts):
+            return 0, f"{cell} is an amount. Take {unit!r} out of the cells. {forced}"
+        may_be_code = judged and at not in self.text and at not in self.layout.kept
+        if may_be_code and (row := kinds.padded_code(sample)) is not None:
+            return row, (
+                f"{sample[row].as_py()!r} starts with a zero, as a code does. {forced} If it holds "
+                f"quantities, set {keys.adding('keep', name)}."
+            )
+        return None
 
     def _decimal_mark(self, columns: list[int]) -> str:
         """That of the first number which can be read in one way only."""
@@ -76,18 +99,28 @@ class Reader:
                 point, comma, either = cells.decimal_marks(column)
                 if point.any() or comma.any():
                     return "." if point.sum() >= comma.sum() else ","
-                if doubt is None and either.any():
-                    value = column[int(either.argmax())].as_py()
-                    # Where the decimal mark is a comma, it is semicolons that part the cells.
-                    if "," in value or self.table.delimiter == ";":
-                        problem = (
-                            f"{value!r} is ambiguous, and no other number shows which is the "
-                            "decimal mark. Set data.decimal=point or data.decimal=comma."
-                        )
-                        doubt = self.table.error(block.rows[either.argmax()], at, problem)
-        if doubt:
+                if doubt is None and either.any() and not self._has_points(column, either):
+                    problem = (
+                        f"{column[int(either.argmax())].as_py()!r} is ambiguous, and no other "
+                        "number shows which is the decimal mark. Set data.decimal=point or "
+                        "data.decimal=comma."
+                    )
+                    doubt = self.table.error(block.rows[either.argmax()], at, problem)
+        if doubt and not self.layout.keys.format_2:
             raise doubt
         return "."
+
+    def _has_points(self, column: pa.Array, either: np.ndarray) -> bool:
+        """Whether numbers such as 1.234 are as a program writes them, in a file with commas.
+
+        It adds no signs, and either drops all zeros at the end or gives every number its decimals.
+        """
+        doubtful = column.filter(pa.array(either))
+        if not pc.all(pc.match_substring_regex(doubtful, r"^\s*[-+]?\d+\.\d+\s*$")).as_py():
+            return False
+        padded = pc.any(pc.match_substring_regex(doubtful, r"0\s*$")).as_py()
+        alike = (either | cells.is_blank(column)).all()
+        return self.table.delimiter == "," and (alike or not padded)
 
     def blocks(self) -> Iterator[Block]:
         """The table's blocks, without the rows that are wholly empty."""
@@ -111,7 +144,7 @@ class Reader:
         """A column as float64 [rows, width]. `feature` is the one that it is, or is the twin of."""
         problem = "is not a number."
         if feature is not None:
-            forced = setting("categories", [self.table.names[feature]])
+            forced = self.layout.keys.adding("categories", self.table.names[feature])
             problem += f" If the column holds categories, set {forced}."
         with self.column(block, at) as column:
             if feature in self.widths:
@@ -128,7 +161,16 @@ class Reader:
                     mark = "point" if self.decimal == "." else "comma"
                     problem = f"is not written as the other numbers are, with a decimal {mark}."
                 cells.require(good, column, problem)
+            if at != self.layout.roles["action"] and not self.layout.keys.format_2:
+                self._require_one_currency(column, at if feature is None else feature)
         return values
+
+    def _require_one_currency(self, column: pa.Array, at: int) -> None:
+        for sign in cells.currencies(column):
+            if (other := self._currencies.setdefault(at, sign)) != sign:
+                good = ~np.asarray(pc.match_substring(column, sign))
+                problem = f"is in another currency than the cells in {other}. Convert them to one."
+                cells.require(good, column, problem)
 
     def flags(self, block: Block, at: int) -> np.ndarray:
         with self.column(block, at) as column:

@@ -55,9 +55,7 @@ def survey(reader: Reader, bytes_per_row: int) -> Survey:
         for at in layout.nameless:
             with reader.column(block, at) as column:
                 cells.require(cells.is_blank(column), column, "is in a column that has no name.")
-        found = reader.flags(block, roles["terminated"]).astype(np.uint8)
-        if "truncated" in roles:
-            found[reader.flags(block, roles["truncated"])] |= TRUNCATED
+        found = endings(reader, block)
         no_twins = np.ones(len(found), bool)
         for at in layout.twins:
             if no_twins.any():
@@ -86,6 +84,15 @@ def survey(reader: Reader, bytes_per_row: int) -> Survey:
         {at: np.frombuffer(values, np.int64) for at, values in clocks.items()},
         np.concatenate(jumps, 1),
     )
+
+
+def endings(reader: Reader, block: Block) -> np.ndarray:
+    """`TERMINATED` and `TRUNCATED` for each of a block's rows, uint8 [rows]."""
+    found = np.zeros(len(block.rows), np.uint8)
+    for role, bit in (("terminated", TERMINATED), ("truncated", TRUNCATED)):
+        if role in reader.layout.roles:
+            found[reader.flags(block, reader.layout.roles[role])] |= bit
+    return found
 
 
 def same(one: np.ndarray, other: np.ndarray) -> np.ndarray:

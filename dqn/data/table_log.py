@@ -1,19 +1,23 @@
 """Reads a table into a log. It takes two passes, so that only the log is ever whole in memory."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from dqn.data import cells, features
+from dqn.common.errors import UserError
+from dqn.data import cells, features, kinds
+from dqn.data.leaks import leaks
 from dqn.data.log import Log, clear_signs_of_zeros, require_room, row_bytes
 from dqn.data.masks import masks_of_observations
-from dqn.data.names import setting
+from dqn.data.mixing import mixed_episodes
+from dqn.data.names import OBSERVATION
 from dqn.data.order import ORDER_HINT, Order
 from dqn.data.reader import Reader, rows_of
 from dqn.data.rows import fields_for
-from dqn.data.survey import FINAL, NO_TWINS, Survey, renumber, same, survey
+from dqn.data.survey import ENDED, FINAL, NO_TWINS, TERMINATED, Survey, renumber, same, survey
 from dqn.data.tables import Block
 from dqn.envs.spaces import Actions, Column, Spaces
 
@@ -35,6 +39,12 @@ def read_log(
     filler = _Filler(reader, spaces, actions)
     require_room(table.name, table.size, row_bytes(filler.spaces))
     found = survey(reader, row_bytes(filler.spaces))
+    one_step = _is_one_step(reader, found, keep_unfinished)
+    if not (found.bits & ENDED).all() and (problem := mixed_episodes(reader, one_step)):
+        raise UserError(problem)
+    if one_step:
+        found.bits[:] |= TERMINATED
+        reader.layout.notes.append("with no column 'terminated', each row is a whole episode")
     order = Order(reader, found)
     order.check()
     plan = order.plan(keep_unfinished)
@@ -44,8 +54,35 @@ def read_log(
     require_room(table.name, int(plan.lengths.sum()) + len(plan.lengths), row_bytes(filler.spaces))
     log = filler.fill(Log.blank(filler.spaces, plan.lengths, plan.terminated), found, plan.place)
     pa.default_memory_pool().release_unused()
+    # The features of an env or a run were known before the action, whatever they seem to tell.
+    if spaces is None and (problems := _leak_problems(reader, log)):
+        raise UserError(" ".join(problems))
     notes = (*table.notes, *reader.layout.notes, *plan.notes)
     return dataclasses.replace(log, notes=notes, whole=plan.whole)
+
+
+def _leak_problems(reader: Reader, log: Log) -> list[str]:
+    """A sentence on each column that tells what followed, and last the mends for all of them."""
+    layout, table = reader.layout, reader.table
+    # `dqn record` writes obs_0 with next_obs_0, and so on: that is just what an agent saw.
+    recorded = re.compile(f"{OBSERVATION}(_.*)?")
+    pairs = [pair for _, pair in features.entries_of(reader)]
+    judged = [
+        at not in layout.kept and not (twin is not None and recorded.fullmatch(table.names[at]))
+        for at, twin in pairs
+    ]
+    if layout.keys.format_2 or not any(judged):
+        return []
+    found = {table.names[pairs[at].now]: reason for at, reason in leaks(log, judged).items()}
+    problems = [f"{table.name}, column {name!r}: {reason}." for name, reason in found.items()]
+    return [*problems, layout.keys.drop_or_keep(list(found))] if found else []
+
+
+def _is_one_step(reader: Reader, found: Survey, keep_unfinished: bool) -> bool:
+    """Whether a table that has no column for endings has nothing that links its rows, either."""
+    if {"terminated", "truncated"} & reader.layout.roles.keys() or reader.layout.twins:
+        return False
+    return not keep_unfinished if found.ids is None else len(found.ids) == len(found.bits)
 
 
 class _Filler:
@@ -128,7 +165,9 @@ class _Filler:
             with np.errstate(invalid="ignore"):
                 found.append(values := numbers.astype(field.dtype))
             clear_signs_of_zeros(values)
-            if field.dtype != "float32":
+            if field.dtype == "float32":
+                self._refuse_rounding(block, at, feature.pair.now, numbers)
+            else:
                 good = values == numbers
                 if field.categorical:
                     low, high = (end.ravel()[feature.span] for end in (field.low, field.high))
@@ -136,6 +175,21 @@ class _Filler:
                 with reader.column(block, at) as column:
                     cells.require(good.all(1), column, f"is outside the env's {field.name}.")
         return found + [reader.flags(block, pair[side] or 0)[:, None] for pair in self._masks]
+
+    def _refuse_rounding(self, block: Block, at: int, feature: int, numbers: np.ndarray) -> None:
+        table, keys = self._reader.table, self._reader.layout.keys
+        if keys.format_2 or not (rows := kinds.rounded_together(numbers)):
+            return
+        one, other = (str(block.columns[at][row].as_py())[:80] for row in rows)
+        name = table.names[feature]
+        raise table.error(
+            block.rows[rows[1]],
+            at,
+            f"a network's 32-bit floats cannot tell {other} from {one}, nor many more of the "
+            "column's values. Subtract a common offset, such as the time at which the log starts, "
+            f"or leave the column out with {keys.adding('ignore', name)}. If it holds categories, "
+            f"set {keys.adding('categories', name)}.",
+        )
 
     def _store(self, rows: np.ndarray, values: list[np.ndarray], overwrite: bool) -> None:
         """Write observations, which must agree with those that are there already."""
@@ -163,7 +217,7 @@ class _Filler:
             f"it differs from {table.names[now]!r} in the episode's next row, {table.row(after)}."
         )
         if "episode" in roles:
-            loose = setting("ignore", [table.names[roles["episode"]]])
+            loose = self._reader.layout.keys.adding("ignore", table.names[roles["episode"]])
             problem += f" Is a row missing, or out of order? {ORDER_HINT * ('step' not in roles)}"
             problem = f"{problem.rstrip()} To learn from each row on its own, set {loose}."
         raise table.error(before, twin, problem)
@@ -184,7 +238,10 @@ class _Filler:
                 renumber(log.frames[feature.field][:, feature.span.start], final)
         numbers = np.zeros((1, 0)) if self.spaces.fields[0].categorical else log.frames[0]
         low, high = numbers.min(0).astype(np.float64), numbers.max(0).astype(np.float64)
-        fields, actions = fields_for(columns, low, high), features.actions_named(names)
+        fields, actions = (
+            fields_for(columns, low, high),
+            features.actions_named(self._reader, names),
+        )
         if len(columns) == 1 and not columns[0].categories and _numbers_states(numbers):
             fields = (dataclasses.replace(fields[0], whole=True),)
             self._reader.layout.notes.append(

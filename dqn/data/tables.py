@@ -14,6 +14,7 @@ from dqn.data.names import tidy
 from dqn.envs.spaces import Spaces
 
 SPACES_KEY = b"dqn.spaces"
+CATEGORY, PERIOD = "category", "period"
 _BLOCK_CELLS = 1 << 19
 
 
@@ -34,6 +35,8 @@ class Table:
         notes: Sentences on what was passed over.
         spaces: The spaces that the file itself states, if it does.
         delimiter: What separates the cells of a text file.
+        declared: The columns whose type says that they hold a `CATEGORY` or a `PERIOD`. Their
+            cells do not show it, as both may be numbers.
     """
 
     name: str
@@ -42,6 +45,7 @@ class Table:
     notes: tuple[str, ...] = ()
     spaces: Spaces | None = None
     delimiter = ","
+    declared: Mapping[int, str] = {}
 
     def blocks(self) -> Iterator[Block]:
         raise NotImplementedError
@@ -62,6 +66,7 @@ class ParquetTable(Table):
                 parquet = pq.ParquetFile(file)
                 if described := (parquet.schema_arrow.metadata or {}).get(SPACES_KEY):
                     self.spaces = Spaces.from_description(json.loads(described))
+                self.declared = _declared(parquet.schema_arrow)
             except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
                 raise UserError(f"{path} is not a whole Parquet file: {error}") from None
         self.names = [tidy(name) for name in parquet.schema_arrow.names]
@@ -111,31 +116,59 @@ class MemoryTable(Table):
                     f"the data's column {name!r} has {size:,} rows, and {self.names[0]!r} has "
                     f"{self.size:,}."
                 )
+        if self.size:
+            types = [_as_arrow(column[:1]).type for column in self._columns]
+            self.declared = _declared(pa.schema(zip(self.names, types, strict=True)))
 
     def blocks(self) -> Iterator[Block]:
         cells = sum(np.size(column[0]) for column in self._columns) if self.size else 1
         count = max(1, _BLOCK_CELLS // max(1, cells))
         for start in range(0, self.size, count):
-            columns = [_as_arrow(column[start : start + count]) for column in self._columns]
+            columns = [_decoded(_as_arrow(each[start : start + count])) for each in self._columns]
             yield Block(columns, start + np.arange(len(columns[0])))
 
 
 def _as_arrow(values: Any) -> pa.Array:
-    if isinstance(values, pa.ChunkedArray):
-        return _decoded(values.combine_chunks())
+    if hasattr(values, "__arrow_c_stream__"):  # a column of Arrow's or of polars'
+        return pa.chunked_array(values).combine_chunks()
     if isinstance(values[0], np.ndarray):
         values = [np.ravel(cell) if isinstance(cell, np.ndarray) else None for cell in values]
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Cells of several types are read as a CSV's are.
-        array = pa.array([None if cell is None or cell != cell else str(cell) for cell in values])
-    return _decoded(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
+        array = pa.array([None if _is_missing(cell) else str(cell) for cell in values])
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    if pa.types.is_dictionary(array.type) and isinstance(array.dictionary, pa.ExtensionArray):
+        # pandas' intervals and periods are named as they print, which is how a policy gets them.
+        names = pa.array([str(each) for each in array.dictionary.to_pandas()], pa.string())
+        return pa.DictionaryArray.from_arrays(array.indices, names)
+    return array
+
+
+def _is_missing(cell: Any) -> bool:
+    return cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>"))
+
+
+def _declared(schema: pa.Schema) -> dict[int, str]:
+    # Parquet keeps a dictionary only of text, so for numbers pandas' own note is all there is.
+    noted = (schema.pandas_metadata or {}).get("columns", ())
+    dtypes = {
+        each.get("field_name"): f"{each['pandas_type']} {each['numpy_type']}" for each in noted
+    }
+    declared = {}
+    for at, field in enumerate(schema):
+        dtype = dtypes.get(field.name, "")
+        if pa.types.is_dictionary(field.type) or dtype.startswith("categorical"):
+            declared[at] = CATEGORY
+        elif "period[" in dtype or "pandas.period" in str(field.type):
+            declared[at] = PERIOD
+    return declared
 
 
 def _decoded(array: pa.Array) -> pa.Array:
     """The plain form of a column, of the several that Arrow has for the same content."""
     if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+        return _decoded(array.dictionary).take(array.indices)  # Arrow cannot take from a view.
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     is_text = array.type in (pa.large_string(), pa.string_view(), pa.null())

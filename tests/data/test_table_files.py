@@ -137,7 +137,7 @@ def test_changed_content_changes_the_fingerprint(tmp_path, old, new):
         (SHOP.replace("reward", "profit"), "no column 'reward'.*data.columns.reward=NAME"),
         (SHOP.replace("terminated", "done"), "data.columns.terminated=done"),
         (SHOP.replace("episode", "episode_id"), "data.columns.episode=episode_id"),
-        (SHOP.replace("episode", "Customer ID"), "data.columns.episode=Customer_ID"),
+        (SHOP.replace("price", "Reward"), r"'Reward', which seems to be 'reward'.*data.keep="),
         (SHOP.replace("call back", '"call back'), "row 6: .*Is a quote left open"),
         ('action,reward,terminated,x\na,1,1,"b\na,1,1,c\n', "row 2, column 'x': a quote is left"),
         (SHOP.replace("price", "next_obs"), "'next_obs', which seems to tell what followed"),
