@@ -100,10 +100,10 @@ def estimate(
 
 def _learnt_whole(folder: RunFolder) -> str | None:
     """The fingerprint of the data of a run whose policy does not tell it, as before format 3."""
-    owner = folder if folder.checkpoint.exists() else folder.group
-    if owner is None or not owner.checkpoint.exists():
+    owner = folder if folder.checkpoint.exists() else folder.group or folder
+    if not owner.checkpoint.exists():
         return None
-    return owner.load_checkpoint()["loop"]["data"]["fingerprint"]
+    return owner.load_checkpoint()["loop"].get("data", {}).get("fingerprint")
 
 
 @checked

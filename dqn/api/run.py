@@ -133,7 +133,7 @@ class Run:
         if summaries[0].get("estimate"):
             values = ", ".join(f"{each['estimate']['start_value']:.5g}" for each in summaries)
             return f"<Run {self.path}: {steps:,} steps, estimated value {values}>"
-        if "train_return_mean" in summaries[0]:
+        if "train_return_mean" in summaries[0] or summaries[0].get("no_estimate"):
             return f"<Run {self.path}: {steps:,} steps, not evaluated>"
         return f"<Run {self.path}: {steps:,} steps, final return {returns}>"
 

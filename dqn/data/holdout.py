@@ -79,7 +79,8 @@ class Holdout(NamedTuple):
             edges = np.append(0.0, np.sort(_draws(hashes, salt))[1:])[held.clip(max=count - 1)]
         distinct, times = np.unique(hashes, return_counts=True)
         once = distinct[times == 1]
-        chance = 2 * int((times == 2).sum()) / max(len(once), 1) / count  # Good and Turing's
+        # Good and Turing's estimate, with one more pair, since a log may lack them by luck.
+        chance = 2 * (int((times == 2).sum()) + 1) / max(len(once), 1) / count
         sample = once[:_SAMPLED].tolist()
         return cls(stretch, count, int(hashes.sum()), salt, edges.tolist(), sample, chance)
 

@@ -63,8 +63,8 @@ class Estimator(Callback):
     def summary(self, member: int, finished: bool) -> dict[str, Any]:
         """What goes into `summary.json`."""
         scores = "eval_return_mean", "best_eval_return_mean", "random_return_mean", "eval_cap"
-        found = self._estimates[member] if finished and self._estimates else None
-        own = {"estimate": found, "no_estimate": None if found else self.obstacle}
+        found = self._estimates[member] if finished and not self.obstacle else None
+        own = {"estimate": found, "no_estimate": self.obstacle}
         return dict.fromkeys(scores) | {"capped": 0, "verdict": None} | own
 
     def state_dict(self) -> dict[str, Any]:
