@@ -132,15 +132,18 @@ def _parts(
     spec, eval_spec = build_env(settings), build_eval_env(settings)
     eval_spec = as_evaluated(eval_spec or spec)
     fixed = getattr(spec, "fixed_count", None)
+    instances = settings.num_envs * settings.seeds
+    if fixed == 1 < instances and not (fresh or settings.extra_steps):
+        raise UserError(
+            f"this run has {instances} envs, and with extra_steps=false no trial can tell how "
+            "they may run. Set env.instances in its config.yaml to many, or to one_per_process "
+            "if its opening lines said that each has a process of its own."
+        )
     if settings.seeds > 1 and (fixed or getattr(eval_spec, "fixed_count", None)):
-        raise CannotBatch("no more instances of the env can be made")
+        steps = getattr(spec, "trial_steps", 0)
+        shown = f", as a trial of {steps:,} steps showed" if steps else ""
+        raise CannotBatch(f"no more instances of the env can be made{shown}")
     if fixed and fixed != settings.num_envs:
-        if not (fresh or settings.extra_steps):
-            raise UserError(
-                f"this run has {settings.num_envs} envs, and with extra_steps=false no trial can "
-                "tell how they may run. Set env.instances in its config.yaml to many, or to "
-                "one_per_process if its opening lines said that each has a process of its own."
-            )
         say(f"Training with num_envs={fixed}, since that is how many of {spec.name} there can be.")
         settings = settings.changed(num_envs=fixed)
     envs, log = envs_and_log(settings, spec, stack)

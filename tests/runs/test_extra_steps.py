@@ -92,6 +92,12 @@ def test_a_resume_can_turn_the_key_either_way(tmp_path):
     assert kind.calls == 20 and last["best_step"] == scored["best_step"]
 
 
+def test_a_run_of_several_envs_is_not_resumed_without_knowing_how_they_may_run(tmp_path):
+    run = dqn.train(Count, num_envs=2, run_dir=tmp_path / "run", **BRIEF)
+    with pytest.raises(UserError, match=r"has 2 envs.*Set env\.instances"):
+        dqn.resume(run.path, env=Count, total_steps=80, extra_steps=False)
+
+
 class OldStep(Count):
     def step(self, action):
         return super().step(action)[1:]
