@@ -65,7 +65,7 @@ class Munchausen(TargetRule):
         unit = unit.clamp(min=LEAST_UNIT)
         behind = (q - only_legal(q, mask).amax(1, keepdim=True)) / unit
         total = (only_legal(behind, mask) / self.tau).logsumexp(1, keepdim=True)
-        return q - self.alpha * unit * (behind - self.tau * total).clamp(self.floor, 0)
+        return q - self.alpha * unit * (behind - self.tau * total).clamp(self.floor, 0.0)
 
     def _logits(self, values: ActionValues, mask: Tensor | None) -> Tensor:
         return only_legal(values.in_units(values.q), mask) / self.tau
