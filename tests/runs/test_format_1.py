@@ -47,7 +47,9 @@ def test_an_agent_of_format_1_has_its_values_and_goes_on_as_it_would_have(name, 
     run, known = shutil.copytree(AGENTS / name, tmp_path / "run"), VALUES[name]
 
     def values():
-        return dqn.load(run / known["member"]).q_values(known["observation"]).tolist()
+        policy = dqn.load(run / known["member"])
+        policy.to_returns = None  # That release showed Munchausen's values with their bonus.
+        return policy.q_values(known["observation"]).tolist()
 
     assert values() == pytest.approx(known["stored"], rel=1e-5, abs=1e-6)
     assert cli("resume", run) == 0

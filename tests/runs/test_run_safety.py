@@ -228,7 +228,7 @@ TENSOR_FAULTS = [
         ),
         ("config.yaml", replaced(b"format_version: 3", b"format_version: 4"), "newer"),
         ("config.yaml", replaced(b"num_envs: 4", b"num_envs: 5"), "was 4 at the checkpoint"),
-        ("summary.json", replaced(b'version": 2', b'version": 3'), "newer"),
+        ("summary.json", replaced(b'version": 3', b'version": 4'), "newer"),
         ("episodes.csv", rewritten(lambda data: data[:30]), "cut short"),
         ("episodes.csv", replaced(b"\n", b"\r\n"), "was edited"),
         ("episodes.csv", linked, "is a link"),
