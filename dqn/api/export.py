@@ -50,7 +50,7 @@ class Agent(nn.Module):
         # A name cannot be an output, so the model gives its place in the list that it carries.
         self.gives_places = decoded.dtype.kind not in "iu"
         decoded = np.arange(actions.count) if self.gives_places else decoded.astype(np.int64)
-        self.checks = nn.ModuleList(_Check(field) for field in policy.checked_fields)
+        self.checks = nn.ModuleList(_Check(field) for field in policy.observations.fields)
         self.actions = nn.Buffer(torch.from_numpy(decoded))
         # For each dimension, where each action's flag is in a joined mask.
         choices = np.unravel_index(np.arange(actions.count), actions.sizes)

@@ -13,13 +13,12 @@ import torch
 from torch import Tensor
 
 from dqn.api.episodes import OneCaller, Remembered, ThreadCallers
+from dqn.api.observations import ObservationReader
 from dqn.common.errors import UserError
 from dqn.data.holdout import Holdout
 from dqn.data.masks import RowMask, mask_of_row, masks_of_rows
 from dqn.data.names import MASK, action_names, listed
-from dqn.data.rows import observation_of, observations_of
 from dqn.envs import Spaces
-from dqn.envs.spaces import Field
 from dqn.networks import QFunction, StateIndex
 from dqn.networks.critic import Critic
 from dqn.training.history import Stepper
@@ -62,11 +61,7 @@ class Policy:
         self.listed_actions = listed_actions  # by `data.actions`, which gives an env's order
         in_observation = spaces.mask_in_observation or (spaces.masked and masks_agree)
         self._mask_fields = replace(spaces, mask_in_observation=in_observation).mask_fields
-        # A Q-table has no row for a state beyond the bounds, so all of its numbers are labels.
-        is_table = isinstance(q_function.encoder, StateIndex)
-        self.checked_fields = [
-            replace(field, categorical=field.categorical or is_table) for field in spaces.fields
-        ]
+        self.observations = ObservationReader(spaces, isinstance(q_function.encoder, StateIndex))
         self._has_memory = bool(q_function.state_size)
         self._callers: OneCaller | ThreadCallers = ThreadCallers()
         self._stateless = self._blank()
@@ -107,7 +102,7 @@ class Policy:
             An action of the env's own space: an int, or an array for `MultiDiscrete`. If it has
             learnt from a table that names its actions, the name.
         """
-        arrays, stacked = self._one(obs)
+        arrays, stacked = self.observations.one(obs)
         legal = self._legal_one(action_mask, obs, arrays, stacked)
         kept = self._remembered(stacked)
         q = kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)
@@ -139,7 +134,7 @@ class Policy:
         actions = self.spaces.actions
         if isinstance(observations, list) and not observations:
             return np.zeros((0, *actions.shape), actions.dtype)
-        arrays, stacked = self._batch(observations), self.spaces.frame_stack > 1
+        arrays, stacked = self.observations.batch(observations), self.spaces.frame_stack > 1
         rows = len(arrays[0])
         legal = self._legal_rows(action_masks, observations, arrays, stacked)
         if not rows:
@@ -168,7 +163,7 @@ class Policy:
             One value for each action, legal or not, as `[actions]`. The combinations of a
             `MultiDiscrete` space are in order, with the last dimension counting fastest.
         """
-        arrays, stacked = self._one(obs)
+        arrays, stacked = self.observations.one(obs)
         kept = self._remembered(stacked)
         q = kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)
         values = torch.from_numpy(q).to(self.device)
@@ -183,12 +178,6 @@ class Policy:
     def _legal_one(self, given: Any, obs: Any, arrays: Sequence[np.ndarray], stacked: bool) -> Any:
         in_row = mask_of_row(self.spaces.actions, obs) if self.spaces.columns else None
         return self._legal(given, in_row, arrays, 0, stacked)
-
-    @property
-    def _takes_one_number(self) -> bool:
-        """Such a number may also come as a table's row has it: as a vector of one."""
-        field, *others = self.spaces.fields
-        return not (others or field.shape) and self.spaces.frame_stack == 1
 
     def _stepper(self, count: int) -> Stepper:
         return Stepper(self.q_function, self.spaces, count, self.device)
@@ -270,58 +259,6 @@ class Policy:
             raise UserError("the action mask allows nothing.")
         return legal
 
-    def _one(self, obs: Any) -> tuple[list[np.ndarray], bool]:
-        """Each field as a batch of one, and whether it is a whole stack."""
-        fields, stack = self.checked_fields, self.spaces.frame_stack
-        try:
-            if self.spaces.columns:
-                obs = observation_of(self.spaces, obs)
-            arrays = [field.pick(obs) for field in fields]
-            if self._takes_one_number and arrays[0].shape == (1,):
-                arrays = [arrays[0][0, ...]]
-            stacked = stack > 1 and arrays[0].shape == (stack, *fields[0].shape)
-            for field, array in zip(fields, arrays, strict=True):
-                if array.shape != ((stack, *field.shape) if stacked else field.shape):
-                    other = f", or a stack of {(stack, *field.shape)}" if stack > 1 else ""
-                    raise UserError(
-                        f"{field.name} has shape {array.shape}; this agent takes "
-                        f"{field.shape}{other}."
-                    )
-            pairs = zip(fields, arrays, strict=True)
-            return [_stored(field, array[None], stacked) for field, array in pairs], stacked
-        except UserError:
-            _refuse_whole_result(obs)
-            raise
-
-    def _batch(self, observations: Any) -> list[np.ndarray]:
-        stack, arrays = self.spaces.frame_stack, list[np.ndarray]()
-        try:
-            if self.spaces.columns:
-                observations = observations_of(self.spaces, observations)
-            for field in self.checked_fields:
-                shape = (stack, *field.shape) if stack > 1 else field.shape
-                if field.path and isinstance(observations, list):
-                    rows = [field.pick(observation) for observation in observations]
-                    odd = next((row for row in rows if row.shape != shape), None)
-                    array = np.stack(rows) if odd is None else odd[None]
-                else:
-                    array = field.pick(observations)
-                if self._takes_one_number and array.shape[1:] == (1,):
-                    array = array[:, 0]
-                if array.ndim != 1 + len(shape) or array.shape[1:] != shape:
-                    wanted = ", ".join(map(str, ("batch", *shape)))
-                    stacks = f", which is whole stacks of {stack} frames" if stack > 1 else ""
-                    raise UserError(
-                        f"{field.name} has shape {array.shape}; act_batch takes ({wanted}){stacks}."
-                    )
-                if arrays and len(array) != len(arrays[0]):
-                    raise UserError(f"{field.name} has {len(array)} rows, not {len(arrays[0])}.")
-                arrays.append(_stored(field, array, stack > 1))
-        except UserError:
-            _refuse_whole_result(observations)
-            raise
-        return arrays
-
 
 def _no_mask(spaces: Spaces) -> str:
     mend = 'Pass the env\'s, such as info["action_mask"] or env.action_masks()'
@@ -351,27 +288,3 @@ def _rewards(given: Any, shape: tuple[int, ...]) -> np.ndarray:
         wanted = f"rewards must be {shape[0]} numbers" if shape else "reward must be a number"
         raise UserError(f"{wanted}, not {given!r:.80}.")
     return rewards.reshape(-1)
-
-
-def _stored(field: Field, batch: np.ndarray, stacked: bool) -> np.ndarray:
-    """A checked copy of `batch`, of the dtype that training stored."""
-    if batch.dtype.kind not in "biuf":
-        raise UserError(f"{field.name} must hold numbers, not {batch.squeeze()!r}.")
-    # The zeros that pad a stack need not be a label of the space.
-    checked = batch[:, -1] if stacked and field.categorical else batch
-    if field.check(checked):
-        raise UserError(f"{next(filter(None, map(field.check, checked)))}.")
-    stored = np.array(batch, field.dtype, order="C")
-    if field.dtype != "float32" and (stored != batch).any():
-        raise UserError(f"{field.name} has values that its space's {field.dtype} has not.")
-    return stored
-
-
-def _refuse_whole_result(value: Any) -> None:
-    if isinstance(value, tuple) and len(value) in (2, 5) and isinstance(value[-1], dict):
-        call = "observation, info = env.reset()"
-        if len(value) == 5:
-            call = "observation, reward, terminated, truncated, info = env.step(action)"
-        raise UserError(
-            f"this looks like all that the env returned. Pass only the observation: {call}"
-        ) from None

@@ -55,6 +55,7 @@ def entries_of(spaces: Spaces) -> list[Entry]:
 def matched_entries(trained: Spaces, other: Spaces) -> list[tuple[Entry, Entry]]:
     """Each entry of `trained` with that of `other`: by name, or in order if one has no names."""
     ours, theirs = entries_of(trained), entries_of(other)
+    places: Sequence[int | None]
     if trained.columns and other.columns:
         places = list(map(Names([entry.name for entry in theirs]).find, (e.name for e in ours)))
     elif other.columns:

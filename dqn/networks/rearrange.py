@@ -50,7 +50,7 @@ def move_inputs(network: QNetwork, moves: Moves) -> None:
         first = next((layer for layer in torso.modules() if isinstance(layer, nn.Linear)), None)
         if first is not None and first.in_features == len(moves.place):
             if first.bias is not None:
-                first.bias += first.weight @ moves.shift
+                first.bias.add_(first.weight @ moves.shift)
             first.weight.data = moves.moved(first.weight * moves.factor, 0)
 
 
