@@ -142,7 +142,9 @@ def _spelling(cell: Any, decimal: str) -> str | None:
     """A number as written, but for how its digits are grouped and for zeros after a whole one."""
     if not re.search(r"\d", str(cell)) or not isinstance(cell, str | int):
         return None
-    text = re.sub(rf"^\+|[\s'’{'.,'.replace(decimal, '')}]", "", tidy(str(cell))).replace("−", "-")
+    text = unicodedata.normalize("NFKC", tidy(str(cell))).replace("−", "-")
+    text = re.sub(rf"^\+|[\s'’{'.,'.replace(decimal, '')}]", "", text)
+    text = re.sub(rf"(?<!\d)[{decimal}]", rf"0{decimal}", text)
     return re.sub(rf"(?<=\d)[{decimal}]0*(?!\w)", "", text)
 
 

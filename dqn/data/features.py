@@ -101,13 +101,14 @@ def by_fields(reader: Reader, fields: Sequence[Field]) -> list[Feature]:
             * (len(entries) > len(wanted))
         )
     places = places_by_name(fields, [name for name, _ in entries])
-    if None in places and has_keys(fields):
+    unnamed = None in places and not reader.layout.keys.format_2
+    if unnamed and has_keys(fields):
         # Gymnasium sorts a dict's keys, so the table's order is unlikely to be the env's.
         raise UserError(
             f"the env's observation is a dict, so the features of {table.name} must be named after "
             f"its keys: {listed(name.removeprefix(OBSERVATION + '_') for name, *_ in wanted)}."
         )
-    if None in places:
+    if unnamed:
         if (named := [at for at in places if at is not None]) != sorted(named):
             raise UserError(
                 f"only some features of {table.name} are named after the env's observation, and "

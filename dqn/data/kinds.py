@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from dqn.data import cells
 from dqn.data.names import tidy
+from dqn.envs.rounding import lost_in_float32
 
 SAMPLE = 2_000
 _FEW_AMOUNTS = 12
@@ -71,15 +72,12 @@ def padded_code(column: pa.Array) -> int | None:
     return at if at >= 0 else None
 
 
-def rounded_together(numbers: np.ndarray) -> tuple[int, int] | None:
-    """Two rows of `numbers` [rows, width] that float32 makes equal, if it does that to many.
-
-    Any long column has a few such pairs by chance, and noise in the last digits does not count.
-    """
-    numbers = numbers[:SAMPLE]
-    for column in numbers.T[np.abs(numbers).max(0) > 2**10]:
-        values, rows = np.unique(column, return_index=True)
-        merged = (np.diff(values.astype(np.float32)) == 0) & (np.diff(values) > 1e-4)
-        if merged.sum() >= len(values) * (0.02 if np.abs(values).max() > 2**31 else 0.25):
-            return int(rows[merged.argmax()]), int(rows[merged.argmax() + 1])
-    return None
+def rounded_together(numbers: np.ndarray) -> np.ndarray | None:
+    """Two rows of `numbers` [rows, width] that a network cannot tell apart, if many are such."""
+    head = numbers[:SAMPLE]
+    large = np.abs(head).max(0) > 2**10
+    # The first rows alone may be close together, as in a sorted column.
+    if not large.any() or not lost_in_float32(head[:, large], share=0.25):
+        return None
+    lost = lost_in_float32(numbers[:, large], share=0.25)
+    return None if lost is None else lost[1]

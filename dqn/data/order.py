@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from dqn.common.errors import UserError
 from dqn.data.names import typed
@@ -79,6 +80,15 @@ class Order:
             return "the episode"
         return f"episode {ids[int(episode[self._original(at)])].as_py()}"
 
+    def _namesake(self, at: int) -> str:
+        """A sentence on another episode whose name differs by a slip, if there is one."""
+        episode, ids = self._found.episode, self._found.ids
+        assert episode is not None and ids is not None
+        gists = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(ids, "NFKC")), ".,;: ")
+        own = int(episode[self._original(at)])
+        others = [each for each in ids.filter(pc.equal(gists, gists[own])) if each != ids[own]]
+        return f" Is it episode {others[0].as_py()}, spelt otherwise?" if others else ""
+
     def check(self) -> None:
         """Refuse an order that contradicts itself."""
         names, goes_on = self._reader.table.names, ~self._last[:-1]
@@ -116,7 +126,7 @@ class Order:
         ends = np.flatnonzero(self._last).astype(_integers(2 * len(self._last)))
         bits, notes = self._bits[ends], []
         # In a table that runs backwards, each episode's end is its first row.
-        backwards = self._bits[0] & ENDED != 0 and "step" not in self._roles
+        backwards = self._bits[0] & ENDED != 0 and self._found.episode is None
         unfinished = bits & ENDED == 0
         whole = self._found.episode is not None or not unfinished[:-1].any()
         if not whole:
@@ -127,12 +137,12 @@ class Order:
             )
         elif unfinished.any() and (keep_unfinished or "terminated" not in self._roles):
             notes.append(f"{unfinished.sum():,} episodes have no end, and count as truncated")
-            if backwards and self._found.episode is None:
+            if backwards:
                 notes.append("the first row is an end and the last is not: is the order reversed?")
         elif unfinished.any():
             at, others = ends[unfinished.argmax()], unfinished.sum() - 1
-            order = "" if "step" in self._roles else f" {_BACKWARDS}"
-            if backwards and self._found.episode is None:
+            order = self._namesake(at) if self._found.episode is not None else f" {_BACKWARDS}"
+            if backwards:
                 order = f" The table's first row is an end, so it may run backwards.{order}"
             raise self._error(
                 at,

@@ -48,7 +48,7 @@ class Survey:
 def survey(reader: Reader, bytes_per_row: int) -> Survey:
     layout, roles = reader.layout, reader.layout.roles
     # Growing in place, a bytearray is never in memory twice, as a list of arrays would be.
-    bits, ids, jumps, count = bytearray(), _Ids(), [], 0
+    bits, ids, jumps, count = bytearray(), _Ids(not layout.keys.format_2), [], 0
     clocks = {at: bytearray() for at in ([roles["step"]] if "step" in roles else layout.clocks)}
     above: list[np.ndarray] = []
     for block in reader.blocks():
@@ -164,7 +164,8 @@ def _times(text: pa.Array, kind: pa.DataType) -> pa.Array:
 class _Ids:
     """Numbers the episodes' names without a Python object for each, as there may be millions."""
 
-    def __init__(self) -> None:
+    def __init__(self, normalize: bool) -> None:
+        self._normalize = normalize
         self._known, self._places = pa.array([], pa.large_string()), bytearray()
         self._waiting: list[pa.DictionaryArray] = []
 
@@ -176,6 +177,8 @@ class _Ids:
         if isinstance(values, pa.BinaryArray | pa.FixedSizeBinaryArray):
             values = pa.array([value.hex() for value in values.to_pylist()])
         names = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
+        if self._normalize and not pc.all(pc.string_is_ascii(names)).as_py():
+            names = pc.utf8_normalize(names, "NFC")  # An é can be one character or two.
         self._waiting.append(pa.DictionaryArray.from_arrays(encoded.indices, names))
         if sum(map(len, self._waiting)) > max(_MERGE_EVERY, len(self._known)):
             self._merge()

@@ -178,9 +178,9 @@ class _Filler:
 
     def _refuse_rounding(self, block: Block, at: int, feature: int, numbers: np.ndarray) -> None:
         table, keys = self._reader.table, self._reader.layout.keys
-        if keys.format_2 or not (rows := kinds.rounded_together(numbers)):
+        if keys.format_2 or (rows := kinds.rounded_together(numbers)) is None:
             return
-        one, other = (str(block.columns[at][row].as_py())[:80] for row in rows)
+        one, other = (str(block.columns[at][row].as_py())[:80] for row in rows.tolist())
         name = table.names[feature]
         raise table.error(
             block.rows[rows[1]],

@@ -51,23 +51,38 @@ def _require_kept_apart(fields: Sequence[Field], sample: Sequence[Observation]) 
         return  # That has a message of its own.
     widest = max(np.ptp(table.astype(float), axis=0).max(initial=0) for table in tables)
     for field, table in zip(fields, tables, strict=True):
-        if not _is_wide(field, table):
-            continue
-        values = np.sort(table.astype(float), axis=0)
-        size, gaps = np.abs(values).max(0), np.diff(values, axis=0)
-        counts = gaps > np.maximum(_DETAIL * min(widest, 1), _NOISE * size)
-        merged = counts & (gaps < np.spacing(np.abs(values[1:]).astype(np.float32)))
-        is_flat = counts.any(0) & (values.std(0) < _CONSTANT * size)
-        for at in np.flatnonzero(is_flat | (2 * merged.sum(0) > counts.sum(0))).tolist():
+        if _is_wide(field, table) and (lost := lost_in_float32(table, min(widest, 1))):
+            at, rows = lost
             place = [int(index) for index in np.unravel_index(at, field.shape)]
-            low = int(np.argmax(merged[:, at] if merged[:, at].any() else counts[:, at]))
-            first, second = np.sort(table[:, at])[low : low + 2].tolist()
+            first, second = table[rows, at].tolist()
             raise UserError(
                 f"{field.name}{place or ''} has values such as {first!r} and {second!r}, which a "
                 "network cannot tell apart: it computes in float32, with 7 digits. Subtract a "
                 "starting value in the env, as in the time since the episode began. If those "
                 "digits do not matter, have the env return float32."
             )
+
+
+def lost_in_float32(
+    table: np.ndarray, unit: float = 1, share: float = 0.5
+) -> tuple[int, np.ndarray] | None:
+    """A column of `table` [rows, columns] that a network cannot read, and two rows that show it.
+
+    Args:
+        table: Finite numbers.
+        unit: Changes that are tiny beside this are detail.
+        share: So many of the gaps between a column's values may be too small for float32.
+    """
+    order = np.argsort(table, axis=0)
+    values = np.take_along_axis(table, order, 0).astype(float)
+    size, gaps = np.abs(values).max(0), np.diff(values, axis=0)
+    counts = gaps > np.maximum(_DETAIL * unit, _NOISE * size)
+    merged = counts & (gaps < np.spacing(np.abs(values[1:]).astype(np.float32)))
+    is_flat = counts.any(0) & (values.std(0) < _CONSTANT * size)
+    for at in np.flatnonzero(is_flat | (merged.sum(0) > share * counts.sum(0))).tolist():
+        low = int(np.argmax(merged[:, at] if merged[:, at].any() else counts[:, at]))
+        return at, order[low : low + 2, at]
+    return None
 
 
 def _is_wide(field: Field, values: np.ndarray) -> bool:

@@ -42,7 +42,8 @@ def saved(request, tmp_path):
         (["$5", "€5"], ["$5", "€5"]),
         (["01", "02"], [1, 2]),
         (["$0.50", "$1,000.00", "$1000"], [0.5, 1000]),
-        (["1", " +1", "1.000000", "2"], [1, 2]),
+        (["1", " +1", "1.000000", "１", "2"], [1, 2]),
+        (["0.5", ".5", "1"], [0.5, 1]),
     ],
 )
 def test_actions_that_are_spelt_apart_are_kept_apart(tmp_path, cells, answers):
@@ -159,6 +160,13 @@ def test_a_table_may_have_no_column_for_endings(tmp_path):
     frame = pd.read_csv(tmp_path / "log.csv")
     assert transitions(DataSet(frame.assign(episode=0), **none).load()) == stream
     assert transitions(DataSet(frame.assign(episode=[4, 5, 6]), **none).load()) == steps
+
+
+def test_an_episodes_name_in_two_spellings_is_one_or_is_pointed_out(tmp_path):
+    table = "episode," + HEADER + "{},1,a,0,0\nzo\u00eb,2,a,0,1\n"
+    assert load(tmp_path, table.format("zoe\u0308")).episodes == 1
+    with pytest.raises(UserError, match=r"has no end.*Is it episode zo.*, spelt otherwise"):
+        load(tmp_path, table.format("Zo\u00eb."))
 
 
 def test_a_table_that_may_run_backwards_is_told_so(tmp_path):

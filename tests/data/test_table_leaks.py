@@ -131,6 +131,8 @@ def test_customers_are_not_joined_where_episodes_have_no_end_or_share_a_name():
     for table in (some_end[(step < 5) | (episode % 2 == 0)], by_month(none_end, step)):
         with pytest.raises(UserError, match=r"data\.columns\.episode=who"):
             DataSet(table, unfinished="truncate").load()
+    with pytest.raises(UserError, match=r"would be a whole episode.*episode=who"):
+        DataSet(by_month(none_end, step).drop(columns="terminated"), {"terminated": False}).load()
     copies = by_month(frame.assign(copy=episode % 4, t=step), 6 * (episode // 4) + step)
     with pytest.raises(UserError, match=r"'copy' seems .* add a column 'episode'"):
         DataSet(copies).load()
