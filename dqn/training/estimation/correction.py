@@ -16,6 +16,8 @@ from scipy import stats
 from torch import Tensor
 
 _RIDGES = torch.logspace(-8, 4, 25, dtype=torch.float64)  # as shares of one step's features
+# Noise is measured, and the error that a ridge leaves is only bounded. So that counts double.
+_UNDERSMOOTHING = 2
 _TAIL = 0.025  # of a 95% interval, on each side
 
 
@@ -83,7 +85,8 @@ def corrected(steps: Steps, starts: Starts) -> Corrected:
     def squared_error(ridge: Tensor) -> float:
         """A higher ridge makes w less noisy, and leaves more of the critic's error in."""
         dual = wanted @ inverse(ridge)
-        total = noise * dual @ gram @ dual + doubt * (wanted - dual @ system).square().sum()
+        left = doubt * (wanted - dual @ system).square().sum()
+        total = noise * dual @ gram @ dual + _UNDERSMOOTHING**2 * left
         return float(total.nan_to_num(math.inf))
 
     solve = inverse(min(_RIDGES, key=squared_error))
