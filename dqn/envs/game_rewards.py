@@ -32,7 +32,9 @@ class MoveRewards:
         own, other = rewards.get(players[seat], 0), rewards.get(players[1 - seat], 0)
         if self._fills_rewards and not (own or other or is_over or any(self._sums)):
             return 0.0  # Most moves of most games end here.
-        before, self._sums = self._sums, [self._sum(each) for each in (0, 1)]
+        before = self._sums
+        if not (is_over and own):
+            self._sums = [self._sum(0), self._sum(1)]
         if own or other:
             self._fills_rewards = True
         elif not self._fills_rewards or (is_over and any(self._sums)):

@@ -24,8 +24,8 @@ class Unscored(Evaluator):
         summaries = []
         for member, best in enumerate(self.best):
             if best is None or best["return_mean"] is None:  # Weights that have a score stay.
-                no_score = {"return_mean": None, "returns": [], "capped": 0, "cap": 0, "task": ""}
-                self.best[member] = self._present(member) | no_score
+                no_score = {"return_mean": None, "capped": 0, "cap": 0, "task": ""}
+                self.best[member] = self._present(member) | no_score | {"returns": []}
             latest = list(self._returns[member])[-LATEST_EPISODES:]
             summaries.append({"train_return_mean": statistics.fmean(latest) if latest else None})
         self._final = {"step": run.step, "members": summaries}
