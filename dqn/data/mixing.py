@@ -4,6 +4,7 @@ Each row is then taken to lead to the row below. If the rows of several customer
 joins one customer's step to another's. Such a column is known by its values, whatever its name.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -47,25 +48,33 @@ def mixed_episodes(reader: Reader, one_step: bool) -> str | None:
     places = [at for at in range(len(table.names)) if at not in layout.roles.values()]
     most = max(1_000, min(_ROWS, _CELLS // len(table.names)))
     head = _gather(reader, places, _placed(reader), most)
-    for at, key in head.keys.items():
-        samples = [head]
-        # The first rows of a large table may hold too little of any one episode.
-        if not head.whole and key.max() >= most // 10 and not _are_used_again(key, head.ended):
-            samples.append(_gather(reader, places, _following(reader, at), most))
-        for rows in (each for each in samples if at in each.keys):
-            name, grouping = table.names[at], _Grouping(rows, at)
-            if grouping.fits_the_ends() or grouping.carries_a_feature():
-                mend = f"set data.columns.episode={typed(name)}"
-            elif grouping.restarts_a_feature():
-                mend = "add a column 'episode' that has another name for each of their episodes"
-            else:
-                continue
+    # The first rows of a large table may hold too little of any one episode.
+    unsettled = [
+        at
+        for at, key in head.keys.items()
+        if not head.whole and key.max() >= most // 10 and not _are_used_again(key, head.ended)
+    ]
+    followed = _following(reader, unsettled[:_COMPANIONS], most)
+    samples = itertools.chain(
+        ((at, head) for at in head.keys),
+        ((at, _gather(reader, places, blocks, most)) for at, blocks in followed.items()),
+    )
+    for at, rows in samples:
+        if at in rows.keys and (mend := _mend(_Grouping(rows, at), name := table.names[at])):
             reading = "be a whole episode" if one_step else "lead to the row below"
             return (
                 f"{table.name} has no column 'episode', so each row would {reading}. But {name!r} "
                 f"seems to say whose step a row is. If it does, {mend}. If each row should "
                 f"{reading}, set data.columns.episode=false."
             )
+    return None
+
+
+def _mend(grouping: "_Grouping", name: str) -> str | None:
+    if grouping.fits_the_ends() or grouping.carries_a_feature():
+        return f"set data.columns.episode={typed(name)}"
+    if grouping.restarts_a_feature():
+        return "add a column 'episode' that has another name for each of their episodes"
     return None
 
 
@@ -85,6 +94,7 @@ class _Grouping:
         self._neighbours = above, above + 1
         self._apart = bool((np.diff(rows.place[np.stack(self._steps)], axis=0) > 1).any())
         self._switches = int((key[above] != key[above + 1]).sum())
+        self._take_turns = 3 * self._switches >= 2 * len(above)
         self._is_finished = bool(ended[-1]) and rows.whole
         # Where each key's rows are together: a level goes up and down, and days are equally long.
         changes, inner = np.diff(rows.columns[at]), self._sizes[1:-1]
@@ -98,8 +108,8 @@ class _Grouping:
         if not self._possible or len(self._restarts[0]) or 3 * self._led_to_ends < self._ends:
             return False
         groups = len(self._sizes)
-        if self._ends == groups:
-            return self._led_to_ends >= 2
+        if self._ends == groups:  # A few ends can fit by chance, so their rows must take turns.
+            return self._led_to_ends >= (2 if self._take_turns else EVIDENCE - 1)
         telling = self._apart or (self._is_like_ids and 4 * self._ends >= groups)
         return self._led_to_ends >= EVIDENCE and telling
 
@@ -119,8 +129,12 @@ class _Grouping:
     def restarts_a_feature(self) -> bool:
         """With several episodes for each key: whether a feature runs smoothly up to their ends."""
         enough = min(len(self._restarts[0]), self._led_to_ends) >= 4 * EVIDENCE
-        mixed = 2 * self._switches > len(self._neighbours[0])
-        if not (self._possible and enough and mixed and 10 * self._led_to_ends >= 8 * self._ends):
+        if not (
+            self._possible
+            and enough
+            and self._take_turns
+            and 10 * self._led_to_ends >= 8 * self._ends
+        ):
             return False
         for values in self._others:
             within, below = _changes(values, self._steps), _changes(values, self._neighbours)
@@ -153,20 +167,23 @@ def _placed(reader: Reader) -> Iterator[Block]:
         yield Block(block.columns, np.arange(count, count := count + len(block.rows)))
 
 
-def _following(reader: Reader, at: int) -> Iterator[Block]:
-    """All rows of the first few keys."""
-    keys = None
-    for block in _placed(reader):
-        column = block.columns[at]
-        keys = column.unique()[:_FOLLOWED_IDS] if keys is None else keys
-        if column.type == keys.type and (kept := np.asarray(pc.is_in(column, keys))).any():
-            yield rows_of(block, kept)
+def _following(reader: Reader, places: list[int], most: int) -> dict[int, list[Block]]:
+    """For each of these columns, all rows that hold its first few keys, up to about `most`."""
+    keys, found = dict[int, pa.Array](), {at: list[Block]() for at in places}
+    for block in _placed(reader) if places else ():
+        for at, blocks in found.items():
+            column = block.columns[at]
+            if at not in keys:
+                keys[at] = column.unique()[:_FOLLOWED_IDS]
+            if column.type == keys[at].type and sum(len(each.rows) for each in blocks) < most:
+                blocks.append(rows_of(block, np.asarray(pc.is_in(column, keys[at]))))
+    return found
 
 
 def _gather(reader: Reader, places: list[int], blocks: Iterable[Block], most: int) -> _Rows:
     """The first `most` rows. A cell that cannot be read is left for the reading itself to name."""
     some, count = [], 0
-    for block in blocks:
+    for block in (each for each in blocks if len(each.rows)):
         some.append(block)
         if (count := count + len(block.rows)) >= most:
             break

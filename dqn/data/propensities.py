@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dqn.data.relations import residual, span, standardized
+from dqn.data.relations import is_linear, residual, span, standardized
 
 _LEAST_ROWS = 30
 
@@ -26,15 +26,17 @@ def is_propensity(values: np.ndarray, action: np.ndarray, others: Callable[[], n
     readings += [np.exp(values)] if low > -50 and high <= 0 else []
     count = len(np.unique(action))
     # The inverse of a propensity has the number of actions as its mean.
+    readings = [each for each in readings if 0.5 < np.mean(1 / each) / count < 1.6]
+    # What the other features settle was known before the choice.
+    if not readings or is_linear(values, span(inputs := others())):
+        return False
     return any(
-        _match_their_frequencies(chances, action, count)
-        or _come_from_a_policy(chances, action, others())
-        for chances in readings
-        if 0.5 < np.mean(1 / chances) / count < 1.6
+        _match_their_frequencies(each, count) or _come_from_a_policy(each, action, inputs)
+        for each in readings
     )
 
 
-def _match_their_frequencies(chances: np.ndarray, action: np.ndarray, count: int) -> bool:
+def _match_their_frequencies(chances: np.ndarray, count: int) -> bool:
     """If k actions always have the chance p, as under ε-greedy, then k·p of the rows hold p."""
     distinct, rows = np.unique(chances, return_counts=True)
     expected = len(chances) * distinct

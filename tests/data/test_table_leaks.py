@@ -115,6 +115,12 @@ def test_mixed_episodes_are_refused_whatever_their_column_is_called(spelling, ke
     assert DataSet(by_month(frame, step), {"episode": False}, ignore="who").load().whole
 
 
+def test_two_customers_who_take_turns_are_enough():
+    rows = {"x": [5, 7, 4, 6], "action": 0, "reward": 1, "terminated": [0, 0, 1, 1]}
+    with pytest.raises(UserError, match=r"data\.columns\.episode=who"):
+        DataSet(pd.DataFrame(rows | {"who": ["ann", "bo", "ann", "bo"]})).load()
+
+
 def test_mixed_episodes_are_found_beyond_a_large_tables_first_rows(monkeypatch):
     monkeypatch.setattr(mixing, "_ROWS", 1000)
     monkeypatch.setattr(mixing, "_FOLLOWED_IDS", 50)
