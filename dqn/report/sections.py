@@ -178,8 +178,8 @@ def _estimates_section(agents: list[Agent]) -> Section | None:
     if not rows:
         return None
     text = (
-        "Estimated, not measured: each policy's discounted return by fitted Q evaluation on the "
-        "data that it learnt from, beside that of the data's own episodes. The brackets cover "
+        "Estimated, not measured: each policy's discounted return as its logged data suggests "
+        "it, beside that of the data's own episodes. The brackets cover "
         "chance in that data, but not what it lacks. Unsupported is the share of its states in "
         "which the policy takes an action that it hardly holds; if that is large, the estimate is "
         "a guess."

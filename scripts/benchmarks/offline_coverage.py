@@ -90,10 +90,10 @@ class Task:
 
 
 def offline_coverage(options: argparse.Namespace) -> None:
-    """Trains on `--seeds` logs of each kind, for `--steps`: by default, 1,000 updates."""
+    """Trains on `--seeds` logs of each kind, for `--steps`: by default, 500 updates."""
     import dqn
 
-    keys: dict[str, Any] = {"total_steps": options.steps or 24_000, "steps_per_update": 24}
+    keys: dict[str, Any] = {"total_steps": options.steps or 12_000, "steps_per_update": 24}
     held = 0
     for index, (name, kind) in enumerate(KINDS.items()):
         errors = []
