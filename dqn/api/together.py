@@ -46,7 +46,8 @@ class Together(Alone):
         self._team.order("build", settings.model_dump())
         with assembled(share, fresh) as parts:
             assert parts is not None  # Only several seeds may have to run in turn.
-            self._leader = Leader(self._team, parts.loop, bool(settings.callbacks))
+            may_change = bool(settings.callbacks or parts.chooser)
+            self._leader = Leader(self._team, parts.loop, may_change)
             # What building has settled holds for the whole run.
             settled = {key: value for key, value in parts.settings if value != getattr(share, key)}
             if "num_envs" in settled:

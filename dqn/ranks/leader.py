@@ -28,7 +28,7 @@ class Leader(Member):
     Args:
         team: Its other ranks have been told to build their loops.
         loop: This rank's.
-        has_callbacks: Whether there are callbacks of the user's, which may change the agent.
+        has_callbacks: Whether there are callbacks that may change the agent.
     """
 
     def __init__(self, team: Team, loop: Loop, has_callbacks: bool) -> None:

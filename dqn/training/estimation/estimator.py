@@ -53,7 +53,7 @@ class Estimator(Callback):
             for member in range(0 if self.obstacle else len(run.seeds)):
                 weights, data = run.learner.network.weights(member), chooser.data(run)
                 stored = chooser.critic_of(weights)
-                critic = stored and Critic.of(chooser.log.spaces, stored).to(data.device)
+                critic = Critic.of(chooser.log.spaces, stored).to(data.device) if stored else None
                 found = estimate(chooser.policy(weights), data, SEED, chooser.updates, critic)
                 estimates.append(found.as_dict())
         self._step, self._estimates = run.step, estimates
