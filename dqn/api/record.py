@@ -71,8 +71,8 @@ def record(
         episodes: How many to play.
         epsilon: The share of random actions.
         seed: Picks the episodes. By default, the run's seed.
-        max_steps: The step at which an episode is cut, and logged as truncated. By default, it is
-            cut as in the run's evaluations, with a warning.
+        max_steps: The step at which an episode is cut, and logged as truncated, with a warning.
+            By default, it is cut as in the run's evaluations.
         best: The policy that did best in evaluation, rather than the latest.
         trust: Let a run from somebody else import the code that it names.
         **parts: The `env` and the other parts that the folder cannot name, as for `dqn.resume`.
@@ -101,7 +101,7 @@ def record(
         with envs_for(policy.spaces, spec, at_once, plan.seed) as envs:
             about = f"{spec.name}, played by a dqn agent with epsilon={plan.epsilon}"
             path = writing.write(out, envs.spaces, _play(policy, envs, plan, cap, scores), about)
-    if scores.cut and max_steps is None:
+    if scores.cut:
         warnings.warn(scores.cut_note, stacklevel=2)
     return Recording(path, np.array(scores.returns), np.array(scores.lengths))
 

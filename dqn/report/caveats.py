@@ -30,6 +30,11 @@ def caveats(agents: list[Agent]) -> Iterator[str]:
             f"A score of {counted(len(cut_off), 'run')} includes episodes that were cut off before "
             f"their end, on {'; '.join(dict.fromkeys(cut_off))}."
         )
+    if points := sum(run.cut_evaluations for run in every_run if not run.cut_off):
+        yield (
+            f"The curves rest on {counted(points, 'evaluation')} in which episodes were stopped "
+            "before their end."
+        )
     if any(task.cap for task, _, _ in played):
         yield (
             "Scores that were cut off at different lengths cannot be compared, so they are listed "

@@ -52,6 +52,7 @@ class Run:
     evaluation_by_step: Series
     evaluation_by_time: Series
     evaluation_episodes: np.ndarray  # how many each evaluation played
+    cut_evaluations: int = 0  # how many of them hold episodes that reached the cap
     estimated: Estimated | None = None
 
     @property
@@ -124,6 +125,8 @@ def _read_run(folder: Path, config: dict[str, Any]) -> Run:
             and not _matching(means[fair], best).any()
         ):
             best = float(means[fair].max())
+    if (best_capped := _number(summary, "best_capped")) is None:  # It was a row of the table.
+        best_capped = capped[_matching(means, best)].sum()
     return Run(
         name=str(folder),
         config=_up_to_date(config),
@@ -134,11 +137,12 @@ def _read_run(folder: Path, config: dict[str, Any]) -> Run:
         env_steps=_number(summary, "env_steps"),
         wall_seconds=_number(summary, "wall_seconds"),
         cap=int(cap),
-        cut_off=finished and bool(capped[-1:].any() or capped[_matching(means, best)].any()),
+        cut_off=finished and bool(capped[-1:].any() or best_capped),
         training=Series(episode_steps, returns),
         evaluation_by_step=Series(steps, means),
         evaluation_by_time=Series(seconds, means),
         evaluation_episodes=episodes,
+        cut_evaluations=int(np.count_nonzero(capped)),
         estimated=_estimated(summary.get("estimate")) if finished else None,
     )
 

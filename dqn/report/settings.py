@@ -45,5 +45,5 @@ def agent_settings(config: dict[str, Any]) -> dict[str, str]:
         for key, value in settings.items()
         if key not in _NO_EFFECT_ON_LEARNING | _NAMES_THE_ENV
         and not changes_the_task(key)
-        and not key.startswith("hydra")
+        and not key.startswith(("hydra", "eval.baseline"))
     }

@@ -60,6 +60,15 @@ def test_format_1_has_the_cap_of_its_last_evaluation_and_a_best_score_under_that
     assert (read.cap, read.cut_off, read.best_score) == (4000, True, -2000)
 
 
+def test_a_cut_best_score_and_cut_points_of_a_curve_are_named(tmp_path):
+    write_run(tmp_path / "run", 5, cap=1000)
+    table, summary = tmp_path / "run/evaluations.csv", tmp_path / "run/summary.json"
+    table.write_text(table.read_text().replace(",10,0\n", ",10,3\n", 1))
+    assert any("1 evaluation in which episodes" in note for note in caveats(agents_in(tmp_path)))
+    summary.write_text(summary.read_text().replace("{", '{"best_capped": 2,', 1))
+    assert tasks(agents_in(tmp_path)).popitem()[1] == ["CartPole-v1, cut at 1,000 steps"]
+
+
 def test_a_run_does_not_differ_from_another_by_its_format_alone(tmp_path):
     for name in ("old", "new"):
         shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1", tmp_path / name)

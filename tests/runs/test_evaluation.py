@@ -23,7 +23,7 @@ QUICK |= {"steps_per_update": 25, "cpu_graphs": False, "threads": 1}
 @pytest.fixture(autouse=True)
 def short_caps(monkeypatch, tmp_path):
     """The rule's lengths, at a twentieth."""
-    for name in ("FIRST_CAP", "LEAST_REACH", "MOST_REACH", "_FAR_LIMIT"):
+    for name in ("FIRST_CAP", "LEAST_REACH", "MOST_REACH", "LONG_WAIT"):
         monkeypatch.setattr(cap, name, getattr(cap, name) // 20)
     monkeypatch.chdir(tmp_path)
 
@@ -55,7 +55,7 @@ def test_every_caller_plays_an_episode_that_ends_by_itself_to_its_end(capsys):
     recorded = dqn.record(run, "log.csv", 2)
     assert (recorded.returns.tolist(), recorded.lengths.tolist()) == ([100] * 2, [110] * 2)
     assert len(recorded.path.read_text().split()) - 1 in (2 * 110, 2 * 111)
-    assert dqn.evaluate(lambda observation: 0, lambda: Wait(2000), 1).tolist() == [100]
+    assert dqn.evaluate(lambda observation: 0, lambda: Wait(490), 1).tolist() == [100]
 
 
 def test_an_endless_episode_is_cut_cheaply_and_says_so_everywhere(capsys):
@@ -71,6 +71,29 @@ def test_an_endless_episode_is_cut_cheaply_and_says_so_everywhere(capsys):
     assert "eval/return_cut" in seen.tags and "eval/return" not in seen.tags
     with pytest.warns(UserWarning, match="2 of 2 episodes were stopped at max_steps=50"):
         dqn.evaluate(lambda observation: 0, env, 2)
+
+
+@pytest.mark.parametrize(("changing", "steps"), [(False, 50 + 501), (True, 50 + 2500)])
+def test_an_episode_is_followed_further_while_it_shows_something_new(changing, steps):
+    def env():
+        space, wait = gymnasium.spaces.Discrete(3000), Wait(-1)
+        return gymnasium.wrappers.TransformObservation(wait, lambda _: changing * wait.count, space)
+
+    envs = Envs(spec := GymEnv(env), 1)
+    Wait.steps = 0
+    assert evaluate(Player(), envs, (0,), 1, Cap.of("auto", spec))[0].lengths == [50]
+    assert Wait.steps == steps
+
+
+def test_a_baseline_that_goes_round_in_circles_gets_few_episodes(capsys):
+    class Exit(Wait):
+        def step(self, action):
+            return 0, -1.0, bool(action), False, {}
+
+    summary = dqn.train(Exit, eval={"baseline": lambda _: 0}, **QUICK | {"lr": 0.01}).summary
+    assert summary["baseline_capped"] == summary["baseline_episodes"] == 2
+    assert summary["eval_episodes"] > 10
+    assert "Baseline: -50 (cut) (the first 2 episodes)." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dqn.common.duration import Duration
-from dqn.training.evaluation.cap import Cap
+from dqn.training.evaluation.cap import LEAST_REACH, Cap
 from dqn.training.evaluation.results import Scores
 
 EPISODES, FINAL_EPISODES = 10, 20  # the most that `auto` plays, times a spec's `episodes_factor`
@@ -42,7 +42,8 @@ class Budget:
         self.may_skip = every.is_share  # A number of steps is honoured.
         self.cap = Cap.of(protocol.max_steps, spec, total_steps)
         self.at_the_end, self._reach = False, self.cap.reach
-        self.cap.reach //= 2  # The scores during training are worth less of a wait.
+        # The scores during training are worth less of a wait.
+        self.cap.reach = min(self._reach // 2, LEAST_REACH)
         factor, self._cases = getattr(spec, "episodes_factor", 1), getattr(spec, "cases", 1)
         self._most = factor * EPISODES
         self._most_final = max(
@@ -93,12 +94,27 @@ class Budget:
             return self._protocol.final_episodes
         most = max(self._most_final, _FINAL_OF_A_CLOSE_CALL if close else 0)
         each = players * self._length + min(self._random_length, 2 * self._length)
-        return self._in_rounds(max(2, min(most, (self._left - used) / each)))
+        episodes, at_once = min(most, (self._left - used) / each), self._protocol.num_envs
+        if episodes > at_once:  # A few more would take as long as a whole batch of them.
+            episodes -= episodes % at_once
+        return self._in_rounds(max(2, episodes))
 
-    def random_episodes(self, episodes: int, players: int) -> int:
-        """All the final `episodes`, unless random play would take far longer over them."""
+    def to_try_first(self, episodes: int) -> int:
+        """Of the final `episodes`: only a few, if all would be too many for a player that loops."""
+        is_auto = self._protocol.final_episodes == "auto"
+        is_risky = is_auto and episodes * self.cap.steps > self._total
+        return min(episodes, self._in_rounds(2)) if is_risky else episodes
+
+    def episodes_beside(
+        self, episodes: int, players: int, tried: list[Scores] | None = None
+    ) -> int:
+        """The agent's final `episodes`, unless another player would take far longer over them.
+
+        `tried` are some of that player's episodes. With none, it is random play.
+        """
+        length = steps_of(tried) / len(tried[0].lengths) if tried else self._random_length
         steps = episodes * self._length
-        affordable = max(self._left - players * steps, 2 * steps) / self._random_length
+        affordable = max(self._left - players * steps, 2 * steps) / length
         return min(episodes, self._in_rounds(max(2, round(affordable))))
 
     def _in_rounds(self, episodes: float) -> int:
@@ -136,15 +152,17 @@ class Budget:
     def describe(self, where: str = "") -> str:
         """For the lines shown at the start."""
         episodes, final, cap = self._protocol.episodes, self._protocol.final_episodes, self.cap
-        text = f"{f'about {self._most_final:,}' if final == 'auto' else final} episodes at the end"
+        text = f"{final} episodes at the end"
+        if final == "auto":
+            text = f"up to {self._most_final:,} episodes at the end, or more for a close call,"
         if self.period:
             count = f"up to {self._most:,}" if episodes == "auto" else episodes
             text += f" and {count} every {self.period:,} steps"
-        text += where
+        text = text.removesuffix(",") + where
         if final == "auto" and (episodes == "auto" or not self.period):
-            text += f", within a budget of {(_DURING + _FINAL) * self._total:,.0f} steps"
+            text += f", on a budget of {(_DURING + _FINAL) * self._total:,.0f} steps"
         if cap.steps < self._reach:
-            return f"{text}; those that outlast {self._reach:,} steps are cut at {cap.steps:,}"
+            return f"{text}; those that do not end are cut at {cap.steps:,} steps"
         return f"{text}; episodes last at most {cap.steps:,} steps"
 
     def describe_steps(self, has_baseline: bool) -> str:

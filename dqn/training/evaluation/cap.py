@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 FIRST_CAP = 1000
 LEAST_REACH, MOST_REACH = 5000, 50_000
-_FAR_LIMIT = 10_000  # A time limit beyond this is a safety net, as Atari's is.
+# No clock is expected to run longer unseen. A time limit beyond it is a safety net, like Atari's.
+LONG_WAIT = 10_000
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Cap:
         limit = getattr(spec, "max_episode_steps", None)
         if limit and limit <= max(MOST_REACH, total_steps or limit):
             patience = max(FIRST_CAP, total_steps // 3) if total_steps else limit
-            return cls(limit, patience=patience if limit > max(_FAR_LIMIT, patience) else None)
+            return cls(limit, patience=patience if limit > max(LONG_WAIT, patience) else None)
         reach = min(MOST_REACH, max(LEAST_REACH, total_steps or MOST_REACH))
         return cls(FIRST_CAP, reach, rises=True)
 
@@ -51,6 +52,11 @@ class Cap:
         cap.restore(steps)
         cap.reach = cap.reach and MOST_REACH  # There is no training left for it to hold up.
         return cap
+
+    @property
+    def further(self) -> "Cap":
+        """The cap of the episode that is followed."""
+        return Cap(self.reach, patience=LONG_WAIT)
 
     def allow(self, length: int) -> None:
         """Leave room for episodes twice as long as one that has ended by itself."""

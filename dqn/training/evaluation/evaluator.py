@@ -181,7 +181,8 @@ class Evaluator(Callback):
             self.budget.spend(scores)
         episodes = len(scores[0].returns)
         if any(best and not self._is_comparable(best, episodes) for best in self.best):
-            again = self._play_best(_DURING, episodes, self._cap_as_it_is)
+            cap, epsilon = self._cap_as_it_is, self._protocol.epsilon
+            again = self.envs.play(self._best_player(), _DURING, episodes, cap, epsilon)
             self.budget.spend(again)
             pairs = zip(self.best, again, strict=True)
             self.best = [best and best | self._scored(score) for best, score in pairs]
@@ -205,7 +206,7 @@ class Evaluator(Callback):
 
         def against_random(episodes: int) -> tuple[list[Scores], Figures, list[Scores]]:
             finals, figures = self.measure(episodes)
-            episodes = budget.random_episodes(len(finals[0].returns), players)
+            episodes = budget.episodes_beside(len(finals[0].returns), players)
             # Training starts as random play, so the cap already allows for its episodes.
             return (
                 finals,
@@ -213,7 +214,16 @@ class Evaluator(Callback):
                 self.envs.play(Player(), _FRESH, episodes, self._cap_as_it_is, 1),
             )
 
-        finals, figures, randoms = against_random(episodes := budget.final_episodes(players))
+        def beside(player: Player, cap: Cap, epsilon: float) -> list[Scores]:
+            episodes = len(finals[0].returns)
+            tried = self.envs.play(
+                player, _FRESH, few := budget.to_try_first(episodes), cap, epsilon
+            )
+            more = budget.episodes_beside(episodes, players, tried)
+            return self.envs.play(player, _FRESH, more, cap, epsilon) if more > few else tried
+
+        episodes = budget.to_try_first(budget.final_episodes(players))
+        finals, figures, randoms = against_random(episodes)
         gains = [
             Sample.of_gains(a.returns, b.returns) for a, b in zip(finals, randoms, strict=True)
         ]
@@ -225,12 +235,12 @@ class Evaluator(Callback):
         )
         if more >= 2 * episodes:
             finals, figures, randoms = against_random(more)
-        episodes = len(finals[0].returns)
-        rivals = self._play_best(_FRESH, episodes, budget.cap) if has_rival else finals
-        baselines = []
+        rivals, baselines = finals, []
+        if has_rival:
+            rivals = beside(self._best_player(), self._cap_as_it_is, self._protocol.epsilon)
         if self._baseline:
             budget.cap.scouts = True
-            baselines = self.envs.play(self._baseline, _FRESH, episodes, budget.cap, 0)
+            baselines = beside(self._baseline, budget.cap, 0)
         if any(
             s.cut and s.cap < budget.cap.steps for s in (*finals, *randoms, *rivals, *baselines)
         ):
@@ -266,12 +276,11 @@ class Evaluator(Callback):
     def _cap_as_it_is(self) -> Cap:
         return dataclasses.replace(self.budget.cap, scouts=False)
 
-    def _play_best(self, stream: tuple[int, ...], episodes: int, cap: Cap) -> list[Scores]:
+    def _best_player(self) -> Greedy:
         q_function, weights = copy.deepcopy(self.q_function), [b["weights"] for b in self.best if b]
         for name, tensor in q_function.network.network.state_dict().items():
             tensor.copy_(torch.stack([own[name] for own in weights]).view_as(tensor))
-        player = Greedy(q_function, self._loop.learner.device)
-        return self.envs.play(player, stream, episodes, cap, self._protocol.epsilon)
+        return Greedy(q_function, self._loop.learner.device)
 
     def _present(self, member: int) -> dict[str, Any]:
         return {

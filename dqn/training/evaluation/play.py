@@ -80,7 +80,7 @@ def evaluate(
             scores = play([range(episodes)] * len(envs.seeds), cap, scored=True)
             if not (cap.scouts and cap.steps < cap.reach and any(each.cut for each in scores)):
                 return scores
-            scouts = play([each.cut[:1] for each in scores], Cap(cap.reach), scored=False)
+            scouts = play([each.cut[:1] for each in scores], cap.further, scored=False)
             if not (lengths := [n for each in scouts if not each.cut for n in each.lengths]):
                 cap.scouts = False
                 return scores
