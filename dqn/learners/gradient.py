@@ -62,6 +62,12 @@ class GradientLearner(Learner):
 
         Rows are weighted by `weights` [B] unless it is None. Returns their priorities [B].
         """
+        if self.return_range.is_required and not self.return_range.has_followed:
+            raise UserError(
+                f"{type(self).__name__} makes its own targets, which bound_targets=true would not "
+                "reach. Leave that key out, or pass them through "
+                "`self.return_range.follow(batch.reward, batch.discount, target)`."
+            )
         total, priority, figures = self.objective(batch, target, weights)
         norms = self.descent.step(total, weights)
         if weights is not None:

@@ -35,6 +35,8 @@ class ReturnRange(nn.Module):
 
     Attributes:
         holds_targets: Whether the rule's targets are returns, and so belong within the range.
+        has_followed: Whether it has seen any rewards. A user's own `learn` may show it none.
+        is_required: Whether the user asked for the bounds, rather than `auto`.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class ReturnRange(nn.Module):
         self.holds_targets = type(rule) in _RULES_OF_PLAIN_RETURNS
         many = spaces.actions.count > FEW_ACTIONS
         self.bounds = (many and self.holds_targets) if bound_targets == "auto" else bound_targets
+        self.has_followed, self.is_required = False, bound_targets is True
         self._two_player = spaces.two_player
         self.low = nn.Buffer(torch.zeros(network.size, 1))
         self.high = nn.Buffer(torch.zeros(network.size, 1))
@@ -57,6 +60,7 @@ class ReturnRange(nn.Module):
         With `bounds`, only the part of the target that lies beyond the reward is limited. So a
         better reward always gives a better target.
         """
+        self.has_followed = True
         reward, discount = (x.view(len(self.low), -1) for x in (reward, discount))
         weight = discount.abs() if self._two_player else discount
         repeated = reward / (1 - weight).clamp_(min=_LEAST_ENDING)

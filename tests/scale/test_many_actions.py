@@ -9,6 +9,7 @@ from harness import TINY, loop_of, settings
 
 import dqn
 from dqn.common.errors import UserError
+from dqn.learners import DeepLearner
 from dqn.runs.folder import RunFolder
 from dqn.values import Atoms
 
@@ -102,3 +103,19 @@ def test_a_run_whose_values_run_away_stops_early_saved_and_says_why(tmp_path):
     summary = RunFolder(tmp_path).load_summary()
     assert summary["env_steps"] < 3000 and not summary["finished"]
     assert np.isfinite(dqn.load(tmp_path).q_values([0.5])).all()
+
+
+class Hopeful(DeepLearner):
+    """Its targets rise for ever, whatever the rewards are."""
+
+    def learn(self, batch, weights):
+        return self.fit(batch, Atoms(batch.reward[:, None] + self.updates**2), weights)
+
+
+def test_a_learner_with_its_own_targets_is_neither_stopped_nor_silently_left_unbounded(tmp_path):
+    keys = {"learner": Hopeful, "overrides": TINY[1:], "log_every": 40, "cpu_graphs": False}
+    first = dqn.train(Aim, total_steps=80, run_dir=tmp_path / "a", **keys)
+    then = dqn.train(Aim, total_steps=400, run_dir=tmp_path / "b", init_from=first.path, **keys)
+    assert then.policy.q_values([0.5]).min() > 10 * abs(first.policy.q_values([0.5])).max()
+    with pytest.raises(UserError, match=r"Hopeful makes its own targets.*bound_targets=true"):
+        dqn.train(Aim, total_steps=80, run_dir=tmp_path / "c", bound_targets=True, **keys)

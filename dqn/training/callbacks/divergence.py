@@ -25,7 +25,7 @@ class StopIfDiverged(Callback):
             return
         possible = learner.return_range
         low, high = float(possible.low[member]), float(possible.high[member])
-        if not (size := max(-low, high)):
+        if not (possible.has_followed and (size := max(-low, high))):
             return
         if learner.network.network.head.return_scale is None:
             size = max(size, 1.0)  # Such a network's own noise does not shrink with the rewards.
