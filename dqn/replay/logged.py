@@ -1,6 +1,7 @@
 """Logged data in the place of a replay. It is never written to, and no checkpoint holds it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -141,7 +142,7 @@ class Logged(Sampler):
 
     def advance(self, clock: Clock) -> None:
         # A row of the log is a tick of one env, and the run's steps come after them all.
-        self.sampler.advance(Clock(clock.total_steps, clock.steps, self.ring.length + clock.steps))
+        self.sampler.advance(replace(clock, ticks=self.ring.length + clock.steps))
 
     def updates_earned(self, clock: Clock) -> int:
         return int(clock.steps // self.cadence.steps_per_update)

@@ -78,6 +78,17 @@ def test_a_graph_and_a_resume_give_the_same_weights_for_several_seeds(overrides)
     )
 
 
+def test_more_steps_do_not_turn_the_schedule_of_priorities_back():
+    def loop(steps):
+        rising = ("replay=prioritized", "replay.beta={start: 0.0, end: 1.0}")
+        return loop_on(cartpole(), *OFFLINE, *rising, total_steps=steps, cpu_graphs=False)
+
+    (first := loop(16)).run()
+    (longer := loop(800)).load_state_dict(first.state_dict())
+    longer.tick()
+    assert longer.learner.schedules()["beta"] == 1
+
+
 def test_demonstrations_come_first_and_then_keep_their_share_of_each_batch():
     log, batches = cartpole(), []
     log.reward[:] = 7
