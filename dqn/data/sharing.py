@@ -33,6 +33,9 @@ def encoding_to_share(spaces: Spaces, names: bool | None) -> dict[str, Any]:
             for name, values in [*columns, ("the action column", actions)]
             if _may_be_private(values)
         ]
+        # One-hot encoding turns a column's values into the names of columns.
+        if private := [each.name for each in spaces.columns if _PERSONAL.search(each.name)]:
+            doubts.append(f"the names of columns such as {private[0]!r}")
         if doubts:
             raise UserError(
                 f"the model would hold {listed(doubts)} as plain text, for anyone who gets the "
@@ -44,6 +47,8 @@ def encoding_to_share(spaces: Spaces, names: bool | None) -> dict[str, Any]:
         for column in columns_of_input:
             if "categories" in column:
                 column["count"] = len(column.pop("categories"))
+            if _PERSONAL.search(column["name"]):
+                column["name"] = None
     return {"inputs": encoding["inputs"]} if actions else encoding
 
 

@@ -133,6 +133,16 @@ def test_words_that_may_be_private_are_shared_only_on_request(policy, values, as
             assert encoding_to_share(spaces, None) == encoding_to_share(spaces, True)
 
 
+def test_so_are_addresses_that_have_become_the_names_of_columns(policy):
+    first, *others = policy.spaces.columns
+    spaces = replace(policy.spaces, columns=(replace(first, name="to_a@example.com"), *others))
+    with pytest.raises(UserError, match=r"columns such as 'to_a@example\.com'.*--names"):
+        encoding_to_share(spaces, None)
+    assert "example.com" in json.dumps(encoding_to_share(spaces, True))
+    without = json.dumps(encoding_to_share(spaces, False))
+    assert "example.com" not in without and others[0].name in without
+
+
 def test_addresses_reach_an_exported_file_only_on_request(policy, tmp_path):
     spaces = with_categories(policy, ("a@example.com", "b@example.com", "c@example.com"))
     policy, out = dqn.Policy(policy.q_function, spaces, policy.device), tmp_path / "shop.pt2"
