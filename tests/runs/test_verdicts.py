@@ -86,3 +86,10 @@ def test_earlier_weights_must_win_by_two_standard_errors_of_the_paired_differenc
     assert earlier_is_better(scores(final + around(1.2, 1, 4)), scores(final))
     assert not earlier_is_better(scores(final + around(1.1, 1, 4)), scores(final))
     assert not earlier_is_better(scores(final), scores(final))
+
+
+def test_steady_weights_are_not_given_up_for_later_ones_that_sometimes_fail():
+    steady = around(-84, 9, 12)
+    erratic = np.where(np.arange(12) < 2, -500, steady)
+    assert earlier_is_better(scores(steady), scores(erratic))
+    assert not earlier_is_better(scores(erratic), scores(steady))

@@ -10,7 +10,9 @@ _CLEAR = 2.0  # standard errors
 def earlier_is_better(earlier: Scores, final: Scores) -> bool:
     """Weights that won among many evaluations may have been lucky, so they must win again."""
     gain = Sample.of_gains(earlier.returns, final.returns)
-    return gain.mean > _CLEAR * (gain.error or 0)
+    # A few disasters of the last weights widen the gain's error as much as they add to the gain.
+    error = min(gain.error or 0, Sample.of(earlier.returns).error or 0)
+    return gain.mean > _CLEAR * error
 
 
 def final_summary(final: Scores, random: Scores, baseline: Scores | None) -> dict[str, Any]:
