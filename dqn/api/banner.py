@@ -16,7 +16,6 @@ from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.evaluation.results import shown
 from dqn.training.loop import Loop
 
-_REPLAYS_BY_DEFAULT = ("dqn.replay.Uniform", "dqn.replay.Recent")
 _COUNTS_OF_CUTS = ("capped", "best_capped", "random_capped", "baseline_capped")
 
 
@@ -77,9 +76,6 @@ def banner(
             f"this run will learn nothing: warmup_steps={settings.warmup_steps} is not below "
             "total_steps"
         )
-    if rolls_out and (replay := settings.replay.get("_target_")) not in _REPLAYS_BY_DEFAULT:
-        # Not an error either, so that one experiment can serve several learners.
-        rows["ignored"] = f"the replay {replay}, since PQN learns from its latest rollout only"
     return "\n".join(f"{label:<8}{text}" for label, text in rows.items() if text)
 
 

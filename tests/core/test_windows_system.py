@@ -5,11 +5,12 @@ import signal
 import sys
 
 import pytest
+from omegaconf import OmegaConf
 
 from dqn.common.errors import UserError
 from dqn.envs import GymEnv
 from dqn.runs.folder import RunFolder
-from dqn.sweeps import job
+from dqn.sweeps import job, sweep
 from dqn.sweeps.supervisor import handling
 
 
@@ -46,3 +47,11 @@ def test_workers_that_are_asked_for_are_refused_with_the_mend(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(UserError, match=r"on Windows\. Set env\.workers=0"):
         spec.make(2)
+
+
+def test_the_slurm_launcher_is_refused_with_the_mend(monkeypatch):
+    launcher = {"_target_": "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher"}
+    config = OmegaConf.create({"hydra": {"launcher": launcher}})
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(UserError, match=r"on Windows\. Use hydra/launcher=joblib"):
+        sweep._launch_for(config)
