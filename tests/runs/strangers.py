@@ -5,6 +5,7 @@ It needs a new process, since libraries look for their optional packages only on
 
 import contextlib
 import functools
+import gc
 import io
 import json
 import os
@@ -24,6 +25,7 @@ FILES = (
     *("config.yaml", "checkpoint.pt", "checkpoint_end.pt", "policy.pt", "best.pt", "run.id"),
     *("summary.json", "episodes.csv", "evaluations.csv", ".lock", "policy.pt.partial"),
 )
+INSTALLED = tuple(f"{prefix}/lib/" for prefix in (sys.prefix, sys.base_prefix))
 rng, seen, watching = random.Random(SEED), [], []
 
 
@@ -32,7 +34,9 @@ def witness(event, arguments):
         # A file that must be new is never made through a link.
         if isinstance(arguments[0], int | None) or (event == "open" and arguments[2] & os.O_EXCL):
             return
-        path = Path(os.path.realpath(os.fsdecode(arguments[0])))
+        if (name := os.fsdecode(arguments[0])).startswith(INSTALLED):
+            return
+        path = Path(os.path.realpath(name))
         is_stray = path.is_relative_to(THEIRS) and path.suffix in (".py", ".pyc")
         if is_stray or path.is_relative_to(MINE):
             seen.append(f"{watching[0]}: {event} {path}")
@@ -99,7 +103,7 @@ def train_from(run):
 def brief_settings():
     from dqn.config.compose import compose
 
-    return compose(*BRIEF)
+    return compose(*BRIEF, "cpu_graphs=false")  # Tracing takes most of so short a run.
 
 
 def seeds():
@@ -112,6 +116,7 @@ def openings(whole):
 
     model, log = (OUT / "model.pt2", TOP / "log.csv") if whole else ("no.model", TOP / "no.csv")
     typed = lambda run, seed: command("train", f"init_from={run}", *BRIEF)  # noqa: E731
+    more = ["total_steps=20", f"cpu_graphs={whole}"]
     return {
         # First, since it lets the user name modules, and most libraries are yet to be imported.
         "train": typed if whole else lambda run, seed: train_from(run),
@@ -122,7 +127,7 @@ def openings(whole):
         "report": lambda run, seed: command("report", run),
         "dqn.load": lambda run, seed: dqn.load(seed),
         "dqn.Run": lambda run, seed: dqn.Run(run).seeds[-1].policy,
-        "resume": lambda run, seed: command("resume", run, "total_steps=20"),
+        "resume": lambda run, seed: command("resume", run, *more),
         "dqn.resume": lambda run, seed: dqn.resume(run, total_steps=20),
     }
 
@@ -158,6 +163,7 @@ def open_in_every_way(title, whole=False):
 
 
 if __name__ == "__main__":
+    gc.disable()  # Going through torch's many objects is slow.
     sys.addaudithook(witness)
     shutil.copytree(TOP / "lone", THEIRS)
     set_strays()
@@ -177,4 +183,5 @@ if __name__ == "__main__":
             open_in_every_way(title)
     watching[:] = ["the witness itself"]
     (MINE / "log.csv").read_text()
-    print(json.dumps({"opened": opened, "seen": seen}))
+    print(json.dumps({"opened": opened, "seen": seen}), flush=True)
+    os._exit(0)  # Taking the libraries down again is slow too.

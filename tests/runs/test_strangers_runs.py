@@ -16,7 +16,7 @@ import dqn
 from dqn.api.launch import start
 from dqn.common.errors import UserError
 
-BRIEF = {"total_steps": 16, "num_envs": 1}
+BRIEF = {"total_steps": 16, "num_envs": 1, "cpu_graphs": False}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def originals(tmp_path_factory):
     brief = ("total_steps=16", "eval.every=0", "eval.final_episodes=1", f"run_dir={top}/logged")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("account")))
-        start(settings(*logged, *brief))
+        start(settings(*logged, *brief, "cpu_graphs=false"))
     return top
 
 
