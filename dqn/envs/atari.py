@@ -44,6 +44,7 @@ class AtariEnv:
     """
 
     repeats = True
+    shows_progress = True
 
     @checked
     def __init__(

@@ -100,6 +100,7 @@ class EnvSpec(Protocol):
 
     - `fixed_count: int | None`: exactly this many instances can exist, in one backend at a time.
     - `repeats: bool`: it repeats from a seed and actions, so a resume can play it back.
+    - `shows_progress: bool`: an episode that shows nothing new is stuck, not waiting for a clock.
     - `notes: list[str]`: sentences for the lines that open a run.
     - `trial_steps: int`: how many steps were made to find all this out.
     - `sample: list[Step]`: some ticks of random play, if the env has goals.

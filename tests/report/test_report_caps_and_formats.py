@@ -66,7 +66,7 @@ def test_a_cut_best_score_and_cut_points_of_a_curve_are_named(tmp_path):
     table.write_text(table.read_text().replace(",10,0\n", ",10,3\n", 1))
     assert any("1 evaluation in which episodes" in note for note in caveats(agents_in(tmp_path)))
     summary.write_text(summary.read_text().replace("{", '{"best_capped": 2,', 1))
-    assert tasks(agents_in(tmp_path)).popitem()[1] == ["CartPole-v1, cut at 1,000 steps"]
+    assert any("A score of 1 run includes" in note for note in caveats(agents_in(tmp_path)))
 
 
 def test_a_run_does_not_differ_from_another_by_its_format_alone(tmp_path):

@@ -97,10 +97,14 @@ def test_a_baseline_that_goes_round_in_circles_gets_few_episodes(capsys):
 
 
 @pytest.mark.parametrize(
-    ("limit", "total", "length"), [(400, 30, 400), (1350, 30, 51), (1350, 4500, 1350)]
+    ("limit", "total", "shows_progress", "length"),
+    [(400, 30, False, 400), (600, 30, False, 501), (400, 30, True, 301), (400, 1200, True, 400)],
 )
-def test_only_a_short_run_under_a_far_time_limit_cuts_what_stands_still(limit, total, length):
+def test_only_a_short_run_cuts_what_stands_still_under_a_time_limit(
+    limit, total, shows_progress, length
+):
     spec = GymEnv(lambda: Wait(-1), max_episode_steps=limit)
+    spec.shows_progress = shows_progress
     [scores] = evaluate(Player(), Envs(spec, 1), (0,), 1, Cap.of("auto", spec, total))
     assert (scores.lengths, scores.capped) == ([length], length < limit)
 

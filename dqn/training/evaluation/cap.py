@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 FIRST_CAP = 1000
 LEAST_REACH, MOST_REACH = 5000, 50_000
-# No clock is expected to run longer unseen. A time limit beyond it is a safety net, like Atari's.
-LONG_WAIT = 10_000
+LONG_WAIT = 10_000  # No clock is expected to run for longer with nothing new to show.
+_SHORT_WAIT = 300
 
 
 @dataclass
@@ -40,8 +40,11 @@ class Cap:
             return cls(max_steps)
         limit = getattr(spec, "max_episode_steps", None)
         if limit and limit <= max(MOST_REACH, total_steps or limit):
-            patience = max(FIRST_CAP, total_steps // 3) if total_steps else limit
-            return cls(limit, patience=patience if limit > max(LONG_WAIT, patience) else None)
+            if total_steps is None or total_steps >= 3 * limit:
+                return cls(limit)
+            stuck = max(_SHORT_WAIT, total_steps // 20)
+            wait = stuck if getattr(spec, "shows_progress", False) else LONG_WAIT
+            return cls(limit, patience=wait if wait < limit else None)
         reach = min(MOST_REACH, max(LEAST_REACH, total_steps or MOST_REACH))
         return cls(FIRST_CAP, reach, rises=True)
 

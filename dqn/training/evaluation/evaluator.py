@@ -24,7 +24,7 @@ from dqn.training.evaluation.final import earlier_is_better, final_summary
 from dqn.training.evaluation.graphed_q import GraphedQ
 from dqn.training.evaluation.players import Greedy, Player, Rule
 from dqn.training.evaluation.results import Evaluation, Sample, Scores
-from dqn.training.evaluation.verdict import Outcome, gains_nothing, is_ahead, verdict
+from dqn.training.evaluation.verdict import Outcome, is_close, verdict
 from dqn.training.live_run import LiveRun
 from dqn.training.loop import Episode, Loop
 
@@ -198,59 +198,49 @@ class Evaluator(Callback):
             return False
         return bool(best["cap"] == cap or (best["cap"] < cap and not best["capped"]))
 
-    def _judge(self, run: LiveRun) -> tuple[list[Scores], Figures]:
-        budget, trainings = self.budget, [Sample.of(returns) for returns in self._returns]
+    def _play_the_end(self) -> tuple[Figures, dict[str, list[Scores]]]:
+        """The final weights' figures, and each member's scores of every player, by its name."""
+        budget, play, epsilon = self.budget, self.envs.play, self._protocol.epsilon
         budget.reach_the_end()
-        has_rival = any(best and best["step"] < run.step for best in self.best)
+        has_rival = any(best and best["step"] < self._loop.clock.steps for best in self.best)
         players = 1 + has_rival + bool(self._baseline)
 
-        def against_random(episodes: int) -> tuple[list[Scores], Figures, list[Scores]]:
+        def against_random(episodes: int) -> tuple[Figures, list[Scores], list[Scores]]:
             finals, figures = self.measure(episodes)
             episodes = budget.episodes_beside(len(finals[0].returns), players)
             # Training starts as random play, so the cap already allows for its episodes.
-            return (
-                finals,
-                figures,
-                self.envs.play(Player(), _FRESH, episodes, self._cap_as_it_is, 1),
-            )
+            return figures, finals, play(Player(), _FRESH, episodes, self._cap_as_it_is, 1)
 
         def beside(player: Player, cap: Cap, epsilon: float) -> list[Scores]:
-            episodes = len(finals[0].returns)
-            tried = self.envs.play(
-                player, _FRESH, few := budget.to_try_first(episodes), cap, epsilon
-            )
+            few = budget.to_try_first(episodes := len(finals[0].returns))
+            tried = play(player, _FRESH, few, cap, epsilon)
             more = budget.episodes_beside(episodes, players, tried)
-            return self.envs.play(player, _FRESH, more, cap, epsilon) if more > few else tried
+            return play(player, _FRESH, more, cap, epsilon) if more > few else tried
 
-        episodes = budget.to_try_first(budget.final_episodes(players))
-        finals, figures, randoms = against_random(episodes)
-        gains = [
-            Sample.of_gains(a.returns, b.returns) for a, b in zip(finals, randoms, strict=True)
-        ]
-        settled = (
-            is_ahead(g) or gains_nothing(g, t) for g, t in zip(gains, trainings, strict=True)
-        )
-        more = budget.final_episodes(
-            players, steps_of(finals) + steps_of(randoms), not all(settled)
-        )
-        if more >= 2 * episodes:
-            finals, figures, randoms = against_random(more)
-        rivals, baselines = finals, []
+        first = budget.to_try_first(budget.final_episodes(players))
+        figures, finals, randoms = against_random(first)
+        close = any(map(is_close, finals, randoms, map(Sample.of, self._returns)))
+        more = budget.final_episodes(players, steps_of(finals) + steps_of(randoms), close)
+        if more >= 2 * first:
+            figures, finals, randoms = against_random(more)
+        played = {"final": finals, "random": randoms, "best": finals}
         if has_rival:
-            rivals = beside(self._best_player(), self._cap_as_it_is, self._protocol.epsilon)
+            played["best"] = beside(self._best_player(), self._cap_as_it_is, epsilon)
         if self._baseline:
             budget.cap.scouts = True
-            baselines = beside(self._baseline, budget.cap, 0)
-        if any(
-            s.cut and s.cap < budget.cap.steps for s in (*finals, *randoms, *rivals, *baselines)
-        ):
-            return self._judge(run)  # A later player raised the cap, and all must be cut alike.
+            played["baseline"] = beside(self._baseline, budget.cap, 0)
+        if any(s.cut and s.cap < budget.cap.steps for row in played.values() for s in row):
+            return self._play_the_end()  # The baseline raised the cap, and all must be cut alike.
+        return figures, played
 
+    def _judge(self, run: LiveRun) -> tuple[list[Scores], Figures]:
+        figures, played = self._play_the_end()
         # A good policy comes long before right values, and a stop says that it is good enough.
         judges_values = self._values_are_returns and not run.stopped_by
-        unknown, summaries = [math.nan] * len(finals), []
-        for member, (final, random) in enumerate(zip(finals, randoms, strict=True)):
-            best, score = self.best[member], rivals[member]
+        unknown, summaries = [math.nan] * len(self.best), []
+        for member, best in enumerate(self.best):
+            own = {name: row[member] for name, row in played.items()}
+            final, random, score = own["final"], own["random"], own["best"]
             if best is None or not earlier_is_better(score, final):
                 best, score = self._present(member), final
             # With no returns of their own there, they play again if the run is extended.
@@ -263,14 +253,14 @@ class Evaluator(Callback):
                 best=score,
                 best_step=best["step"],
                 random=random,
-                training=trainings[member],
+                training=Sample.of(self._returns[member]),
                 predicted=(figures["value/predicted"] if judges_values else unknown)[member],
                 obtained=figures.get("value/obtained", unknown)[member],
             )
-            summary = final_summary(final, random, baselines[member] if baselines else None)
+            summary = final_summary(final, random, own.get("baseline"))
             summaries.append(summary | {"verdict": verdict(outcome)})
         self._final = {"step": run.step, "members": summaries}
-        return finals, figures
+        return played["final"], figures
 
     @property
     def _cap_as_it_is(self) -> Cap:

@@ -19,16 +19,22 @@ def _doubt(std: float, episodes: int) -> float:
     return (2 + _LEAST_EPISODES / episodes) * std / math.sqrt(episodes)
 
 
-def is_ahead(gain: Sample) -> bool:
+def _is_ahead(gain: Sample) -> bool:
     """Whether the episodes show that there is a gain."""
     return gain.mean > _doubt(gain.std, gain.size)
 
 
-def gains_nothing(gain: Sample, training: Sample) -> bool:
+def _gains_nothing(gain: Sample, training: Sample) -> bool:
     """Whether the episodes show that there is no gain to speak of. Showing nothing is not that."""
     # A few episodes may all have missed a rare prize, which those of training have met.
     at_most = gain.mean + _doubt(max(gain.std, training.std), gain.size)
     return gain.mean <= (gain.error or 0) and at_most <= _NEGLIGIBLE * gain.std
+
+
+def is_close(agent: Scores, random: Scores, training: Sample) -> bool:
+    """Whether it takes more episodes to tell if the agent is better than random play."""
+    gain = Sample.of_gains(agent.returns, random.returns)
+    return not (_is_ahead(gain) or _gains_nothing(gain, training))
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ def verdict(outcome: Outcome) -> str | None:
         )
     gain = Sample.of_gains(final.returns, random.returns)
     # Episodes that are all cut before the reward at their end score alike, however they are played.
-    if gains_nothing(gain, outcome.training) and (gain.std or gain.mean or not final.cut):
+    if _gains_nothing(gain, outcome.training) and (gain.std or gain.mean or not final.cut):
         if final.cut and not random.cut:
             return (
                 f"{final.capped} of the agent's {len(final.returns)} episodes did not end, though "
@@ -99,7 +105,7 @@ def verdict(outcome: Outcome) -> str | None:
 def _fell(outcome: Outcome) -> bool:
     fall = Sample.of_gains(outcome.best.returns, outcome.final.returns)
     gain = Sample.of_gains(outcome.best.returns, outcome.random.returns)
-    return is_ahead(fall) and is_ahead(gain) and fall.mean > _LARGE_FALL * gain.mean
+    return _is_ahead(fall) and _is_ahead(gain) and fall.mean > _LARGE_FALL * gain.mean
 
 
 def _values_are_off(outcome: Outcome, gain: Sample) -> bool:
