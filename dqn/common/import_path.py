@@ -97,6 +97,12 @@ def adopt(modules: Mapping[str, Path]) -> None:
         open_to_users_code(folder)
 
 
+def is_installed(path: Path) -> bool:
+    """Whether an absolute `path` belongs to Python's own library or to an installed package."""
+    in_packages = {"site-packages", "dist-packages"} & set(path.parts)
+    return bool(in_packages) or path.is_relative_to(Path(os.__file__).parent)
+
+
 class _OwnModules(machinery.FileFinder):
     """Answers for a folder on `sys.path`, and finds nothing that the user did not ask for."""
 
@@ -107,21 +113,25 @@ class _OwnModules(machinery.FileFinder):
     def find_spec(
         self, fullname: str, target: ModuleType | None = None
     ) -> machinery.ModuleSpec | None:
-        if _found.get(fullname) != self._folder and not _is_the_users(sys._getframe(1)):
+        is_named = _found.get(fullname) == self._folder
+        if not (is_named or _is_the_users(sys._getframe(1), self._folder)):
             return None
         if spec := super().find_spec(fullname, target):
             _found[fullname] = self._folder
         return spec
 
 
-def _is_the_users(frame: FrameType) -> bool:
-    """Whether the import that is under way in `frame` was asked for by the user's code."""
-    while frame.f_back and _package(frame) in _MACHINERY:
+def _is_the_users(frame: FrameType, folder: Path) -> bool:
+    """Whether the user's code asked for the import from `folder` that is under way in `frame`."""
+    # Text that `exec` runs may have no name, and is then its caller's.
+    while frame.f_back and (_package(frame) in _MACHINERY or "__name__" not in frame.f_globals):
         frame = frame.f_back
     if frame.f_globals.get("__name__") in _NAMING or frame.f_code.co_name == "find_class":
         return True  # `find_class` is how every unpickler imports.
-    # By its place too, since a virtual environment may lie within the user's folder.
-    file = Path(frame.f_globals.get("__file__") or "")
+    file = Path(frame.f_globals.get("__file__") or os.devnull).absolute()
+    # Python itself, or a virtual environment, may lie within the user's folder.
+    if folder in file.parents and not is_installed(file):
+        return True
     homes = [Path(entry, _package(frame)) for entry in _opened]
     return any(home in (file.parent / file.stem, *file.parents) for home in homes)
 

@@ -18,7 +18,7 @@ from typing import Any
 import platformdirs
 
 from dqn.common.errors import UserError
-from dqn.common.import_path import allow_imports_from
+from dqn.common.import_path import allow_imports_from, is_installed
 from dqn.common.links import is_within, require_inside
 from dqn.runs.config_file import config_bytes
 from dqn.runs.folder import RunFolder
@@ -115,10 +115,9 @@ def _module_folders(names: Iterable[str]) -> list[Path]:
     for name in sorted({re.split(r"[.:]", name)[0] for name in names} - {"dqn"}):
         module = sys.modules.get(name)
         places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None)]
-        if places[0] and not {"site-packages", "dist-packages"} & set(Path(places[0]).parts):
-            folders.append(Path(places[0]).absolute().parent)
-    own = [folder for folder in folders if not folder.is_relative_to(Path(os.__file__).parent)]
-    return list(dict.fromkeys([*own, Path.cwd()]))
+        if places[0] and not is_installed(place := Path(places[0]).absolute()):
+            folders.append(place.parent)
+    return list(dict.fromkeys([*folders, Path.cwd()]))
 
 
 def _noted_folders(nodes: Iterable[Node], run: Path) -> list[Path] | None:

@@ -17,7 +17,7 @@ LIBRARY = """
 import importlib
 
 def colour():
-    for load in (lambda: exec("import optional"), lambda: importlib.import_module("optional")):
+    for load in (lambda: exec("import optional", {}), lambda: importlib.import_module("optional")):
         try:
             load()
         except ImportError:
@@ -43,7 +43,7 @@ FILES = {
     "registered.py": "from gymnasium.envs.toy_text import FrozenLakeEnv as Env",
     "pickled.py": "class Model: pass",
     "reads.py": "import pickle\ndef model(): return pickle.loads(b'cpickled\\nModel\\n.')",
-    ".venv/library.py": LIBRARY,
+    ".venv/site-packages/library.py": LIBRARY,
     **dict.fromkeys(["optional.py", "library.py", "colorama.py", "difflib.py", "org.py"], STRAY),
     "hydra_plugins/stray.py": STRAY,
 }
@@ -52,10 +52,11 @@ FILES = {
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     for name, text in FILES.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*filter(None, sys.path), str(tmp_path / ".venv")])
+    installed = str(tmp_path / ".venv/site-packages")
+    monkeypatch.setattr(sys, "path", [*filter(None, sys.path), installed])
     yield
     for name in ("own", "early", "folder", "folder.late", "last", "registered", "library"):
         sys.modules.pop(name, None)
@@ -80,6 +81,23 @@ def test_a_module_that_an_earlier_call_imported_still_finds_its_siblings():
 
 def test_an_env_that_a_named_module_registers_is_solved():
     assert cli("solve", "own:Beside-v0") == 0
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import runpy; runpy.run_path('folder/plugin.py')",
+        "import sys; sys.path.append('folder'); import plugin; del sys.modules['plugin']",
+        "exec('import early', {})",
+    ],
+)
+def test_the_users_code_finds_its_siblings_however_it_is_run(code):
+    Path("folder/plugin.py").write_text("import early")
+    Path("loads.py").write_text(code)
+    allow_imports_from(Path.cwd())
+    resolve("loads")
+    del sys.modules["loads"]
+    assert "early" in sys.modules
 
 
 def test_a_named_module_unpickles_a_siblings_class():
