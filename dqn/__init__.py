@@ -38,7 +38,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from dqn.api.estimate import estimate
-    from dqn.api.policy import Policy
+    from dqn.api.policies.policy import Policy
     from dqn.api.record import record
     from dqn.api.run import Run
     from dqn.api.stored import load
@@ -55,7 +55,7 @@ else:
         "Callback": "dqn.training.callbacks",
         "Estimate": "dqn.training.estimation",
         "LossTerm": "dqn.objectives",
-        "Policy": "dqn.api.policy",
+        "Policy": "dqn.api.policies.policy",
         "Prediction": "dqn.objectives",
         "Run": "dqn.api.run",
         "estimate": "dqn.api.estimate",

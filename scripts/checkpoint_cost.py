@@ -21,11 +21,11 @@ import numpy as np
 import torch
 
 import dqn
-from dqn.api.launch import resume, start
+from dqn.api.running.launch import resume, start
 from dqn.api.stored import open_settings
-from dqn.config.build import build_loop
-from dqn.config.compose import compose
-from dqn.config.parts import build_env
+from dqn.config.building.build import build_loop
+from dqn.config.building.parts import build_env
+from dqn.config.composing.compose import compose
 from dqn.envs import Envs
 from dqn.replay import Timestep
 from dqn.runs.checkpoints import Checkpoints

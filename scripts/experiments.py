@@ -20,7 +20,7 @@ from matplotlib.ticker import EngFormatter
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dqn.config.compose import compose
+from dqn.config.composing.compose import compose
 from dqn.report.curves import combine_runs, plot_curve
 from dqn.report.statistics import iqm_estimate
 from dqn.runs.folder import RunFolder

@@ -20,9 +20,9 @@ from unittest import mock
 
 import gymnasium
 
-from dqn.api.launch import resume, start
+from dqn.api.running.launch import resume, start
 from dqn.api.stored import open_settings
-from dqn.config.compose import compose
+from dqn.config.composing.compose import compose
 from dqn.config.settings import Settings
 from dqn.runs.folder import RunFolder
 from dqn.runs.storage import partial_of

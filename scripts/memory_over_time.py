@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from dqn.api.launch import start
-from dqn.config.compose import compose
+from dqn.api.running.launch import start
+from dqn.config.composing.compose import compose
 from dqn.training.loop import Episode, Loop
 
 

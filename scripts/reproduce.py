@@ -18,11 +18,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from dqn.common.errors import UserError
-from dqn.config.compose import compose
-from dqn.config.parts import build_env
-from dqn.envs.atari import AtariEnv
-from dqn.envs.minatar import GAMES as MINATAR
-from dqn.envs.minatar import MinAtarEnv
+from dqn.config.building.parts import build_env
+from dqn.config.composing.compose import compose
+from dqn.envs.builtin.atari import AtariEnv
+from dqn.envs.builtin.minatar import GAMES as MINATAR
+from dqn.envs.builtin.minatar import MinAtarEnv
 from dqn.report.curves import combine_runs, plot_curve
 from dqn.report.statistics import iqm_estimate
 from dqn.runs.folder import RunFolder

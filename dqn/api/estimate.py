@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dqn.api.policy import Policy
+from dqn.api.policies.policy import Policy
 from dqn.api.run import Run
 from dqn.api.stored import open_with, policy_of
 from dqn.common.checks import Count, CountOrZero, Fraction, checked
 from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
-from dqn.config.instantiate import call, factory
+from dqn.config.building.instantiate import call, factory
 from dqn.data import DataSet
 from dqn.data.holdout import Holdout, Split
 from dqn.runs.folder import RunFolder

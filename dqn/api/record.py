@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from dqn.api.policy import Policy
+from dqn.api.policies.policy import Policy
 from dqn.api.stored import open_with, policy_of
 from dqn.common.checks import Count, CountOrZero, Fraction, explain
 from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
-from dqn.config.parts import build_env
-from dqn.data import Episode, writing
+from dqn.config.building.parts import build_env
+from dqn.data import LoggedEpisode, writing
 from dqn.envs import Envs
 from dqn.envs.batch import Purpose
 from dqn.runs.folder import RunFolder
@@ -106,7 +106,9 @@ def record(
     return Recording(path, np.array(scores.returns), np.array(scores.lengths))
 
 
-def _play(policy: Policy, envs: Envs, plan: _Plan, cap: Cap, total: Scores) -> Iterator[Episode]:
+def _play(
+    policy: Policy, envs: Envs, plan: _Plan, cap: Cap, total: Scores
+) -> Iterator[LoggedEpisode]:
     """One episode from each env at a time, so that only those are in memory. Adds to `total`."""
     player, moves = Greedy(policy.q_function, policy.device), list[Move]()
 
@@ -124,10 +126,10 @@ def _play(policy: Policy, envs: Envs, plan: _Plan, cap: Cap, total: Scores) -> I
             yield _episode(moves[:length], env)
 
 
-def _episode(moves: list[Move], env: int) -> Episode:
+def _episode(moves: list[Move], env: int) -> LoggedEpisode:
     steps = [moves[0].before, *(move.result for move in moves)]
     masks = [step.mask[env] for step in steps if step.mask is not None]
-    return Episode(
+    return LoggedEpisode(
         [np.stack([step.obs[at][env] for step in steps]) for at in range(len(steps[0].obs))],
         np.array([move.actions[env] for move in moves]),
         np.array([step.reward[env] for step in steps[1:]], np.float64),

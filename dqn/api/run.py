@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dqn.api.policy import Policy
+from dqn.api.policies.policy import Policy
 from dqn.api.stored import open_with, policy_of
 from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path

@@ -8,12 +8,17 @@ from typing import Any
 
 import torch
 
-from dqn.api.policy import Policy
+from dqn.api.policies.policy import Policy
 from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import keeping_import_path
-from dqn.config.keywords import AGAIN, with_objects
-from dqn.config.network import build_encoder, build_exploration, build_network, load_weights
-from dqn.config.parts import part
+from dqn.config.building.network import (
+    build_encoder,
+    build_exploration,
+    build_network,
+    load_weights,
+)
+from dqn.config.building.parts import part
+from dqn.config.composing.keywords import AGAIN, with_objects
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
 from dqn.data.holdout import Holdout

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dqn.api import launch
 from dqn.api.run import Run
+from dqn.api.running import launch
 from dqn.api.stored import open_with
 from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import keeping_import_path
-from dqn.config.arguments import Arguments
-from dqn.config.keywords import AGAIN, missing_objects, settings_from
+from dqn.config.composing.arguments import Arguments
+from dqn.config.composing.keywords import AGAIN, missing_objects, settings_from
 from dqn.config.settings import Settings
-from dqn.envs.turns import NotASinglePlayerEnv
+from dqn.envs.games.turns import NotASinglePlayerEnv
 from dqn.runs import CHANGEABLE
 from dqn.runs.folder import RunFolder
 from dqn.runs.trust import require_own_files

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from dqn.api import export as models
-from dqn.api.by_name import TablePlayer
-from dqn.api.opponents import as_evaluated
-from dqn.api.policy import Policy
+from dqn.api.policies import export as models
+from dqn.api.policies.by_name import TablePlayer
+from dqn.api.policies.policy import Policy
 from dqn.api.run import Run
+from dqn.api.running.opponents import as_evaluated
 from dqn.api.stored import load
 from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
-from dqn.config.keywords import settings_from
-from dqn.config.parts import build_env
+from dqn.config.building.parts import build_env
+from dqn.config.composing.keywords import settings_from
 from dqn.envs import Spaces
 from dqn.envs.batch import Purpose
-from dqn.envs.turns import NotASinglePlayerEnv
+from dqn.envs.games.turns import NotASinglePlayerEnv
 from dqn.training import evaluation
 from dqn.training.evaluation.envs import envs_for
 

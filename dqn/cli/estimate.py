@@ -43,8 +43,8 @@ def _data_keys(overrides: list[str]) -> dict[str, Any]:
     for override in overrides:
         if not override.startswith("data.") or override.startswith("data.source="):
             raise UserError(f"{override!r} is not a key of data, such as data.columns.reward=NAME.")
-    from dqn.config.compose import compose
-    from dqn.config.syntax import key_of
+    from dqn.config.composing.compose import compose
+    from dqn.config.composing.syntax import key_of
 
     node = compose("experiment=offline", "data.source=none", *overrides).data or {}
     typed: dict[str, Any] = {}  # Only these, so that the others stay as the run had them.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from dqn.common.errors import UserError
 
 if TYPE_CHECKING:
-    from dqn.api.policy import Policy
+    from dqn.api.policies.policy import Policy
     from dqn.config.settings import Settings
     from dqn.envs import EnvSpec
     from dqn.training.evaluation import Cap, Scores
@@ -106,8 +106,8 @@ def _play(arguments: argparse.Namespace) -> "Scores":
 
 
 def _spec(settings: "Settings", arguments: argparse.Namespace) -> "EnvSpec":
-    from dqn.api.opponents import as_evaluated
-    from dqn.config.parts import build_env, build_eval_env
+    from dqn.api.running.opponents import as_evaluated
+    from dqn.config.building.parts import build_env, build_eval_env
 
     spec = build_eval_env(settings) or build_env(settings)
     return as_evaluated(spec, arguments.opponent, arguments.trust)

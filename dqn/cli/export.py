@@ -23,14 +23,14 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--trust", action="store_true", help="run the code that RUN names")
     arguments = parser.parse_args(argv)
 
-    from dqn.api.export import NO_ACTION, Agent
+    from dqn.api.policies.export import NO_ACTION, ExportedAgent
     from dqn.api.stored import load
     from dqn.api.use import export
     from dqn.data.rows import encoding_of
 
     policy = load(arguments.run, arguments.best, trust=arguments.trust)
     export(policy, arguments.out, names=arguments.names)
-    agent = Agent(policy)
+    agent = ExportedAgent(policy)
     inputs = agent.sample_inputs(1)
     outputs = dict(zip(agent.output_names, agent(*inputs.values()), strict=True))
     print(arguments.out)

@@ -22,7 +22,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--trust", action="store_true", help="use the code and files RUN names")
     arguments = parser.parse_intermixed_args(argv)
 
-    from dqn.api.launch import resume
+    from dqn.api.running.launch import resume
     from dqn.api.train import require_changeable, settings_to_resume
     from dqn.runs.folder import RunFolder
 

@@ -14,9 +14,9 @@ from omegaconf import OmegaConf
 from dqn.common.errors import UserError
 from dqn.common.ranks import Place
 from dqn.common.shipped import SHIPPED
-from dqn.config.loading import VERSION_BASE, composed, config_loader, own_hydra
-from dqn.config.mistakes import explained, refuse_added_groups
-from dqn.config.syntax import quoted
+from dqn.config.composing.loading import VERSION_BASE, composed, config_loader, own_hydra
+from dqn.config.composing.mistakes import explained, refuse_added_groups
+from dqn.config.composing.syntax import quoted
 from dqn.sweeps.outline import outline, plugin_defaults
 
 
@@ -87,8 +87,8 @@ def _is_sweep(overrides: list[str], options: argparse.Namespace) -> bool:
 def _lone_run(overrides: list[str], options: argparse.Namespace) -> bool:
     """Train, unless the config asks for a sweep. Returns whether it trained."""
     # Here, so that --help and --cfg need not import torch.
-    from dqn.api.launch import start
-    from dqn.config.compose import settings_of
+    from dqn.api.running.launch import start
+    from dqn.config.composing.compose import settings_of
 
     with composed(overrides, options.config_dir, options.config_name) as (config, own):
         if own.mode == RunMode.MULTIRUN:

@@ -18,7 +18,7 @@ from dqn.data.names import REQUIRED, ROLES, category
 from dqn.envs.spaces import Spaces
 
 if TYPE_CHECKING:
-    from dqn.data.tables import Table
+    from dqn.data.tables.blocks import BlockTable
 
 _PARQUET = b"PAR1"
 _UNREAD = re.compile(r"\.(xls[xm]?|ods|numbers|jsonl?|np[yz]|pkl|h5|hdf5|zip|feather)")
@@ -137,20 +137,20 @@ class DataSet:
                     raise UserError(f"data.{key} goes with a table, not with a Minari data set.")
             return minari_sets.read_minari(path, spaces, self._keep_unfinished)
         require_arrow()
-        from dqn.data.layout import ColumnKeys, layout_of
-        from dqn.data.reader import Reader
-        from dqn.data.table_log import read_log
+        from dqn.data.tables.layout import ColumnKeys, layout_of
+        from dqn.data.tables.reader import TableReader
+        from dqn.data.tables.table_log import read_log
 
         table = self._table(path)
         keys = ColumnKeys(self._columns, self._ignore, self._categories, self._keep, self._format_2)
         if spaces is None and not (self._ignore or self._categories):
             spaces = table.spaces
-        reader = Reader(table, layout_of(table, keys), self._decimal, own=spaces is None)
+        reader = TableReader(table, layout_of(table, keys), self._decimal, own=spaces is None)
         return read_log(reader, spaces, self._actions, self._keep_unfinished)
 
-    def _table(self, path: Path | None) -> "Table":
-        from dqn.data.csv_table import CsvTable
-        from dqn.data.tables import MemoryTable, ParquetTable
+    def _table(self, path: Path | None) -> "BlockTable":
+        from dqn.data.tables.blocks import MemoryTable, ParquetTable
+        from dqn.data.tables.csv_table import CsvTable
 
         if path is None:
             if not (isinstance(self.source, Mapping) or hasattr(self.source, "__arrow_c_stream__")):

@@ -20,7 +20,7 @@ _SHOWN_ACTIONS = 12
 _SHOWN_FEATURES = 24
 
 
-class Episode(NamedTuple):
+class LoggedEpisode(NamedTuple):
     """An episode of N steps, which has N + 1 observations.
 
     Attributes:
@@ -96,7 +96,7 @@ class Log:
         mask = np.ones((rows, spaces.actions.count), bool) if spaces.masked else None
         return cls(spaces, frames, action, reward, terminal, last, first, mask, np.zeros(len(ends)))
 
-    def put(self, index: int, episode: Episode) -> None:
+    def put(self, index: int, episode: LoggedEpisode) -> None:
         """Fill in one episode of a `blank` log."""
         start, steps = self.starts[index], len(episode.actions)
         rows = slice(start, start + steps + 1)

@@ -17,7 +17,7 @@ from dqn.data.names import (
 from dqn.envs.spaces import Spaces
 
 
-class Entry(NamedTuple):
+class InputSlot(NamedTuple):
     """One number or category of an observation.
 
     Attributes:
@@ -33,14 +33,14 @@ class Entry(NamedTuple):
     labels: dict[str, int]
 
 
-def entries_of(spaces: Spaces) -> list[Entry]:
+def entries_of(spaces: Spaces) -> list[InputSlot]:
     """In the table's order, or else in the env's."""
     entries = []
     counts = [0] * len(spaces.fields)
     for column in spaces.columns:
         at = len(spaces.fields) - 1 if column.categories else 0
         labels = {name: place for place, name in enumerate(column.categories)}
-        entries.append(Entry(column.name, at, counts[at], labels))
+        entries.append(InputSlot(column.name, at, counts[at], labels))
         counts[at] += 1
     for at, field in enumerate(() if spaces.columns else spaces.fields):
         for place, name in enumerate(field_columns(field)):
@@ -48,11 +48,11 @@ def entries_of(spaces: Spaces) -> list[Entry]:
             if field.categorical:
                 values = range(int(field.low.flat[place]), int(field.high.flat[place]) + 1)
                 labels = {str(value): value for value in values}
-            entries.append(Entry(name, at, place, labels))
+            entries.append(InputSlot(name, at, place, labels))
     return entries
 
 
-def matched_entries(trained: Spaces, other: Spaces) -> list[tuple[Entry, Entry]]:
+def matched_entries(trained: Spaces, other: Spaces) -> list[tuple[InputSlot, InputSlot]]:
     """Each entry of `trained` with that of `other`: by name, or in order if one has no names."""
     ours, theirs = entries_of(trained), entries_of(other)
     places: Sequence[int | None]
@@ -73,7 +73,7 @@ def matched_entries(trained: Spaces, other: Spaces) -> list[tuple[Entry, Entry]]
     return pairs if other.columns else [(second, first) for first, second in pairs]
 
 
-def require_same_kinds(pairs: Sequence[tuple[Entry, Entry]]) -> None:
+def require_same_kinds(pairs: Sequence[tuple[InputSlot, InputSlot]]) -> None:
     """Refuse entries for which a network would have other inputs."""
     for first, second in pairs:
         if bool(first.labels) != bool(second.labels):
@@ -89,7 +89,7 @@ def require_same_kinds(pairs: Sequence[tuple[Entry, Entry]]) -> None:
             )
 
 
-def _places_in(env: Spaces, entries: Sequence[Entry]) -> Sequence[int | None]:
+def _places_in(env: Spaces, entries: Sequence[InputSlot]) -> Sequence[int | None]:
     """For each entry of an env's observation, which of `entries` it is."""
     places = places_by_name(env.fields, [entry.name for entry in entries])
     named = [at for at in places if at is not None]

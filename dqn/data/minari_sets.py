@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.data.log import Episode, Log, require_room, row_bytes
+from dqn.data.log import Log, LoggedEpisode, require_room, row_bytes
 from dqn.data.masks import masks_of_observations
 from dqn.envs.spaces import Actions, Field, Spaces, fields_of
 
@@ -116,7 +116,7 @@ def _matching(
     return tuple(own)
 
 
-def _episode(stored: Any, fields: Sequence[Field], spaces: Spaces, steps: int) -> Episode:
+def _episode(stored: Any, fields: Sequence[Field], spaces: Spaces, steps: int) -> LoggedEpisode:
     """A checked episode. Minari itself checks neither the lengths nor the flags."""
 
     def require(good: np.ndarray, problem: str) -> None:
@@ -157,10 +157,10 @@ def _episode(stored: Any, fields: Sequence[Field], spaces: Spaces, steps: int) -
         masks[-1] |= terminated[-1]
         require(masks[np.arange(steps), taken], "the mask forbids the action")
         require(np.asarray(masks.any(1)), "the mask allows no action")
-    return Episode(frames, taken, rewards, bool(terminated[-1]), masks, bool(truncated[-1]))
+    return LoggedEpisode(frames, taken, rewards, bool(terminated[-1]), masks, bool(truncated[-1]))
 
 
-def write_minari(name: str, spaces: Spaces, episodes: Iterable[Episode], about: str) -> Path:
+def write_minari(name: str, spaces: Spaces, episodes: Iterable[LoggedEpisode], about: str) -> Path:
     """Write a new data set, which appears under its id only once it is whole."""
     minari, folder = _minari(), folder_of(name)
     from minari.data_collector import EpisodeBuffer

@@ -7,12 +7,14 @@ import numpy as np
 
 from dqn.common.errors import UserError, suggestion
 from dqn.data.names import Names, category, listed
-from dqn.envs.spaces import Column, Field, Spaces
+from dqn.envs.spaces import Field, Spaces, TableColumn
 
 NUMBERS, CATEGORIES = "numbers", "categories"
 
 
-def fields_for(columns: Sequence[Column], low: np.ndarray, high: np.ndarray) -> tuple[Field, ...]:
+def fields_for(
+    columns: Sequence[TableColumn], low: np.ndarray, high: np.ndarray
+) -> tuple[Field, ...]:
     """One vector if all features are numbers, and otherwise a dict of numbers and categories.
 
     Args:
@@ -133,7 +135,7 @@ def _encoded(spaces: Spaces, values: Sequence[Any], many: bool) -> Any:
     return arrays if CATEGORIES in arrays else arrays[NUMBERS]
 
 
-def _numbers(column: Column, cells: list[Any], many: bool) -> np.ndarray:
+def _numbers(column: TableColumn, cells: list[Any], many: bool) -> np.ndarray:
     numbers = np.array([_number(cell) for cell in cells], np.float64)
     if (wrong := ~(np.abs(numbers) <= np.finfo(np.float32).max)).any():
         at = int(wrong.argmax())
@@ -151,7 +153,7 @@ def _number(cell: Any) -> float:
         return np.nan
 
 
-def _places(column: Column, cells: list[Any], many: bool) -> np.ndarray:
+def _places(column: TableColumn, cells: list[Any], many: bool) -> np.ndarray:
     known = {name: place for place, name in enumerate(column.categories)}
     places = np.array([known.get(category(cell), -1) for cell in cells], np.int64)
     if (places < 0).any():
@@ -160,7 +162,7 @@ def _places(column: Column, cells: list[Any], many: bool) -> np.ndarray:
     return places
 
 
-def unseen(column: Column, value: str) -> str:
+def unseen(column: TableColumn, value: str) -> str:
     return (
         f"the agent has never seen {value!r} as {column.name}. It knows "
         f"{listed(column.categories)}.{suggestion(value, column.categories)}"

@@ -16,16 +16,16 @@ import pyarrow.parquet as pq
 
 from dqn.common.errors import UserError
 from dqn.common.files import new_file
-from dqn.data.log import Episode
+from dqn.data.log import LoggedEpisode
 from dqn.data.names import MASK, NEXT, action_names, field_columns, field_name
-from dqn.data.tables import SPACES_KEY
+from dqn.data.tables.blocks import SPACES_KEY
 from dqn.envs.spaces import Spaces
 
 MAX_CSV_COLUMNS = 16_384  # as in Excel
 _GROUP_BYTES = 1 << 24
 
 
-def write_table(path: Path, spaces: Spaces, episodes: Iterable[Episode]) -> None:
+def write_table(path: Path, spaces: Spaces, episodes: Iterable[LoggedEpisode]) -> None:
     """Write a new file, which appears under its name only once it is whole."""
     is_csv = path.suffix.lower() == ".csv"
     blank = [field.blank(2) for field in spaces.fields]
@@ -35,7 +35,7 @@ def write_table(path: Path, spaces: Spaces, episodes: Iterable[Episode]) -> None
             f"these observations would take {width:,} columns, and a CSV may have "
             f"{MAX_CSV_COLUMNS:,}. Write a .parquet file or a Minari data set."
         )
-    sample = Episode(blank, np.zeros(1, np.int64), np.zeros(1), True, masks)
+    sample = LoggedEpisode(blank, np.zeros(1, np.int64), np.zeros(1), True, masks)
     schema = _rows(spaces, [sample], 0, is_csv).schema
     if (most := collections.Counter(schema.names).most_common(1)[0])[1] > 1:
         raise UserError(f"two columns would be named {most[0]!r}. Write a Minari data set.")
@@ -53,7 +53,7 @@ def write_table(path: Path, spaces: Spaces, episodes: Iterable[Episode]) -> None
                 count += len(group)
 
 
-def _groups(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
+def _groups(episodes: Iterable[LoggedEpisode]) -> Iterator[list[LoggedEpisode]]:
     group, size = [], 0
     for episode in episodes:
         group.append(episode)
@@ -65,7 +65,7 @@ def _groups(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
         yield group
 
 
-def _rows(spaces: Spaces, episodes: list[Episode], first: int, is_csv: bool) -> pa.Table:
+def _rows(spaces: Spaces, episodes: list[LoggedEpisode], first: int, is_csv: bool) -> pa.Table:
     def observations(prefix: str, rows: slice) -> Iterator[tuple[str, pa.Array]]:
         for at, field in enumerate(spaces.fields):
             values = np.concatenate([episode.frames[at][rows] for episode in episodes])

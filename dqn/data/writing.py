@@ -8,7 +8,7 @@ from dqn.common.errors import UserError
 from dqn.common.files import require_new
 from dqn.data import minari_sets
 from dqn.data.data_set import require_arrow
-from dqn.data.log import Episode
+from dqn.data.log import LoggedEpisode
 from dqn.envs.spaces import Spaces
 
 _TABLES = (".csv", ".parquet")
@@ -30,7 +30,7 @@ def new_place(out: str | os.PathLike[str]) -> Path:
 
 
 def write(
-    out: str | os.PathLike[str], spaces: Spaces, episodes: Iterable[Episode], about: str = ""
+    out: str | os.PathLike[str], spaces: Spaces, episodes: Iterable[LoggedEpisode], about: str = ""
 ) -> Path:
     """Write episodes without loss. Nothing is overwritten, and a failure leaves nothing behind.
 

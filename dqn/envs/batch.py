@@ -11,8 +11,8 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.envs.backend import IDLE, Backend, EnvSpec, Step
-from dqn.envs.calls import env_call
 from dqn.envs.checksums import checksums
+from dqn.envs.stepping.calls import env_call
 
 # Bounds the log for envs that never end. An env that was seeded longer ago than this comes back in
 # a new episode.

@@ -10,11 +10,11 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorRew
 
 from dqn.common.errors import UserError
 from dqn.envs.backend import EnvSpec
-from dqn.envs.calls import env_call
-from dqn.envs.generators import fixed_draws, loaded_generators
-from dqn.envs.goal_checks import GoalSteps, require_both_goals, require_real_rewards
 from dqn.envs.objects import layers
 from dqn.envs.spaces import Field, Spaces
+from dqn.envs.stepping.calls import env_call
+from dqn.envs.stepping.generators import fixed_draws, loaded_generators
+from dqn.envs.trials.goal_checks import GoalSteps, require_both_goals, require_real_rewards
 
 KEYS = ("achieved_goal", "desired_goal")
 # The rows of the trial batch, as choices between two goals. Few goals have an axis of 7.

@@ -13,17 +13,17 @@ from pydantic import Field
 from dqn.common.checks import Count, checked
 from dqn.common.errors import UserError
 from dqn.envs.backend import Backend, RenderedBackend, Step
-from dqn.envs.cartpole import CartPoleBackend
-from dqn.envs.generators import fixed_draws, loaded_generators, named_generators
-from dqn.envs.in_use import free_indices, hold, require_free
+from dqn.envs.builtin.cartpole import CartPoleBackend
 from dqn.envs.makers import Maker, find
 from dqn.envs.masks import PLACES, Masks, MaskSource
-from dqn.envs.objects import Borrowed, Copies, refuse_normalizers
-from dqn.envs.serial import RenderedSerialBackend, SerialBackend
-from dqn.envs.sharing import Instances, Sharing, check_sharing
+from dqn.envs.objects import Borrowed, EnvCopies, refuse_normalizers
 from dqn.envs.spaces import FrameStack, MaskLayout
-from dqn.envs.trial import TRIAL_STEPS, Trial, try_out
-from dqn.envs.workers import WorkerBackend, workers_worth_having
+from dqn.envs.stepping.generators import fixed_draws, loaded_generators, named_generators
+from dqn.envs.stepping.in_use import free_indices, hold, require_free
+from dqn.envs.stepping.serial import RenderedSerialBackend, SerialBackend
+from dqn.envs.stepping.workers import WorkerBackend, workers_worth_having
+from dqn.envs.trials.sharing import Instances, Sharing, check_sharing
+from dqn.envs.trials.trial import TRIAL_STEPS, Trial, try_out
 
 Workers = Annotated[int, Field(ge=0, le=1024)]
 Made = TypeVar("Made", bound=SerialBackend | WorkerBackend)
@@ -220,7 +220,7 @@ class GymEnv:
             with fixed_draws(loaded_generators() if self.seed_globals else ()):
                 source = find(source)
         elif isinstance(source, gymnasium.Env):
-            source = Copies(source)
+            source = EnvCopies(source)
         settings = self.kwargs, self.wrappers, self.max_episode_steps
         maker = Maker(self.name, source, *settings, module, gives_index=not self.as_is)
         if maker.package == "ale_py" and not (self.kwargs or self.wrappers):

@@ -14,9 +14,9 @@ from gymnasium.envs.registration import load_env_creator
 
 from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import locate
-from dqn.envs.generators import fixed_draws
-from dqn.envs.objects import Borrowed, Copies
-from dqn.envs.turns import NotASinglePlayerEnv, is_pettingzoo
+from dqn.envs.games.turns import NotASinglePlayerEnv, is_pettingzoo
+from dqn.envs.objects import Borrowed, EnvCopies
+from dqn.envs.stepping.generators import fixed_draws
 
 Factory = Callable[..., Any]
 
@@ -99,7 +99,7 @@ class Maker:
     @property
     def original(self) -> gymnasium.Env[Any, Any] | None:
         """The env object that it copies, if that is what it does."""
-        return self.source.original if isinstance(self.source, Copies) else None
+        return self.source.original if isinstance(self.source, EnvCopies) else None
 
     @property
     def takes_index(self) -> bool:

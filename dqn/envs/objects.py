@@ -10,7 +10,7 @@ from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorWrapper
 
 from dqn.common.errors import UserError
-from dqn.envs.turns import Turns, is_pettingzoo, metadata_of
+from dqn.envs.games.turns import Turns, is_pettingzoo, metadata_of
 
 _NORMALIZERS = (
     gymnasium.wrappers.NormalizeObservation,
@@ -50,7 +50,7 @@ class Borrowed(gymnasium.Wrapper[Any, Any, Any, Any]):
         pass
 
 
-class Copies:
+class EnvCopies:
     """Makes deep copies of `original`."""
 
     def __init__(self, original: gymnasium.Env[Any, Any]) -> None:

@@ -243,7 +243,7 @@ def _is_nested(mask: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     """A feature of a table of logged steps."""
 
     name: str
@@ -262,7 +262,7 @@ class Spaces:
     two_player: bool = False  # whether two sides take turns, and one's gain is the other's loss
     # The features, if the spaces come from a table. The numbers among them are the first field,
     # and the categories the last.
-    columns: tuple[Column, ...] = ()
+    columns: tuple[TableColumn, ...] = ()
 
     @property
     def mask_fields(self) -> list[int]:
@@ -293,7 +293,7 @@ class Spaces:
             fields.append(Field(**_tupled(field | bounds)))
         actions = Actions(**_tupled({"mask_layout": "combinations"} | data["actions"]))
         masks = data["masked"], data.get("mask_in_observation", False)
-        columns = tuple(Column(**_tupled(column)) for column in data.get("columns", ()))
+        columns = tuple(TableColumn(**_tupled(column)) for column in data.get("columns", ()))
         two_player = data.get("two_player", False)
         return cls(tuple(fields), actions, data["frame_stack"], *masks, two_player, columns)
 

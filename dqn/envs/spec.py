@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from dqn.common.checks import explain
 from dqn.common.errors import UserError
 from dqn.envs.backend import EnvSpec
+from dqn.envs.games.turns import NotASinglePlayerEnv, is_pettingzoo
+from dqn.envs.games.two_player import TwoPlayerEnv
 from dqn.envs.gym import GymEnv
-from dqn.envs.turns import NotASinglePlayerEnv, is_pettingzoo
-from dqn.envs.two_player import TwoPlayerEnv
 from dqn.envs.vector_spec import GymVectorEnv
 
 

@@ -10,15 +10,24 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from dqn.common.checks import checked
 from dqn.common.errors import UserError
-from dqn.envs.autoreset import require_next_step
 from dqn.envs.backend import Backend, RenderedBackend, Step
-from dqn.envs.in_use import hold, require_free
 from dqn.envs.masks import PLACES, Masks, MaskSource, has_mask_key
 from dqn.envs.objects import normalizer_error, refuse_normalizers
-from dqn.envs.rounding import WideNumbers
-from dqn.envs.serial import require_distinct
 from dqn.envs.spaces import Actions, FrameStack, MaskLayout, Spaces, fields_of
-from dqn.envs.trial import (
+from dqn.envs.stepping.in_use import hold, require_free
+from dqn.envs.stepping.serial import require_distinct
+from dqn.envs.stepping.vector import (
+    VectorBackend,
+    VectorTraits,
+    autoreset_mode,
+    declares_mode,
+    holds_envs,
+    mask_method,
+    undeclared_mode,
+)
+from dqn.envs.trials.autoreset import require_next_step
+from dqn.envs.trials.rounding import WideNumbers
+from dqn.envs.trials.trial import (
     REPEATED_STEPS,
     TRIAL_STEPS,
     RandomPlay,
@@ -27,15 +36,6 @@ from dqn.envs.trial import (
     recorded,
     sources_to_read,
     trace_of,
-)
-from dqn.envs.vector import (
-    Reading,
-    VectorBackend,
-    autoreset_mode,
-    declares_mode,
-    holds_envs,
-    mask_method,
-    undeclared_mode,
 )
 
 _STARTS = 8
@@ -117,7 +117,7 @@ class GymVectorEnv:
         def read(given: dict[MaskSource, Any]) -> np.ndarray | None:
             return spaces.actions.legal(*given.values()) if given else None
 
-        reading = Reading(masks, [source or "info"], read)
+        reading = VectorTraits(masks, [source or "info"], read)
         require_free(self.name, self.env)
         backend = VectorBackend(self.env, spaces, reading, resets_some, self.repeats)
         hold(backend, borrowed=self.env)
@@ -163,13 +163,13 @@ class GymVectorEnv:
             seen.update(given)
             return agreed_mask(given, spaces.actions)
 
-        reading = Reading("used", sources_to_read(chosen, in_observation, bool(method)), read)
+        reading = VectorTraits("used", sources_to_read(chosen, in_observation, bool(method)), read)
         found = self._play(spaces, reading) if self.may_step else self._reset_once(spaces, reading)
         source = next((source for source in PLACES if source in seen), None)
         layout = layout_of(seen[source], spaces.actions) if source else self.mask_layout
         return found._replace(source=source, layout=layout)
 
-    def _reset_once(self, spaces: Spaces, reading: Reading) -> _Findings:
+    def _reset_once(self, spaces: Spaces, reading: VectorTraits) -> _Findings:
         env = self.env
         if not declares_mode(env):
             raise undeclared_mode("and extra_steps=false allows no trial of it")
@@ -181,7 +181,7 @@ class GymVectorEnv:
         next(RandomPlay()(VectorBackend(env, spaces, reading, False, False), 0, 0))
         return _Findings(env.num_envs == 1 or holds_envs(env), False, [], 0)
 
-    def _play(self, spaces: Spaces, reading: Reading) -> _Findings:
+    def _play(self, spaces: Spaces, reading: VectorTraits) -> _Findings:
         env, mode, play = self.env, autoreset_mode(self.env), RandomPlay()
         whole = VectorBackend(env, spaces, reading, False, False)
         if not declares_mode(env):

@@ -11,7 +11,7 @@ from dqn.common.checks import Width, checked
 from dqn.exploration.epsilon_greedy import EpsilonGreedy
 from dqn.networks import Head, Population
 from dqn.networks.encoder import InputShape
-from dqn.networks.ensemble import EnsembleHead, Prior, mixed
+from dqn.networks.heads.ensemble import EnsembleHead, Prior, mixed
 from dqn.schedules import Scheduled
 from dqn.values import ActionValues, Atoms
 

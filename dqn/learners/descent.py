@@ -11,8 +11,8 @@ from torch import Tensor, optim
 
 from dqn.common.checks import explain
 from dqn.common.errors import UserError
+from dqn.networks.heads.readout import FEW_ACTIONS, Readout
 from dqn.networks.population import CannotBatch
-from dqn.networks.readout import FEW_ACTIONS, Readout
 from dqn.optimizers import CentredRMSprop
 from dqn.schedules import Clock, ScheduleLike
 from dqn.schedules.linear import LearningRate

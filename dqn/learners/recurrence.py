@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map
 
 from dqn.networks import Population
 from dqn.networks.encoder import Inputs
-from dqn.networks.memory import Recalled
+from dqn.networks.recurrent.memory import Recalled
 from dqn.replay import Batch, Timestep
 from dqn.replay.sequences import SequenceReader
 

@@ -10,14 +10,14 @@ from dqn.exploration import Exploration
 from dqn.learners.base import Learner
 from dqn.learners.staging import Stage
 from dqn.networks import Population
+from dqn.networks.heads.return_scale import ReturnScale
 from dqn.networks.input_scale import InputScale
-from dqn.networks.return_scale import ReturnScale
 from dqn.replay import Batch, Cadence, Reader, Ring, Sampler, Timestep
 from dqn.replay.batch import moved
 from dqn.replay.ring import MakeRing
 from dqn.replay.samplers import drop
 from dqn.schedules import Clock
-from dqn.target_sync import Follower, TargetSync
+from dqn.target_sync import TargetSync, WeightCopier
 from dqn.targets import Estimates, TargetRule
 from dqn.values import ActionValues, only_legal
 
@@ -58,7 +58,7 @@ class ReplayLearner(Learner):
         self.target_network = self.acting
         if self.sync is not None:
             self.target_network = copy.deepcopy(self.acting).requires_grad_(False)
-            self._follower = Follower(self.target_network, self.network)
+            self._follower = WeightCopier(self.target_network, self.network)
         self._components += [replay, self.target_network]
         self._is_scaled = any(isinstance(m, InputScale | ReturnScale) for m in network.modules())
         self.estimates = Estimates(self.acting.values, self.target_network.values, exploration)

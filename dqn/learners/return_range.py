@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dqn.common.ranks import max_over_ranks
 from dqn.envs import Spaces
 from dqn.networks import Population
-from dqn.networks.readout import FEW_ACTIONS
+from dqn.networks.heads.readout import FEW_ACTIONS
 from dqn.targets import Double, ExpectedSarsa, Network, Online, Sarsa
 from dqn.values import Atoms
 

@@ -1,18 +1,18 @@
 """Encoders, torsos, the dueling readout and heads."""
 
-from dqn.networks.categorical import CategoricalHead
-from dqn.networks.cell import Cell
 from dqn.networks.encoder import Encoder
-from dqn.networks.gru import GRU
-from dqn.networks.heads import Head, LogisticHead, ScalarHead
-from dqn.networks.impala import Impala
+from dqn.networks.heads.base import Head, LogisticHead, ScalarHead
+from dqn.networks.heads.categorical import CategoricalHead
+from dqn.networks.heads.quantile import ImplicitHead, QuantileHead
+from dqn.networks.heads.readout import Readout
 from dqn.networks.population import Population
 from dqn.networks.q_function import QFunction
 from dqn.networks.q_network import QNetwork
-from dqn.networks.quantile import ImplicitHead, QuantileHead
-from dqn.networks.readout import Readout
+from dqn.networks.recurrent.cell import Cell
+from dqn.networks.recurrent.gru import GRU
 from dqn.networks.table import StateIndex, Table
-from dqn.networks.torsos import MLP, ConvNet, Flatten, auto
+from dqn.networks.torsos.impala import Impala
+from dqn.networks.torsos.plain import MLP, ConvNet, Flatten, auto
 
 __all__ = [
     "GRU",

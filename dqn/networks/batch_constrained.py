@@ -8,8 +8,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from dqn.common.checks import checked
-from dqn.networks.heads import Head
-from dqn.networks.return_scale import ReturnScale
+from dqn.networks.heads.base import Head
+from dqn.networks.heads.return_scale import ReturnScale
 from dqn.values import Atoms
 
 _WIDTH = 128  # of the cloned policy's hidden layer

@@ -7,7 +7,7 @@ from dqn.envs import Spaces
 from dqn.networks.encoder import Encoder
 from dqn.networks.input_scale import InputScale
 from dqn.networks.q_network import blank_inputs
-from dqn.networks.torsos import auto
+from dqn.networks.torsos.plain import auto
 
 _HIDDEN = (128, 128)
 _GAP, _TINY = 1e-5, 1e-30

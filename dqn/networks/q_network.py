@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from dqn.common.errors import UserError
 from dqn.networks.encoder import Inputs, InputShape
-from dqn.networks.heads import Head
+from dqn.networks.heads.base import Head
 from dqn.networks.input_scale import InputScale
-from dqn.networks.kernels import fast_kernels, has_large_layers
-from dqn.networks.memory import Context, Memory, Recalled
+from dqn.networks.recurrent.memory import Context, Memory, Recalled
+from dqn.networks.torsos.kernels import fast_kernels, has_large_layers
 
 
 def blank_inputs(shape: InputShape, rows: int = 2) -> Inputs:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from dqn.networks.batch_constrained import BatchConstrained
-from dqn.networks.ensemble import Prior
+from dqn.networks.heads.ensemble import Prior
+from dqn.networks.heads.readout import Readout
 from dqn.networks.q_network import QNetwork
-from dqn.networks.readout import Readout
 
 
 class Moves(NamedTuple):

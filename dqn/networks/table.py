@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dqn.common.checks import checked
 from dqn.common.errors import UserError
 from dqn.envs.spaces import Field, Spaces
-from dqn.networks.heads import ScalarHead
+from dqn.networks.heads.base import ScalarHead
 
 MAX_CELLS = 50_000_000  # states × actions × seeds
 _ADVICE = "Use learner=deep, or make the observation discrete with env.wrappers."

@@ -9,7 +9,7 @@ from typing import Any
 
 from dqn.common.errors import UserError
 from dqn.config.settings import Settings
-from dqn.ranks.member import Member, Report, sendable
+from dqn.ranks.participant import Participant, Report, sendable
 from dqn.ranks.shares import Resources, require_same, share_of
 from dqn.ranks.team import Team, described
 from dqn.ranks.watch import RankLost
@@ -50,7 +50,7 @@ def follow(
     return outcome
 
 
-class Follower(Member):
+class Follower(Participant):
     """Has a method `on_NAME` for each order. `lines` collects what it has to tell the user."""
 
     def __init__(self, team: Team, loop: Loop, lines: list[str]) -> None:

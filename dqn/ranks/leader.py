@@ -8,7 +8,7 @@ from typing import Any
 
 from dqn.common.errors import UserError
 from dqn.common.ranks import reducing
-from dqn.ranks.member import Member, Report
+from dqn.ranks.participant import Participant, Report
 from dqn.ranks.shares import Resources, require_room
 from dqn.ranks.team import Team, described
 from dqn.ranks.watch import RankLost
@@ -22,7 +22,7 @@ from dqn.training.sources import Episode, Source
 _TICKS_PER_COMPARISON = 1000
 
 
-class Leader(Member):
+class Leader(Participant):
     """Gives the orders. Only this rank looks at time, signals and callbacks, so all agree.
 
     Args:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from dqn.common.checks import Fraction, checked
 from dqn.envs import Spaces
-from dqn.envs.goal_checks import GoalSteps
 from dqn.envs.goals import Goals
+from dqn.envs.trials.goal_checks import GoalSteps
 from dqn.replay.batch import Batch, Timestep
 from dqn.replay.goal_endings import GoalEndings
 from dqn.replay.reader import Reader

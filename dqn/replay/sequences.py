@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn.envs.spaces import Spaces
-from dqn.networks.memory import Context
+from dqn.networks.recurrent.memory import Context
 from dqn.replay.batch import Batch, Rows, Timestep
 from dqn.replay.reader import Reader
 from dqn.replay.ring import Column, Ring

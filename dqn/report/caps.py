@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from dqn.report.runs import Run
+from dqn.report.runs import StoredRun
 
 
-def cap_groups(runs: Iterable[Run]) -> dict[Run, int | None]:
+def cap_groups(runs: Iterable[StoredRun]) -> dict[StoredRun, int | None]:
     """For the runs of one task, the cap under which each can be ranked; None for no cap at all.
 
     A run with no episode cut off would have scored the same under any longer cap, so it joins

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from dqn.report.comparison import all_tasks, pairings, scores
 from dqn.report.document import counted
-from dqn.report.grouping import Agent
+from dqn.report.grouping import Contender
 
 # Percentile intervals from fewer runs cover the truth much less often than they claim.
 FEW_RUNS = 5
 _FEW_EPISODES = 2
 
 
-def caveats(agents: list[Agent]) -> Iterator[str]:
+def caveats(agents: list[Contender]) -> Iterator[str]:
     played = list(pairings(agents))
     every_run = [run for *_, runs in played for run in runs]
     if unfinished := sum(not run.finished for run in every_run):
@@ -58,7 +58,7 @@ def caveats(agents: list[Agent]) -> Iterator[str]:
             )
 
 
-def _few_episodes(agents: list[Agent]) -> Iterator[str]:
+def _few_episodes(agents: list[Contender]) -> Iterator[str]:
     for task in all_tasks(agents):
         played = [(agent, run) for agent in agents for run in agent.runs.get(task, [])]
         thin = {run: run.evaluation_episodes <= _FEW_EPISODES for _, run in played}

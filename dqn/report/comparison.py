@@ -7,9 +7,9 @@ from itertools import combinations
 from typing import Literal, NamedTuple
 
 from dqn.report.atari import BASELINES
-from dqn.report.grouping import Agent
-from dqn.report.runs import Run
-from dqn.report.statistics import Estimate, iqm_estimate, probability_of_improvement
+from dqn.report.grouping import Contender
+from dqn.report.runs import StoredRun
+from dqn.report.statistics import Interval, iqm_estimate, probability_of_improvement
 from dqn.report.tasks import Task
 
 Kind = Literal["final", "best"]
@@ -23,34 +23,34 @@ class Suite:
     name: str
     scale: str
     tasks: list[Task]
-    iqm: dict[Kind, dict[Agent, Estimate]]
+    iqm: dict[Kind, dict[Contender, Interval]]
 
 
 class Improvement(NamedTuple):
-    agent: Agent
-    rival: Agent
+    agent: Contender
+    rival: Contender
     tasks: int
-    probability: Estimate
+    probability: Interval
 
 
-def all_tasks(agents: list[Agent]) -> list[Task]:
+def all_tasks(agents: list[Contender]) -> list[Task]:
     return sorted({task for agent in agents for task in agent.runs}, key=lambda task: task.name)
 
 
-def pairings(agents: list[Agent]) -> Iterator[tuple[Task, Agent, list[Run]]]:
+def pairings(agents: list[Contender]) -> Iterator[tuple[Task, Contender, list[StoredRun]]]:
     """Each agent's runs on each task, task by task."""
     for task in all_tasks(agents):
         yield from ((task, agent, agent.runs[task]) for agent in agents if task in agent.runs)
 
 
-def scores(agent: Agent, task: Task, kind: Kind = "final") -> list[float]:
+def scores(agent: Contender, task: Task, kind: Kind = "final") -> list[float]:
     """One score per finished run. A run cut short had fewer tries at a best score too."""
     finished = [run for run in agent.runs.get(task, []) if run.finished]
     found = [run.final_score if kind == "final" else run.best_score for run in finished]
     return [score for score in found if score is not None]
 
 
-def suites(agents: list[Agent]) -> tuple[list[Suite], list[str]]:
+def suites(agents: list[Contender]) -> tuple[list[Suite], list[str]]:
     """An aggregate for each Atari protocol and one for all other tasks; and notes on gaps."""
     families: dict[str | None, list[Task]] = defaultdict(list)
     for task in all_tasks(agents):
@@ -93,7 +93,7 @@ def suites(agents: list[Agent]) -> tuple[list[Suite], list[str]]:
     return found, notes
 
 
-def _relative_scale(agents: list[Agent], task: Task) -> Callable[[float], float]:
+def _relative_scale(agents: list[Contender], task: Task) -> Callable[[float], float]:
     """0 for the lowest final score of any run on the task, and 1 for the highest."""
     finals = [score for agent in agents for score in scores(agent, task)]
     low, high = min(finals), max(finals)
@@ -101,7 +101,7 @@ def _relative_scale(agents: list[Agent], task: Task) -> Callable[[float], float]
     return lambda score: (score - low) / (high - low) if high > low else 1.0
 
 
-def improvements(agents: list[Agent]) -> list[Improvement]:
+def improvements(agents: list[Contender]) -> list[Improvement]:
     """Every pair of agents, once, on the final scores of the tasks that both finished."""
     found = []
     for agent, rival in combinations(agents, 2):

@@ -13,16 +13,16 @@ from dataclasses import dataclass, field
 import jinja2
 
 from dqn.common.terminal import printable
-from dqn.report.statistics import Estimate
+from dqn.report.statistics import Interval
 
-Cell = str | float | Estimate | None
+Cell = str | float | Interval | None
 
 # A spreadsheet that splits lines at `;` or tabs ignores our quotes, so a cell starts there too.
 _FORMULA = re.compile(r"(?:^|[;\t\n])(?=[\s\"]*[-=+@＝＋－＠])")
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """A header ending in `*` marks a column of estimates, which takes three columns in a CSV."""
 
     file: str
@@ -57,7 +57,7 @@ class Section:
     title: str
     text: str
     images: Sequence[Image] = ()
-    table: Table | None = None
+    table: ReportTable | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Document:
     summary: str
     notes: list[str]
     sections: list[Section]
-    csv_only: list[Table] = field(default_factory=list)
+    csv_only: list[ReportTable] = field(default_factory=list)
 
     def files(self) -> dict[str, bytes]:
         texts = {"index.html": printable(to_html(self)), "report.md": printable(to_markdown(self))}
@@ -84,7 +84,7 @@ def display(cell: Cell) -> str:
         return "–"
     if isinstance(cell, str):
         return cell
-    if isinstance(cell, Estimate):
+    if isinstance(cell, Interval):
         return f"{display(cell.value)} {interval(cell)}".strip()
     if isinstance(cell, int):
         return str(cell)
@@ -94,7 +94,7 @@ def display(cell: Cell) -> str:
     return f"{cell:.{0 if size >= 1000 else 1 if size >= 10 else 2}f}"
 
 
-def interval(estimate: Estimate) -> str:
+def interval(estimate: Interval) -> str:
     return "" if estimate.low is None else f"[{display(estimate.low)}, {display(estimate.high)}]"
 
 
@@ -111,7 +111,7 @@ def to_html(document: Document) -> str:
         "interval": interval,
         "base64": lambda data: base64.b64encode(data).decode(),
     }
-    environment.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
+    environment.tests["estimate"] = lambda cell: isinstance(cell, Interval)
     return environment.get_template("page.html").render(document=document)
 
 
@@ -146,7 +146,7 @@ def _csv_cell(cell: str | float | None) -> str | float | None:
     return _FORMULA.sub(r"\g<0>'", printable(cell)) if isinstance(cell, str) else cell
 
 
-def to_csv(table: Table) -> str:
+def to_csv(table: ReportTable) -> str:
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     writer.writerow(
@@ -157,7 +157,7 @@ def to_csv(table: Table) -> str:
     for row in table.rows:
         cells: list[str | float | None] = []
         for name, cell in zip(table.header, row, strict=True):
-            if isinstance(cell, Estimate):
+            if isinstance(cell, Interval):
                 cells += cell
             else:
                 cells += [_csv_cell(cell)] * (3 if name.endswith("*") else 1)

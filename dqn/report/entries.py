@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
-from dqn.report.runs import Run
+from dqn.report.runs import StoredRun
 from dqn.report.tasks import Task
 
 UNSET = "unset"
@@ -13,7 +13,7 @@ ALGORITHM = ("learner", "head", "target", "replay", "exploration", "dueling", "a
 
 
 class Entry(NamedTuple):
-    run: Run
+    run: StoredRun
     task: Task
     settings: dict[str, str]
 

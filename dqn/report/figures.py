@@ -12,8 +12,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from dqn.report.comparison import KINDS, Improvement, Suite
 from dqn.report.curves import Curve, binned, combine_runs, literal, plot_curve
-from dqn.report.grouping import Agent
-from dqn.report.runs import Run
+from dqn.report.grouping import Contender
+from dqn.report.runs import StoredRun
 from dqn.report.tasks import Task
 
 WIDTH = 11.5
@@ -36,18 +36,18 @@ PANELS = (
 )
 
 
-def _series(run: Run, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+def _series(run: StoredRun, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
     if panel.name == "training return":
         return binned(*run.training)
     return run.evaluation_by_step if panel.x_label == "steps" else run.evaluation_by_time
 
 
-def panel_curve(runs: list[Run], panel: Panel) -> Curve | None:
+def panel_curve(runs: list[StoredRun], panel: Panel) -> Curve | None:
     series = [(x, y) for x, y in (_series(run, panel) for run in runs) if len(x)]
     return combine_runs(series) if series else None
 
 
-def agent_styles(agents: list[Agent]) -> dict[Agent, dict[str, Any]]:
+def agent_styles(agents: list[Contender]) -> dict[Contender, dict[str, Any]]:
     return {
         agent: {
             "color": _COLORS[index % len(_COLORS)],
@@ -58,7 +58,7 @@ def agent_styles(agents: list[Agent]) -> dict[Agent, dict[str, Any]]:
 
 
 def curves_figure(
-    agents: list[Agent], task: Task, curves: dict[tuple[Agent, Panel], Curve]
+    agents: list[Contender], task: Task, curves: dict[tuple[Contender, Panel], Curve]
 ) -> bytes:
     """`curves` are those of finished runs; each unfinished run is drawn alone, dotted."""
     styles = agent_styles(agents)
@@ -98,7 +98,7 @@ def curves_figure(
     return _png(figure)
 
 
-def aggregate_figure(agents: list[Agent], suite: Suite) -> bytes:
+def aggregate_figure(agents: list[Contender], suite: Suite) -> bytes:
     styles = agent_styles(agents)
     ranked = sorted(suite.iqm["final"], key=lambda agent: -suite.iqm["final"][agent].value)
     labels = [_wrapped(agent.label, 45) for agent in ranked]
@@ -122,7 +122,7 @@ def aggregate_figure(agents: list[Agent], suite: Suite) -> bytes:
     return _png(figure)
 
 
-def improvement_figure(agents: list[Agent], pairs: list[Improvement]) -> bytes:
+def improvement_figure(agents: list[Contender], pairs: list[Improvement]) -> bytes:
     compared = {agent for pair in pairs for agent in (pair.agent, pair.rival)}
     agents = [agent for agent in agents if agent in compared]
     count = len(agents)

@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 from dqn.report.entries import ALGORITHM, UNSET, Entry, Group, partition, values_of, varies_within
 from dqn.report.labels import BASELINE, labels_of
-from dqn.report.runs import Run
+from dqn.report.runs import StoredRun
 from dqn.report.settings import agent_settings
 from dqn.report.tasks import Task, divided_by_cap, tasks_of
 
 
 @dataclass(frozen=True, eq=False)
-class Agent:
+class Contender:
     """Runs that differ only in seed, task, and what follows from the task."""
 
     label: str
-    runs: dict[Task, list[Run]]
+    runs: dict[Task, list[StoredRun]]
     # The settings that are not the same in the whole report, with this agent's value on each task.
     settings: dict[str, dict[Task, str]]
 
 
-def group_runs(runs: list[Run]) -> list[Agent]:
+def group_runs(runs: list[StoredRun]) -> list[Contender]:
     tasks = tasks_of(runs)
     entries = [
         Entry(run, task, agent_settings(run.config)) for run, task in zip(runs, tasks, strict=True)
@@ -33,7 +33,7 @@ def group_runs(runs: list[Run]) -> list[Agent]:
     groups = _split(entries, keys, [])
     shown = [key for key in differing if not _repeats_the_choice(entries, key)]
     agents = [
-        Agent(
+        Contender(
             label,
             {
                 task: [entry.run for entry in same_task]

@@ -37,7 +37,7 @@ class Estimated(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class StoredRun:
     name: str
     config: dict[str, Any]
     env_name: str | None
@@ -60,9 +60,9 @@ class Run:
         return bool(self.config["env"].get("_target_") != "dqn.envs.none.NoEnv")
 
 
-def load_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:
+def load_runs(paths: Iterable[Path]) -> tuple[list[StoredRun], list[str]]:
     """Every run at or below `paths`, once each, and a line for each one that had to be left out."""
-    runs: list[Run] = []
+    runs: list[StoredRun] = []
     problems: list[str] = []
     visited: set[Path] = set()
     paths = list(paths)
@@ -103,7 +103,7 @@ def load_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:
     return runs, problems
 
 
-def _read_run(folder: Path, config: dict[str, Any]) -> Run:
+def _read_run(folder: Path, config: dict[str, Any]) -> StoredRun:
     if not isinstance(config.get("env"), dict):
         raise UserError("config.yaml has no env section")
     if not isinstance(config.get("choices", {}), dict):
@@ -127,7 +127,7 @@ def _read_run(folder: Path, config: dict[str, Any]) -> Run:
             best = float(means[fair].max())
     if (best_capped := _number(summary, "best_capped")) is None:  # It was a row of the table.
         best_capped = capped[_matching(means, best)].sum()
-    return Run(
+    return StoredRun(
         name=str(folder),
         config=_up_to_date(config),
         env_name=str(summary["env"]) if summary.get("env") else None,

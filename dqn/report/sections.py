@@ -8,18 +8,18 @@ from dqn.report.atari import BASELINES
 from dqn.report.caveats import caveats
 from dqn.report.comparison import KINDS, Suite, all_tasks, improvements, pairings, scores, suites
 from dqn.report.curves import Curve
-from dqn.report.document import Cell, Document, Image, Section, Table, counted
+from dqn.report.document import Cell, Document, Image, ReportTable, Section, counted
 from dqn.report.entries import UNSET
-from dqn.report.grouping import Agent
-from dqn.report.statistics import Estimate, iqm_estimate
+from dqn.report.grouping import Contender
+from dqn.report.statistics import Interval, iqm_estimate
 from dqn.report.tasks import Task
 
 LONG_TABLE = 25
 
-_Curves = dict[Task, dict[tuple[Agent, figures.Panel], Curve]]
+_Curves = dict[Task, dict[tuple[Contender, figures.Panel], Curve]]
 
 
-def compose(agents: list[Agent], problems: list[str]) -> Document:
+def compose(agents: list[Contender], problems: list[str]) -> Document:
     aggregates, gaps = suites(agents)
     curves = _curves(agents)
     sections = [
@@ -50,12 +50,12 @@ def _image_file(kind: str, index: int, name: str) -> str:
     return f"{kind}-{index}-{slug}.png"
 
 
-def _table(file: str, header: str, rows: list[list[Cell]], long: int = LONG_TABLE) -> Table:
+def _table(file: str, header: str, rows: list[list[Cell]], long: int = LONG_TABLE) -> ReportTable:
     folded = f"Table of {counted(len(rows), 'row')}" if len(rows) > long else None
-    return Table(file, header.split(), rows, folded)
+    return ReportTable(file, header.split(), rows, folded)
 
 
-def _aggregate_section(agents: list[Agent], aggregates: list[Suite]) -> Section | None:
+def _aggregate_section(agents: list[Contender], aggregates: list[Suite]) -> Section | None:
     if not aggregates:
         return None
     text = (
@@ -85,7 +85,7 @@ def _aggregate_section(agents: list[Agent], aggregates: list[Suite]) -> Section 
     return Section("Aggregate scores", text, images, table)
 
 
-def _curves(agents: list[Agent]) -> _Curves:
+def _curves(agents: list[Contender]) -> _Curves:
     played = [pairing for pairing in pairings(agents) if pairing[2][0].has_env]
     curves: _Curves = {task: {} for task, _, _ in played}
     for task, agent, runs in played:
@@ -95,7 +95,7 @@ def _curves(agents: list[Agent]) -> _Curves:
     return curves
 
 
-def _curves_section(agents: list[Agent], curves: _Curves) -> Section | None:
+def _curves_section(agents: list[Contender], curves: _Curves) -> Section | None:
     if not curves:
         return None
     text = (
@@ -113,7 +113,7 @@ def _curves_section(agents: list[Agent], curves: _Curves) -> Section | None:
     return Section("Learning curves", text, images)
 
 
-def _curves_table(curves: _Curves) -> Table:
+def _curves_table(curves: _Curves) -> ReportTable:
     rows: list[list[Cell]] = []
     for task, task_curves in curves.items():
         for (agent, panel), curve in task_curves.items():
@@ -128,7 +128,7 @@ def _curves_table(curves: _Curves) -> Table:
     return _table("curves.csv", "task agent runs measure x_unit x iqm iqm_low iqm_high", rows)
 
 
-def _improvement_section(agents: list[Agent]) -> Section | None:
+def _improvement_section(agents: list[Contender]) -> Section | None:
     pairs = improvements(agents)
     if not pairs:
         return None
@@ -149,7 +149,7 @@ def _improvement_section(agents: list[Agent]) -> Section | None:
     )
 
 
-def _scores_section(agents: list[Agent]) -> Section | None:
+def _scores_section(agents: list[Contender]) -> Section | None:
     rows: list[list[Cell]] = []
     for task, agent, runs in pairings(agents):
         if not runs[0].has_env:
@@ -168,9 +168,9 @@ def _scores_section(agents: list[Agent]) -> Section | None:
     )
 
 
-def _estimates_section(agents: list[Agent]) -> Section | None:
+def _estimates_section(agents: list[Contender]) -> Section | None:
     rows: list[list[Cell]] = [
-        [run.name, task.name, agent.label, Estimate(value, found.low, found.high), *found[3:]]
+        [run.name, task.name, agent.label, Interval(value, found.low, found.high), *found[3:]]
         for task, agent, runs in pairings(agents)
         for run in runs
         if (found := run.estimated) and (value := found.start_value) is not None
@@ -188,7 +188,7 @@ def _estimates_section(agents: list[Agent]) -> Section | None:
     return Section("Estimates", text, table=_table("estimates.csv", header, rows))
 
 
-def _atari_section(agents: list[Agent]) -> Section | None:
+def _atari_section(agents: list[Contender]) -> Section | None:
     rows: list[list[Cell]] = []
     for task, agent, _ in pairings(agents):
         if (baseline := BASELINES.get(task.atari_game or "")) and scores(agent, task):
@@ -205,7 +205,7 @@ def _atari_section(agents: list[Agent]) -> Section | None:
     return Section("Human-normalised Atari scores", text, table=table)
 
 
-def _settings_section(agents: list[Agent]) -> Section | None:
+def _settings_section(agents: list[Contender]) -> Section | None:
     rows: list[list[Cell]] = []
     task_count = len(all_tasks(agents))
     for key in agents[0].settings:
@@ -229,7 +229,7 @@ def _settings_section(agents: list[Agent]) -> Section | None:
     return Section("Settings", text, table=table)
 
 
-def _runs_section(agents: list[Agent]) -> Section:
+def _runs_section(agents: list[Contender]) -> Section:
     rows: list[list[Cell]] = [
         [
             run.name,

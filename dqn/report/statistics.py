@@ -14,7 +14,7 @@ RESAMPLES = 5000
 PERCENTILES = (2.5, 97.5)
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     """A value and its 95% interval. One run shows no spread, so it gives no interval."""
 
     value: float
@@ -38,13 +38,13 @@ def interquartile_mean(values: np.ndarray, weights: np.ndarray | None = None) ->
     return (np.take_along_axis(values, order, -1) * kept).sum(-1) / (count - 2 * cut)
 
 
-def iqm_estimate(scores: Sequence[ArrayLike], resamples: int = RESAMPLES) -> Estimate:
+def iqm_estimate(scores: Sequence[ArrayLike], resamples: int = RESAMPLES) -> Interval:
     """The interquartile mean over runs and tasks. The bootstrap redraws runs within each task."""
     tasks = _checked(scores)
     weights = np.concatenate([np.full(len(task), 1 / len(task)) for task in tasks])
     value = float(interquartile_mean(np.concatenate(tasks), weights))
     if min(map(len, tasks)) < 2:
-        return Estimate(value)
+        return Interval(value)
     rng = np.random.default_rng(0)
     redrawn = np.hstack([rng.choice(task, (resamples, len(task))) for task in tasks])
     return _with_interval(value, interquartile_mean(redrawn, weights))
@@ -52,7 +52,7 @@ def iqm_estimate(scores: Sequence[ArrayLike], resamples: int = RESAMPLES) -> Est
 
 def probability_of_improvement(
     scores: Sequence[ArrayLike], rival_scores: Sequence[ArrayLike], resamples: int = RESAMPLES
-) -> Estimate:
+) -> Interval:
     """The chance that a run beats a rival's run on a random task; a tie counts half.
 
     The bootstrap redraws each side's runs independently within each task.
@@ -65,7 +65,7 @@ def probability_of_improvement(
     ]
     value = float(np.mean([table.mean() for table in wins]))
     if min(min(table.shape) for table in wins) < 2:
-        return Estimate(value)
+        return Interval(value)
     rng = np.random.default_rng(0)
 
     def shares(runs: int) -> np.ndarray:
@@ -86,6 +86,6 @@ def _checked(scores: Sequence[ArrayLike]) -> list[np.ndarray]:
     return [np.sort(task) for task in tasks]
 
 
-def _with_interval(value: float, redrawn: np.ndarray) -> Estimate:
+def _with_interval(value: float, redrawn: np.ndarray) -> Interval:
     low, high = np.percentile(redrawn, PERCENTILES)
-    return Estimate(value, float(low), float(high))
+    return Interval(value, float(low), float(high))

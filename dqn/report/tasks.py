@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from dqn.report.caps import cap_groups
-from dqn.report.runs import Run
+from dqn.report.runs import StoredRun
 from dqn.report.settings import changes_the_task, flatten
 
 _ENV_PREFIXES = {"AtariEnv": "ALE", "MinAtarEnv": "MinAtar"}
@@ -17,7 +17,7 @@ class Task(NamedTuple):
     cap: int | None = None  # only where the task's runs had to be divided by it
 
 
-def tasks_of(runs: list[Run]) -> list[Task]:
+def tasks_of(runs: list[StoredRun]) -> list[Task]:
     envs = [flatten(run.config["env"], "env.") for run in runs]
     # A run killed before its first summary borrows the name from a run on the same env.
     recorded = {
@@ -49,7 +49,7 @@ def tasks_of(runs: list[Run]) -> list[Task]:
     return tasks
 
 
-def divided_by_cap(runs: list[Run], tasks: list[Task]) -> list[Task]:
+def divided_by_cap(runs: list[StoredRun], tasks: list[Task]) -> list[Task]:
     """The task of each run, made several where its runs' scores cannot be compared."""
     by_task = defaultdict(list)
     for run, task in zip(runs, tasks, strict=True):

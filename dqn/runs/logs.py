@@ -12,7 +12,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 _EVENTS = "events.out.tfevents."
 
 
-class Log:
+class GrowingFile:
     """What the disk does not take waits in memory. Only `sync` reports that."""
 
     def __init__(self, path: Path, size: int = 0) -> None:
@@ -43,7 +43,7 @@ class Log:
             del self._pending[: self._file.write(bytes(self._pending))]
 
 
-class EventLog(Log):
+class EventLog(GrowingFile):
     """A new TensorBoard file, which supersedes whatever earlier ones hold from `first_step` on.
 
     TensorBoard's own `RecordWriter` does the encoding. Its `SummaryWriter` works in a thread that

@@ -9,7 +9,7 @@ from torch.utils.tensorboard.summary import hparams
 
 from dqn.common.errors import UserError
 from dqn.runs.folder import RunFolder
-from dqn.runs.logs import EventLog, Log
+from dqn.runs.logs import EventLog, GrowingFile
 from dqn.training.callbacks import Callback
 from dqn.training.evaluation import Evaluation
 from dqn.training.live_run import LiveRun
@@ -83,7 +83,7 @@ class Recorder(Callback):
 class _History:
     def __init__(self, folder: Path, sizes: dict[str, int] | None, step: int) -> None:
         kept = check_tables(folder, sizes)
-        self.tables = {name: Log(folder / name, size) for name, size in kept.items()}
+        self.tables = {name: GrowingFile(folder / name, size) for name, size in kept.items()}
         for name, table in self.tables.items():
             if not kept[name]:
                 table.write(f"{_HEADERS[name]}\n".encode())

@@ -17,7 +17,7 @@ ERROR_PREFIX = "dqn: "
 
 def train(config: dict[str, Any]) -> None:
     """Start the run in `run_dir`, or go on with it."""
-    from dqn.api.launch import resume, start
+    from dqn.api.running.launch import resume, start
     from dqn.config.settings import Settings
     from dqn.runs.folder import RunFolder
 

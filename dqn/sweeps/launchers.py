@@ -16,7 +16,7 @@ from omegaconf import DictConfig
 
 from dqn.common.errors import UserError
 from dqn.common.hardware import usable_cores
-from dqn.config.syntax import key_of
+from dqn.config.composing.syntax import key_of
 from dqn.sweeps import job
 from dqn.sweeps.gpus import Gpus
 from dqn.sweeps.supervisor import STOPS, handling, supervise

@@ -17,11 +17,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from dqn.common.errors import UserError
 from dqn.common.links import require_inside
-from dqn.config.compose import settings_of
-from dqn.config.loading import split
-from dqn.config.mistakes import explained, refuse_unused_hydra_keys
+from dqn.config.composing.compose import settings_of
+from dqn.config.composing.loading import split
+from dqn.config.composing.mistakes import explained, refuse_unused_hydra_keys
+from dqn.config.composing.syntax import key_of, quoted
 from dqn.config.settings import Settings
-from dqn.config.syntax import key_of, quoted
 from dqn.runs.folder import RunFolder
 from dqn.sweeps.folders import final_returns, job_folder
 from dqn.sweeps.launchers import Due, Launch, side_by_side, through_plugin

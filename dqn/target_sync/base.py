@@ -11,7 +11,7 @@ class TargetSync(Protocol):
         """τ in w⁻ ← τw + (1−τ)w⁻, after the update that stands for steps `start` to `end`."""
 
 
-class Follower:
+class WeightCopier:
     """Moves one network's parameters and buffers towards another's."""
 
     def __init__(self, target: nn.Module, online: nn.Module) -> None:

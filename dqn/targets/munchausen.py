@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from dqn.common.checks import Fraction, checked
-from dqn.networks.return_scale import LEAST_UNIT
+from dqn.networks.heads.return_scale import LEAST_UNIT
 from dqn.replay import Batch
 from dqn.targets.base import Estimates, TargetRule
 from dqn.values import ActionValues, Atoms, only_legal

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from dqn.networks.encoder import InputShape
-from dqn.networks.kernels import convolves
+from dqn.networks.torsos.kernels import convolves
 
 Precision = Literal["auto", "float32", "bfloat16"]
 

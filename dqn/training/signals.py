@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-from dqn.envs.calls import env_call_in
+from dqn.envs.stepping.calls import env_call_in
 from dqn.training.console import in_notebook, say
 
 # A wrapper such as `timeout` passes one Ctrl-C on twice.

@@ -8,7 +8,7 @@ import numpy as np
 
 from dqn.envs import Envs, EnvSpec, Step
 from dqn.training.evaluation import Cap, Greedy, Move, Scores, evaluate
-from dqn.video.panel import Panel
+from dqn.video.panel import ValueBars
 from dqn.video.writers import Write
 
 # pygame would look for a screen and a sound card, and take over SIGTERM.
@@ -76,7 +76,7 @@ class Camera:
         on_tick: Callable[[], None] = lambda: None,
     ) -> Scores:
         """As `evaluate`, with a frame for each step and a pause on each episode's last picture."""
-        panel, steps, score = Panel(self._action_names(), self._picture), 0, 0.0
+        panel, steps, score = ValueBars(self._action_names(), self._picture), 0, 0.0
 
         def watch(move: Move) -> None:
             nonlocal steps, score

@@ -12,7 +12,7 @@ _BACKGROUND, _TEXT, _DIM, _BAR, _TAKEN = "#14181f", "#e8ecf1", "#8893a3", "#4154
 _FADING = 0.99  # of the widest gap between actions, at each frame
 
 
-class Panel:
+class ValueBars:
     """The values of one state are close together, so a bar shows the gap to the best action.
 
     A full bar is the best, and a stub is as far behind as any action has lately been.

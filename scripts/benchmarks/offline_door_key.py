@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from minigrid.wrappers import ImgObsWrapper
 
-from dqn.data import Episode, write
+from dqn.data import LoggedEpisode, write
 from dqn.envs.spaces import Actions, Spaces, fields_of
 
 LEFT, RIGHT, FORWARD, PICK_UP, TOGGLE = 0, 1, 2, 3, 5
@@ -55,7 +55,7 @@ def demonstrate(file: Path, count: int, seed: int) -> None:
             actions.append(action)
             rewards.append(reward)
         episodes.append(
-            Episode([np.array(frames)], np.array(actions), np.array(rewards), terminated)
+            LoggedEpisode([np.array(frames)], np.array(actions), np.array(rewards), terminated)
         )
     write(
         file,

@@ -76,7 +76,7 @@ class Side:
 
 
 def ranks(options: argparse.Namespace) -> None:
-    from dqn.config.compose import compose
+    from dqn.config.composing.compose import compose
 
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:
@@ -158,8 +158,8 @@ def _train(answer: Any, *overrides: str) -> None:
     """Rank 0 trains for as long as it is asked to, and in between keeps the other waiting."""
     from unittest import mock
 
-    from dqn.api.launch import start
-    from dqn.config.compose import compose
+    from dqn.api.running.launch import start
+    from dqn.config.composing.compose import compose
     from dqn.ranks.team import Team
     from dqn.training.loop import Loop
 

@@ -4,9 +4,9 @@ import torch
 
 from benchmarks import work as same
 from benchmarks.work import Advance, Work
-from dqn.config.build import build_loop
-from dqn.config.compose import compose
-from dqn.config.parts import build_env
+from dqn.config.building.build import build_loop
+from dqn.config.building.parts import build_env
+from dqn.config.composing.compose import compose
 from dqn.envs import Envs
 
 

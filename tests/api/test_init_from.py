@@ -10,8 +10,8 @@ from harness import settings
 from test_policy_masks import policy_for, policy_with, random_weights
 
 import dqn
-from dqn.api.assembly import assembled
-from dqn.api.init_from import Source, weights_for
+from dqn.api.running.assembly import assembled
+from dqn.api.running.init_from import StoredPolicy, weights_for
 from dqn.common.errors import UserError
 from dqn.data import DataSet
 from dqn.envs.spaces import Actions, Spaces, fields_of
@@ -45,7 +45,7 @@ def before_and_after(old, new, *overrides, old_names=(), new_names=(), **changes
     """A policy with random weights on the spaces `old`, and the one that starts from it."""
     config = settings(*SMALL, *overrides).changed(**changes)
     weights, with_data = random_weights(config, old), config.changed(data={"actions": [*new_names]})
-    moved = weights_for(with_data, new, Source(weights, old, list(old_names)))
+    moved = weights_for(with_data, new, StoredPolicy(weights, old, list(old_names)))
     return policy_with(config, old, weights), policy_with(config, new, moved)
 
 

@@ -13,7 +13,7 @@ from harness import settings
 import dqn
 from dqn.api.stored import policy_of
 from dqn.common.errors import UserError
-from dqn.config.build import build_learner
+from dqn.config.building.build import build_learner
 from dqn.data import DataSet
 from dqn.envs.spaces import Actions, Spaces, fields_of
 

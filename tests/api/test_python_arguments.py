@@ -10,9 +10,9 @@ from library_parts import Counter, Forgiving, Forwarding, Guess, Sines, SmallFea
 from omegaconf import OmegaConf
 
 import dqn
-from dqn.config.compose import compose
-from dqn.config.keywords import settings_from
-from dqn.config.parts import build_env, build_eval_env, part
+from dqn.config.building.parts import build_env, build_eval_env, part
+from dqn.config.composing.compose import compose
+from dqn.config.composing.keywords import settings_from
 from dqn.networks import MLP
 from dqn.targets import Sarsa
 

@@ -15,7 +15,7 @@ from minari.data_collector import EpisodeBuffer
 import dqn
 from dqn.cli import record
 from dqn.common.errors import UserError
-from dqn.data import DataSet, Episode, write
+from dqn.data import DataSet, LoggedEpisode, write
 from dqn.envs.spaces import Actions, Spaces, fields_of
 
 FORMATS = ["log.csv", "log.parquet", "tests/log-v0"]
@@ -54,7 +54,9 @@ def played(kind):
         masks[np.arange(steps + 1), taken] = True
         masks[-1] |= terminated
         rewards = rng.normal(size=steps)
-        episodes.append(Episode(frames, taken[:-1], rewards, terminated, masks if masked else None))
+        episodes.append(
+            LoggedEpisode(frames, taken[:-1], rewards, terminated, masks if masked else None)
+        )
     return spaces, episodes
 
 

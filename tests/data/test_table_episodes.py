@@ -10,7 +10,9 @@ import torch
 from logs import SHOP, load, transitions
 
 from dqn.common.errors import UserError
-from dqn.data import DataSet, survey, tables
+from dqn.data import DataSet
+from dqn.data.tables import blocks as tables
+from dqn.data.tables import survey
 from dqn.envs.spaces import Actions, Spaces, fields_of
 from dqn.networks import Encoder
 

@@ -12,7 +12,8 @@ import pytest
 from logs import SHOP, load, rewritten, transitions
 
 from dqn.common.errors import UserError
-from dqn.data import DataSet, csv_table, log
+from dqn.data import DataSet, log
+from dqn.data.tables import csv_table
 from dqn.envs import Spaces
 
 HEADER = "x,action,reward,terminated\n"

@@ -9,7 +9,9 @@ import yaml
 from shops import offers, shop
 
 from dqn.common.errors import UserError
-from dqn.data import DataSet, mixing, tables
+from dqn.data import DataSet
+from dqn.data.checks import mixing
+from dqn.data.tables import blocks as tables
 
 POLICIES = ["random", "greedy", "softmax"]
 

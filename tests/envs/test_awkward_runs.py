@@ -11,7 +11,7 @@ from harness import TINY
 import dqn
 from dqn.api.stored import open_settings
 from dqn.common.errors import UserError
-from dqn.config.parts import build_env
+from dqn.config.building.parts import build_env
 from dqn.envs import GymEnv
 from dqn.runs.folder import RunFolder
 from dqn.runs.migrations.env import config_from_1

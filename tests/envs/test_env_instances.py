@@ -13,7 +13,7 @@ from sample_envs import Walk, assert_same, play, tick
 
 from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv, as_spec
-from dqn.envs.objects import Copies
+from dqn.envs.objects import EnvCopies
 
 
 def history(spec, count, ticks=30):
@@ -185,7 +185,7 @@ class Hoard(Rebuilt):
 def test_every_copy_of_an_ezpickle_object_is_whole():
     env = Hoard()
     env.shared.append(2)
-    for clone in [Copies(env)() for _ in range(20)]:
+    for clone in [EnvCopies(env)() for _ in range(20)]:
         assert vars(clone).keys() == vars(env).keys() and clone.shared == [1, 2]
         for name in (f"part{index}" for index in range(40)):
             ours, theirs = getattr(clone, name), getattr(env, name)
@@ -197,7 +197,7 @@ def test_an_ezpickle_object_that_an_env_holds_keeps_its_attributes_too():
     env.inner = Rebuilt()
     env.inner.inner = Rebuilt()
     env.inner.inner.length = 200
-    assert Copies(env)().inner.inner.length == 200
+    assert EnvCopies(env)().inner.inner.length == 200
     with pytest.raises(UserError, match="would lose the attributes"):
         as_spec(env, workers=1).make(1)
 

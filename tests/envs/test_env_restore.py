@@ -10,7 +10,7 @@ from sample_envs import Unrepeatable, Walk, assert_same, crash, play, tick
 from dqn.envs import AtariEnv, Envs, GymEnv, MDPFileEnv, MinAtarEnv, batch
 from dqn.envs.batch import Purpose
 from dqn.envs.checksums import checksums
-from dqn.envs.serial import SerialBackend
+from dqn.envs.stepping.serial import SerialBackend
 
 COIN = {
     "transitions": {

@@ -5,19 +5,20 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import gymnasium
 import psutil
 import pytest
 from awkward_envs import Stuck
 from gymnasium.envs.registration import EnvSpec
+from harness import SUPPORT
 from sample_envs import Walk, assert_same, crash, die, play, report_torch, setting, tick
 
 from dqn.common.errors import UserError
-from dqn.envs import Envs, GymEnv, workers
-from dqn.envs.serial import SerialBackend
-from dqn.envs.workers import WorkerBackend, workers_worth_having
+from dqn.envs import Envs, GymEnv
+from dqn.envs.stepping import workers
+from dqn.envs.stepping.serial import SerialBackend
+from dqn.envs.stepping.workers import WorkerBackend, workers_worth_having
 
 LATE = 100  # past the trial of a throwaway env
 # A script as people write them: the env is registered in it, and it has no `__main__` guard.
@@ -89,7 +90,7 @@ def test_a_failing_worker_is_named_and_none_is_left(twist, kind, message):
 
 def test_a_stuck_worker_ends_when_its_parent_is_killed(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    environment = os.environ | {"PYTHONPATH": str(SUPPORT)}
     command = [sys.executable, tmp_path / "script.py"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as parent:
         assert parent.stdout.readline().startswith(b"hanging")

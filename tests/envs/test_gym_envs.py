@@ -12,7 +12,7 @@ from sample_envs import Walk, assert_same, crash, play, setting, tick
 
 from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv, Spaces
-from dqn.envs.cartpole import CartPoleBackend
+from dqn.envs.builtin.cartpole import CartPoleBackend
 from dqn.envs.spaces import Actions, fields_of
 
 OWN_MODULE = """

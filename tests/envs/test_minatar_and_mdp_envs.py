@@ -9,7 +9,7 @@ from sample_envs import assert_same, play, tick
 
 from dqn.common.errors import UserError
 from dqn.envs import Envs, MDPFileEnv, MinAtarEnv
-from dqn.envs.minatar import CELL_PIXELS
+from dqn.envs.builtin.minatar import CELL_PIXELS
 from dqn.mdp import model_of
 
 LEFT, RIGHT = 1, 3

@@ -9,7 +9,7 @@ from harness import TINY, train
 
 from dqn.api.stored import open_settings
 from dqn.common.errors import UserError
-from dqn.config.parts import build_env
+from dqn.config.building.parts import build_env
 from dqn.envs import MDPFileEnv
 from dqn.runs.config_file import config_bytes, read_config
 from dqn.runs.folder import RunFolder

@@ -1,4 +1,4 @@
-"""The checks of tests/gpu/test_nccl.py, on gloo. The two share all code but their group."""
+"""The checks of test_nccl.py, on gloo. The two share all code but their group."""
 
 import gc
 import types

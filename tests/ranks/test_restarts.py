@@ -7,7 +7,7 @@ import psutil
 import pytest
 from rank_tools import STORES, at_step, die, free_port, guess, listen_on_loopback, on_ranks, results
 
-from dqn.api.launch import start
+from dqn.api.running.launch import start
 from dqn.common.ranks import Place
 from dqn.ranks.team import joined
 from dqn.runs.folder import RunFolder

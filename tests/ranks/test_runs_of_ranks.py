@@ -24,23 +24,23 @@ from rank_tools import (
 )
 
 import dqn
-from dqn.api.launch import start
+from dqn.api.running.launch import start
 from dqn.common.errors import UserError
 from dqn.ranks import follower, leader, watch
-from dqn.ranks.member import Member
+from dqn.ranks.participant import Participant
 from dqn.runs.folder import RunFolder
 from dqn.runs.storage import weights_sha256
 
 
 @contextlib.contextmanager
 def loops_seen():
-    loops, init = [], Member.__init__
+    loops, init = [], Participant.__init__
 
     def noting(member, team, loop):
         loops.append(loop)
         init(member, team, loop)
 
-    with mock.patch.object(Member, "__init__", noting):
+    with mock.patch.object(Participant, "__init__", noting):
         yield loops
 
 

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from dqn.report.document import Table, to_csv
+from dqn.report.document import ReportTable, to_csv
 
 
 def cells(text, delimiter):
-    table = to_csv(Table("t.csv", ["name", "score", "note"], [[text, 1.5, text]]))
+    table = to_csv(ReportTable("t.csv", ["name", "score", "note"], [[text, 1.5, text]]))
     return [cell for row in csv.reader(io.StringIO(table), delimiter=delimiter) for cell in row]
 
 

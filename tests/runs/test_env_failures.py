@@ -10,7 +10,7 @@ import pytest
 from fragile_envs import Guess
 from run_tools import at_step, forked, go_on, outcome, own_env, stopped_run
 
-from dqn.api.launch import start
+from dqn.api.running.launch import start
 from dqn.common.errors import UserError
 from dqn.runs.folder import RunFolder
 from dqn.training import signals

@@ -23,7 +23,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import (
     EventAccumulator as ServerAccumulator,
 )
 
-from dqn.api.launch import start
+from dqn.api.running.launch import start
 from dqn.common.errors import UserError
 from dqn.runs.folder import RunFolder
 from dqn.training.evaluation.evaluator import Evaluator

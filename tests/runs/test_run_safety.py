@@ -26,7 +26,7 @@ from run_tools import (
 )
 
 import dqn
-from dqn.api.launch import start
+from dqn.api.running.launch import start
 from dqn.common.errors import UserError
 from dqn.runs import checkpoints
 from dqn.runs.folder import RunFolder

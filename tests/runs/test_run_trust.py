@@ -14,11 +14,11 @@ from harness import TINY, command, settings
 from run_tools import cli, files, go_on, stopped_run, tiny
 
 import dqn
-from dqn.api.launch import start
+from dqn.api.running.launch import start
 from dqn.api.stored import open_settings
 from dqn.common.errors import UserError
-from dqn.config.compose import compose
-from dqn.config.parts import build_env, build_eval_env, part
+from dqn.config.building.parts import build_env, build_eval_env, part
+from dqn.config.composing.compose import compose
 from dqn.runs.folder import RunFolder
 from dqn.runs.foreign import foreign_code
 from dqn.runs.migrations import env as env_migrations
@@ -83,7 +83,14 @@ def edit(run, key, change):
     [
         ("torso", {"_target_": "marker.Torso"}),
         ("torso", {"hidden": [{"_target_": "marker.make"}]}),
-        ("torso", {"_target_": "dqn.config.instantiate.resolve", "name": "marker.make", "key": ""}),
+        (
+            "torso",
+            {
+                "_target_": "dqn.config.building.instantiate.resolve",
+                "name": "marker.make",
+                "key": "",
+            },
+        ),
         ("optimizer", {"_target_": "torch.optim.Adam.__init__"}),
         ("lr_schedule", {"_target_": "marker.make", "_partial_": True}),
         ("env", {"id": "marker:make"}),

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import settings
+from harness import SUPPORT, settings
 from run_tools import cli, files, tiny
 
 import dqn
-from dqn.api.launch import start
+from dqn.api.running.launch import start
 from dqn.common.errors import UserError
 
 BRIEF = {"total_steps": 16, "num_envs": 1, "cpu_graphs": False}
@@ -43,7 +43,7 @@ def top(originals, tmp_path, monkeypatch):
 
 def test_no_command_imports_a_stray_module_or_touches_a_file_outside(originals, top):
     before = files(shutil.copytree(originals, top / "mine"))
-    program = [sys.executable, Path(__file__).with_name("strangers.py"), top, "0"]
+    program = [sys.executable, SUPPORT / "strangers.py", top, "0"]
     ended = subprocess.run(program, capture_output=True, text=True, timeout=300)
     assert ended.returncode == 0, ended.stderr
     result = json.loads(ended.stdout)

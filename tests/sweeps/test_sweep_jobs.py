@@ -16,7 +16,7 @@ import pytest
 import submitit
 import torch
 import yaml
-from harness import TINY, settings
+from harness import SUPPORT, TINY, settings
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from submitit.core.utils import UncompletedJobError
 
@@ -24,7 +24,7 @@ from dqn.cli.train import main
 from dqn.common.errors import UserError
 from dqn.common.hardware import usable_cores
 from dqn.common.ranks import Place
-from dqn.envs.atari import rom_name
+from dqn.envs.builtin.atari import rom_name
 from dqn.report.atari import BASELINES
 from dqn.runs.folder import RunFolder
 from dqn.sweeps import job, launchers, slurm
@@ -37,7 +37,7 @@ TROUBLED = ("env=gym", "env.id=sweep_envs:Troubled", "env.workers=0")
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
-    shutil.copy(Path(__file__).with_name("sweep_envs.py"), tmp_path)
+    shutil.copy(SUPPORT / "sweep_envs.py", tmp_path)
     monkeypatch.chdir(tmp_path)
 
 

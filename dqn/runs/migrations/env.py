@@ -1,8 +1,7 @@
 """What earlier formats stored of the env and its goals."""
 
+import math
 from typing import Any
-
-import torch
 
 # Format 1 read masks from `info` alone, with a flag for each combination, and checked nothing.
 _AS_IT_WAS = {
@@ -26,5 +25,5 @@ def checkpoint_from_2(state: dict[str, Any]) -> dict[str, Any]:
     reader = state["loop"]["learner"].get("reader", {})
     if "records" in reader:
         reader["endings.records"] = records = reader.pop("records")
-        reader["endings.lowest"] = torch.full((records.shape[1], 31), torch.inf)
+        reader["endings.lowest"] = records.new_full((records.shape[1], 31), math.inf)
     return state

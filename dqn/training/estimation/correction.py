@@ -8,11 +8,10 @@ result is doubly robust: it is right if the features can express either w or the
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 import torch
-from scipy import stats
 from torch import Tensor
 
 _RIDGES = torch.logspace(-8, 4, 25, dtype=torch.float64)  # as shares of one step's features
@@ -118,7 +117,7 @@ def interval(parts: Sequence[Corrected], least: float, most: float) -> tuple[flo
 
     def reach(higher: float) -> float:
         by_chance = margin(influence + higher * slope, piece)
-        return math.hypot(by_chance, stats.norm.isf(_TAIL) * fmean(unknowns))
+        return math.hypot(by_chance, NormalDist().inv_cdf(1 - _TAIL) * fmean(unknowns))
 
     # A spread cannot show a rare outcome that these steps happen to lack. One that was due k times
     # is missed with a chance of exp(−k), which bounds k, as in the rule of three.
@@ -142,4 +141,6 @@ def margin(influence: Tensor, piece: Tensor) -> float:
         return 0.0
     doubt = float((squares / variance - 1 / len(pieces)).square().sum())
     freedom = max(1, min(len(pieces) - 1, 2 / max(doubt, 1e-12)))
-    return float(stats.t.isf(_TAIL, freedom)) * math.sqrt(variance)
+    from scipy.special import stdtrit  # Here, since every run imports this file.
+
+    return float(stdtrit(freedom, 1 - _TAIL)) * math.sqrt(variance)

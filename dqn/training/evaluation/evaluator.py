@@ -13,7 +13,7 @@ import torch
 
 from dqn.envs import EnvSpec
 from dqn.envs.batch import Purpose
-from dqn.envs.generators import loaded_generators, preserved
+from dqn.envs.stepping.generators import loaded_generators, preserved
 from dqn.networks import QFunction
 from dqn.training.callbacks import Callback
 from dqn.training.evaluation.budget import Budget, Protocol, steps_of

@@ -10,8 +10,8 @@ import torch
 from dqn.common.errors import UserError
 from dqn.envs import Envs, Step
 from dqn.envs.backend import copied
-from dqn.envs.serial import SerialBackend
 from dqn.envs.spaces import Actions, Field
+from dqn.envs.stepping.serial import SerialBackend
 from dqn.training.history import Stepper
 
 Generators = dict[int, np.random.Generator]  # of the envs that are playing, one for each episode

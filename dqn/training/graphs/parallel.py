@@ -48,7 +48,7 @@ def dependencies(kernels: Sequence[Kernel]) -> list[set[int]]:
 
 
 @dataclass
-class Task:
+class Chain:
     """Calls that one thread makes in a row, once the tasks that it `needs` have ended."""
 
     calls: list[Callable[[], Any]]
@@ -57,9 +57,9 @@ class Task:
     ancestors: set[int]  # those, and all that they need
 
 
-def tasks_of(kernels: Sequence[Kernel], seconds: Sequence[float]) -> list[Task]:
+def tasks_of(kernels: Sequence[Kernel], seconds: Sequence[float]) -> list[Chain]:
     """A task for each of `kernels`, which take `seconds`, or for each half. Short ones join one."""
-    tasks: list[Task] = []
+    tasks: list[Chain] = []
     places: list[range] = []  # of each kernel among the tasks
     for kernel, own, earlier in zip(kernels, seconds, dependencies(kernels), strict=True):
         needs = {place for each in earlier for place in places[each]}
@@ -72,7 +72,7 @@ def tasks_of(kernels: Sequence[Kernel], seconds: Sequence[float]) -> list[Task]:
         calls = kernel.halves or [kernel.run]
         ancestors = needs.union(*(tasks[each].ancestors for each in needs))
         places.append(range(len(tasks), len(tasks) + len(calls)))
-        tasks += [Task([call], own / len(calls), needs, ancestors) for call in calls]
+        tasks += [Chain([call], own / len(calls), needs, ancestors) for call in calls]
     return tasks
 
 
@@ -102,7 +102,7 @@ class ParallelLaunch:
         # Its thread ends with this object.
         self._helper = ThreadPoolExecutor(1, "dqn graph", _set_helper_up, (flushes_denormals(),))
 
-    def _plan(self, tasks: list[Task]) -> None:
+    def _plan(self, tasks: list[Chain]) -> None:
         self._calls = [task.calls for task in tasks]
         self._first = [index for index, task in enumerate(tasks) if not task.needs]
         self._counts = [range(len(task.needs) - 1, -1, -1) for task in tasks]

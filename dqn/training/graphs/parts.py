@@ -51,7 +51,7 @@ def is_capturable(part: Any) -> bool:
     return True
 
 
-class Parts:
+class GraphParts:
     """`roots`, with the modules and functions inside them."""
 
     def __init__(self, roots: Iterable[object]) -> None:
@@ -83,7 +83,7 @@ class Parts:
         if any(_any_of(sys.modules[module], hooks) for module, hooks in GLOBAL_HOOKS.items()):
             yield "torch has a global hook"
 
-    def layout(self, inputs: Collection[int]) -> "Layout":
+    def layout(self, inputs: Collection[int]) -> "Assumptions":
         """What a graph that uses the memory at the addresses `inputs` takes for granted."""
 
         def used(table: dict[Any, Any]) -> bool:
@@ -96,10 +96,10 @@ class Parts:
             if any(map(used, own)):
                 tables += [vars(optimizer), optimizer.state, *own]
         weights = [weight for weight in self.weights if address(weight) in inputs]
-        return Layout(tables, self._modules, weights)
+        return Assumptions(tables, self._modules, weights)
 
 
-class Layout:
+class Assumptions:
     """Notices a new hook, a replaced module or tensor, a frozen weight, or a switch of mode.
 
     It is asked before each launch, so its loops all run in C.

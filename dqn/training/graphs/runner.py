@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 
-from dqn.training.graphs.parts import Layout, Parts
+from dqn.training.graphs.parts import Assumptions, GraphParts
 from dqn.training.graphs.proof import Journal
 from dqn.training.graphs.trace import CannotCapture, Trace, obstacle_to_capture
 
@@ -17,7 +17,7 @@ WATCHED_CALLS = 3  # The first differs from the others: it makes the optimizer's
 PAUSE = 200
 
 
-class Recorder(Protocol):
+class GraphRecorder(Protocol):
     """What a device adds."""
 
     device: torch.device
@@ -47,14 +47,14 @@ class Graphed:
         function: Call,
         name: str,
         parts: Callable[[], Iterable[object]],
-        recorder: Recorder,
+        recorder: GraphRecorder,
         say: Callable[[str], None],
     ) -> None:
         self._function, self._name, self._parts = function, name, parts
         self._recorder, self._say = recorder, say
         self._said: set[str] = set()
         self._traces: list[Trace] = []
-        self._graph: tuple[Call, Layout] | None = None
+        self._graph: tuple[Call, Assumptions] | None = None
         self._eager_calls_left = 0.0
 
     @property
@@ -68,9 +68,9 @@ class Graphed:
             if layout.unchanged():
                 launch()
                 return
-            self._give_way(Parts(self._parts()).obstacle, PAUSE)
+            self._give_way(GraphParts(self._parts()).obstacle, PAUSE)
         elif not self._eager_calls_left:
-            parts = Parts(self._parts())
+            parts = GraphParts(self._parts())
             if parts.obstacle:
                 self._give_way(parts.obstacle, PAUSE)
             elif len(self._traces) < WATCHED_CALLS:
@@ -105,7 +105,7 @@ class Graphed:
         elif last and (obstacle := obstacle_to_capture(*self._traces[-2:])):
             self._give_way(obstacle)
 
-    def _capture(self, parts: Parts) -> None:
+    def _capture(self, parts: GraphParts) -> None:
         recorder, watched = self._recorder, self._traces[-1]
         try:
             launch = recorder.capture(self._function, watched)

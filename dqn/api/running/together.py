@@ -1,0 +1,87 @@
+"""Launching under `torchrun`: rank 0 launches as a lone process does, and the others follow it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dqn.api.running.assembly import Parts, assembled
+from dqn.common.ranks import Place
+from dqn.config.settings import Settings
+from dqn.ranks.follower import follow
+from dqn.ranks.leader import Leader, leading
+from dqn.ranks.shares import share_of
+from dqn.ranks.team import Team, joined
+from dqn.runs.checkpoints import Checkpoints
+from dqn.runs.folder import RunFolder
+from dqn.training.live_run import LiveRun
+from dqn.training.loop import Loop
+
+Summaries = list[dict[str, Any]]  # one per seed
+
+
+class Alone:
+    """What a launch asks of its ranks, as a lone process answers it."""
+
+    def assembled(
+        self, settings: Settings, fresh: bool
+    ) -> contextlib.AbstractContextManager[Parts | None]:
+        return assembled(settings, fresh)
+
+    def start(self, run: LiveRun, checkpoints: Checkpoints, folder: RunFolder) -> str:
+        """Get ready to train in `folder`. Returns what to add to the lines shown at the start."""
+        return ""
+
+
+class Together(Alone):
+    """As rank 0 answers it."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self.folder: RunFolder | None = None
+
+    @contextlib.contextmanager
+    def assembled(self, settings: Settings, fresh: bool) -> Iterator[Parts]:
+        share = share_of(settings, self._team.place)
+        self._team.order("build", settings.model_dump())
+        with assembled(share, fresh) as parts:
+            assert parts is not None  # Only several seeds may have to run in turn.
+            may_change = bool(settings.callbacks or parts.chooser)
+            self._leader = Leader(self._team, parts.loop, may_change)
+            # What building has settled holds for the whole run.
+            settled = {key: value for key, value in parts.settings if value != getattr(share, key)}
+            if "num_envs" in settled:
+                settled["num_envs"] *= self._team.place.size
+            with contextlib.closing(self._leader.exchange):
+                yield dataclasses.replace(parts, settings=settings.changed(**settled))
+
+    def start(self, run: LiveRun, checkpoints: Checkpoints, folder: RunFolder) -> str:
+        self.folder, checkpoints.others = folder, self._leader
+        self._leader.start(run, folder, checkpoints.latest)
+        return f"\n{'ranks':<8}{self._leader.describe()}"
+
+
+def launched(
+    settings: Settings, launch: Callable[[Alone], Summaries], on_folder: Callable[[RunFolder], None]
+) -> Summaries:
+    """Call `launch`, unless this is a rank other than 0, which gives `on_folder` the run's."""
+    if (place := Place.here()).size == 1:
+        return launch(Alone())
+    share_of(settings, place)  # Each rank refuses this by itself, without waiting for the others.
+    with joined(place) as team:
+        if place.rank:
+            summaries, path = follow(team, settings, _loop_of)
+            if path is not None:
+                on_folder(RunFolder(path))
+            return summaries
+        ranks = Together(team)
+        with leading(team, lambda: (summaries, ranks.folder and ranks.folder.path.absolute())):
+            summaries = launch(ranks)
+        return summaries
+
+
+@contextlib.contextmanager
+def _loop_of(share: Settings) -> Iterator[Loop]:
+    with assembled(share, fresh=False) as parts:
+        assert parts is not None
+        yield parts.loop

@@ -1,0 +1,163 @@
+"""Builds an agent from settings. Each part is offered what it may need, and takes it by name."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from dqn.common.errors import UserError
+from dqn.config.building.hindsight import build_hindsight
+from dqn.config.building.instantiate import call, parameters_of
+from dqn.config.building.logged import experience_with, reading_of
+from dqn.config.building.memory import learner_parts
+from dqn.config.building.network import (
+    build_encoder,
+    build_exploration,
+    build_network,
+    load_weights,
+)
+from dqn.config.building.parts import of_kind, part, part_factory
+from dqn.config.building.trials import try_out, weights_within_memory
+from dqn.config.settings import Settings
+from dqn.data import Log
+from dqn.envs import Envs, EnvSpec, Spaces
+from dqn.envs.batch import Purpose, derive_seed
+from dqn.exploration import Exploration
+from dqn.learners import Descent, Learner
+from dqn.networks import Population
+from dqn.replay import Cadence, Recent, Ring, Sampler
+from dqn.replay.compressed import ring_for
+from dqn.training.device import choose_threads
+from dqn.training.loop import Loop
+from dqn.training.precision import usable_precision
+
+
+def _build_members(
+    settings: Settings,
+    spaces: Spaces,
+    encoder: Any,
+    exploration: Exploration,
+    weights: Sequence[dict[str, torch.Tensor]],
+) -> tuple[Population, dict[str, Population]]:
+    """The network and the loss terms. Each seed gets the weights that it would have alone."""
+    members, terms = [], {name: list[nn.Module]() for name in settings.losses}
+    offered = {"input_shape": encoder.shape, "num_actions": spaces.actions.count}
+    offered |= {"spaces": spaces, "gamma": settings.gamma}
+    for index in range(settings.seeds):
+        torch.manual_seed(derive_seed(settings.seed + index, Purpose.WEIGHTS))
+        members.append(network := build_network(settings, spaces, encoder, exploration))
+        if weights:
+            load_weights(network, weights[index], f"init_from={settings.init_from}")
+        for name, copies in terms.items():
+            term = part(settings, f"losses.{name}", features=network.num_features, **offered)
+            copies.append(of_kind(term, f"losses.{name}", nn.Module))
+    return Population(members), {name: Population(copies) for name, copies in terms.items()}
+
+
+def _refuse_what_the_learner_lacks(
+    settings: Settings, taken: set[str], exploration: Exploration
+) -> None:
+    if settings.losses and "losses" not in taken:
+        raise UserError("this learner takes no further loss terms, so losses must be empty.")
+    if exploration.needs_replay and not {"replay", "descent"} <= taken:
+        raise UserError(
+            f"the exploration {type(exploration).__name__} tells new states from old ones by what "
+            "a network has learnt from a replay, and this learner lacks one of the two. Use "
+            "learner=deep."
+        )
+
+
+def build_learner(
+    settings: Settings,
+    spaces: Spaces,
+    device: torch.device,
+    weights: Sequence[dict[str, torch.Tensor]] = (),
+    log: Log | None = None,
+    env: EnvSpec | None = None,
+) -> Learner:
+    """`weights`, one set per member, replace the random ones. `log` is the run's data."""
+    settings = settings.changed(precision=usable_precision(settings.precision, device))
+    exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
+    make = part_factory(settings, "learner")
+    replay = of_kind(part(settings, "replay"), "replay", Sampler)
+    _refuse_what_the_learner_lacks(settings, set(parameters_of(make)), exploration)
+    ring = Ring
+    stores = log is None or settings.demonstrations
+    if stores and "replay" in parameters_of(make) and not isinstance(replay, Recent):
+        # Before the network: huge frames make that huge too, but this is the cause to name.
+        ring = ring_for(spaces, replay.capacity, settings.seeds, settings.compress_replay)
+    # On a CPU each weight has a gradient, a target copy and Adam's two averages beside it.
+    with weights_within_memory(copies=5 if device.type == "cpu" else 1):
+        network, terms = _build_members(settings, spaces, encoder, exploration, weights)
+    try_out(network, terms, encoder, spaces)
+    make_ring = functools.partial(
+        ring,
+        spaces,
+        envs=settings.num_envs,
+        n_step=settings.n_step,
+        gamma=settings.gamma,
+        members=settings.seeds,
+        cut_returns=settings.cut_returns,
+        device=device,
+    )
+    schedule = settings.lr_schedule
+    if isinstance(schedule, dict) and "_target_" in schedule:
+        schedule = part(settings, "lr_schedule")
+    optimizer = part_factory(settings, "optimizer")
+    if "lr" in optimizer.keywords:
+        raise UserError("the learning rate is the key lr, not optimizer.lr.")
+    parts: dict[str, Any] = {
+        "network": network,
+        "encoder": encoder,
+        "exploration": exploration,
+        "target": part(settings, "target", gamma=settings.gamma),
+        "target_sync": part(settings, "target_sync"),
+        "replay": replay,
+        "augmentation": settings.augmentation
+        and part(settings, "augmentation", input_shape=encoder.shape),
+        "losses": terms,
+        "make_ring": make_ring,
+        "cadence": Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps),
+        "descent": Descent(
+            optimizer, settings.lr, schedule, settings.max_grad_norm, settings.action_lr
+        ),
+        "bound_targets": settings.bound_targets,
+        "lr": settings.lr,
+        "lr_schedule": schedule,
+        "num_envs": settings.num_envs,
+        "gamma": settings.gamma,
+        "spaces": spaces,
+        "device": device,
+    }
+    if settings.memory:
+        parts |= learner_parts(settings, spaces, network.network.state_size, replay)
+    if settings.hindsight:
+        parts["reader"] = build_hindsight(settings, spaces, replay, network, env)
+    if log is not None:
+        parts |= experience_with(log, settings, device, parts)
+    return call(make, "learner", **parts)
+
+
+def build_loop(
+    settings: Settings,
+    envs: Envs,
+    device: torch.device,
+    weights: Sequence[dict[str, torch.Tensor]] = (),
+    say: Callable[[str], None] = print,
+    log: Log | None = None,
+) -> Loop:
+    """The agent on `device`, ready to train on `envs`. This sets torch's thread count for it."""
+    learner = build_learner(settings, envs.spaces, device, weights, log, envs.spec)
+    torch.set_num_threads(choose_threads(settings.threads, learner.network, settings.batch_size))
+    return Loop(
+        envs,
+        learner,
+        settings.total_steps,
+        settings.clip_rewards,
+        cuda_graphs=settings.cuda_graphs and not settings.deterministic,
+        cpu_graphs=settings.cpu_graphs,
+        say=say,
+        reading=None if log is None else reading_of(log, settings),
+    )

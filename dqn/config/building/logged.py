@@ -1,0 +1,147 @@
+"""The settings and parts of a run that learns from logged data."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import torch
+
+from dqn.common.errors import UserError
+from dqn.config.building.instantiate import parameters_of
+from dqn.config.building.parts import part
+from dqn.config.settings import Settings
+from dqn.data import Log
+from dqn.data.holdout import Holdout, Split
+from dqn.envs import Envs, EnvSpec
+from dqn.envs.none import NoEnv
+from dqn.objectives import LossTerm
+from dqn.replay import Reader, Recent, Sampler
+from dqn.replay.demonstrations import MixedReader, Mixing
+from dqn.replay.logged import Logged, LoggedRing
+from dqn.targets import Sarsa
+from dqn.training.sources import Reading
+
+_ABOUT_PLAYING = ("num_envs", "warmup_steps", "replay.capacity", "log_info")
+_ABOUT_EVALUATION = ("eval", "stop_at_return")
+
+
+def has_env(settings: Settings) -> bool:
+    return settings.sources.target(settings.env, ("env",)) is not NoEnv
+
+
+def refuse_what_data_rules_out(settings: Settings, typed: set[str]) -> None:
+    """`typed` are the keys that the user set."""
+    if settings.data is None:
+        wanted = settings.demonstrations or settings.holdout or "offline" in typed
+        if wanted or not has_env(settings):
+            raise UserError(
+                "there is no logged data to learn from. Add experiment=offline or "
+                "experiment=demonstrations, and data.source=FILE."
+            )
+        return
+    if reason := _conflict(settings):
+        raise UserError(reason)
+    if settings.demonstrations:
+        return
+    for key in sorted(typed):
+        if key in _ABOUT_PLAYING or (
+            key.startswith("exploration.epsilon") and not _on_policy(settings)
+        ):
+            raise UserError(f"{key} is about playing an env, and an offline run plays none.")
+        if key.partition(".")[0] in _ABOUT_EVALUATION and not has_env(settings):
+            raise UserError(f"{key} needs an env to evaluate in. Add env=gym env.id=ID.")
+
+
+def _target(settings: Settings, key: str) -> Any:
+    make = settings.sources.target(getattr(settings, key), (key,))
+    return type(make.original) if hasattr(make, "original") else make
+
+
+def _on_policy(settings: Settings) -> bool:
+    return getattr(_target(settings, "target"), "on_policy", False)
+
+
+def _conflict(settings: Settings) -> str | None:
+    if not settings.demonstrations and "offline" not in settings.choices:
+        return "data goes with experiment=offline or experiment=demonstrations. Add one of them."
+    if settings.memory:
+        return "memory needs the state that the agent had in acting, which logged data lacks."
+    learner = parameters_of(_target(settings, "learner"))
+    if not {"replay", "reader"} <= set(learner):
+        return f"learner={settings.choices.get('learner')} cannot learn from logged data."
+    if _target(settings, "replay") is Recent:
+        return "logged data is read many times over, so it needs a replay: replay=uniform."
+    if settings.demonstrations:
+        if not has_env(settings):
+            return (
+                "demonstrations are followed by play, so they need an env: env=gym env.id=ID. To "
+                "learn from the data alone, use experiment=offline."
+            )
+        if settings.holdout:
+            return "holdout is for experiment=offline. With demonstrations, the env is the judge."
+        if settings.action_filter:
+            return "a cloned policy would imitate the agent's own play too. Use it offline only."
+        return None
+    if getattr(_target(settings, "exploration"), "needs_replay", False):
+        return "this exploration favours what the data lacks, which an offline run must avoid."
+    if settings.hindsight:
+        return "hindsight relabels the agent's own episodes, and an offline run plays none."
+    if settings.cut_returns:
+        return "cut_returns ends a return where the agent explored, which a log does not tell."
+    return None
+
+
+def envs_and_log(
+    settings: Settings, spec: EnvSpec, stack: contextlib.ExitStack
+) -> tuple[Envs, Log | None]:
+    """The run's envs, which `stack` will close, and its data. The envs' spaces are the data's."""
+    seeds = range(settings.seed, settings.seed + settings.seeds)
+    data = settings.data and part(settings, "data")
+    if data and isinstance(spec, NoEnv):
+        log = data.load()
+        return spec.stand_in(data.name, log.spaces, seeds), log
+    envs = Envs(spec, settings.num_envs, seeds)
+    stack.callback(envs.close)
+    if data and envs.spaces.two_player:
+        raise UserError(
+            "logged data does not say whose turn it is, so it cannot serve two players."
+        )
+    return envs, data.load(envs.spaces) if data else None
+
+
+def held_out(log: Log, settings: Settings) -> tuple[Log, Holdout, Split]:
+    """`log` as the run is to learn from it, the rule that splits it, and the use of each row."""
+    holdout = Holdout.of(log, **(settings.holdout.model_dump() if settings.holdout else {}))
+    split = holdout.split(log)
+    return dataclasses.replace(log, held_out=split.choose | split.estimate), holdout, split
+
+
+def experience_with(
+    log: Log, settings: Settings, device: torch.device, offered: dict[str, Any]
+) -> dict[str, Any]:
+    """The learner's `replay`, `reader` and `make_ring`, given what it would be `offered`."""
+    for term in offered["losses"].values():
+        if isinstance(term.network, LossTerm):
+            term.network.see_data(log)
+    replay: Sampler = offered["replay"]
+    make_data = functools.partial(
+        LoggedRing.of,
+        log,
+        settings.n_step,
+        settings.gamma,
+        settings.clip_rewards,
+        isinstance(offered["target"], Sarsa),
+        settings.seeds,
+    )
+    if settings.demonstrations:
+        mixing = Mixing(replay, make_data, part(settings, "demonstrations"))
+        return {"replay": mixing, "reader": MixedReader(mixing, offered.get("reader") or Reader())}
+    return {"replay": Logged(replay), "make_ring": lambda *_, **__: make_data(device)}
+
+
+def reading_of(log: Log, settings: Settings) -> Reading:
+    """The loop's source of steps on `log`."""
+    limit = part(settings, "demonstrations").pretrain_steps if settings.demonstrations else math.inf
+    return Reading(log, settings.steps_per_update, limit)

@@ -1,0 +1,74 @@
+"""Makes the parts that settings name. Every builder goes through here."""
+
+import functools
+from typing import Any
+
+from torch import nn
+
+from dqn.common.errors import UserError
+from dqn.config.building.instantiate import call, factory
+from dqn.config.settings import Settings
+from dqn.envs import EnvSpec, GymEnv
+from dqn.envs.vector_spec import GymVectorEnv
+from dqn.runs.foreign import evaluation_env, is_object
+from dqn.training.evaluation import Rule
+
+# These parts are any callable, so a function can be the part itself rather than what makes it.
+FUNCTIONS = ("lr_schedule", "augmentation")
+
+
+def part_factory(settings: Settings, key: str) -> "functools.partial[Any]":
+    """What makes the part at `key`, such as `torso` or `losses.NAME`."""
+    group, _, name = key.partition(".")
+    node = getattr(settings, group)
+    return factory(node[name] if name else node, key, settings.sources)
+
+
+def part(settings: Settings, key: str, **offered: Any) -> Any:
+    """A new part. It gets those of the `offered` arguments that it has a name for."""
+    make = part_factory(settings, key)
+    if key in FUNCTIONS and getattr(settings, key).get("_partial_"):
+        return make
+    return call(make, key, **offered)
+
+
+def of_kind(made: Any, key: str, base: type) -> Any:
+    """`made`, the part at `key`, once it is known to be a `base`."""
+    if not isinstance(made, base):
+        name = "torch.nn.Module" if base is nn.Module else f"dqn's {base.__name__}"
+        raise UserError(f"{key} must be a subclass of {name}, and {type(made).__name__} is not.")
+    return made
+
+
+def build_env(settings: Settings) -> EnvSpec:
+    spec: EnvSpec = part(settings, "env")
+    if isinstance(spec, GymEnv | GymVectorEnv):
+        spec.may_step = settings.extra_steps
+    return spec
+
+
+def build_eval_env(settings: Settings) -> EnvSpec | None:
+    """The env with the changes of `eval.env`, if there are any."""
+    if not settings.eval.env:
+        return None
+    try:
+        return build_env(settings.changed(env=evaluation_env(settings.env, settings.eval.env)))
+    except UserError as error:
+        raise UserError(f"with the changes of eval.env: {error}") from None
+
+
+def build_baseline(settings: Settings) -> Rule | None:
+    """The user's own rule of `eval.baseline`, if there is one."""
+    if (node := settings.eval.baseline) is None:
+        return None
+    make = factory(node, "eval.baseline", settings.sources)
+    return Rule(make if node.get("_partial_") else call(make, "eval.baseline"), "eval.baseline")
+
+
+def build_callbacks(settings: Settings) -> dict[str, Any]:
+    """The user's callbacks by name, but for objects that a resume was not given again."""
+    return {
+        name: part(settings, f"callbacks.{name}")
+        for name, node in settings.callbacks.items()
+        if not is_object(target := node.get("_target_")) or target in settings.sources.objects
+    }

@@ -1,0 +1,135 @@
+"""Settings from the keyword arguments of `dqn.train`, and of the calls that reopen a run."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dqn.common.errors import UserError, suggestion
+from dqn.config.building.parts import FUNCTIONS
+from dqn.config.composing.arguments import LISTS, PARTS, Arguments
+from dqn.config.composing.compose import compose, options_of
+from dqn.config.composing.syntax import key_of
+from dqn.config.settings import Settings
+from dqn.data import DataSet
+from dqn.runs.foreign import foreign_code, foreign_names, is_object, nodes_of
+
+# What can hold an object, and so can be passed again.
+AGAIN = (*PARTS, *LISTS, *FUNCTIONS, "eval")
+
+
+def settings_from(
+    keywords: Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    config_dir: str | Path | None = None,
+    env_kind: str = "gym",
+) -> Settings:
+    """The settings of a new run. Each keyword is a top-level key of the config, or a group.
+
+    `env_kind` is the option of the `env` group for an env that comes with no word of its kind.
+    """
+    if isinstance(overrides, str) or not all(isinstance(each, str) for each in overrides):
+        raise UserError('overrides is a list of texts, such as ["replay.capacity=10000"].')
+    folders = [] if config_dir is None else [Path(config_dir).expanduser()]
+    groups = options_of(folders)
+    options, others = {}, {}
+    for key, value in keywords.items():
+        if key not in (known := {*Settings.model_fields, *groups}):
+            nested = f" Write overrides=['{key}=...'], or a dict." if "." in key else ""
+            raise UserError(f"unknown key {key!r}.{nested or suggestion(key, known)}")
+        is_option = isinstance(value, str) and value in groups.get(key, ())
+        if key in ("env", "data") and not is_option:
+            others[key] = value
+        elif key in groups and (value is None or isinstance(value, str)):
+            options[key] = "null" if value is None else value
+        elif key in groups and key not in PARTS:
+            raise UserError(f"{key} takes the name of an option: {', '.join(groups[key])}.")
+        else:
+            others[key] = value
+    arguments = Arguments(others)
+    typed = set(map(key_of, overrides))
+    if "id" in arguments.values.get("env", {}) and "env" not in typed:
+        is_game = {"env.opponents", "env.random_opening"} & {*typed, *_dotted(arguments.values)}
+        options["env"] = "two_player" if is_game else env_kind
+    if "memory" in others and "memory" not in typed:
+        options["memory"] = "gru"  # for the settings that any cell needs
+    if twice := sorted(typed & {*options, *_dotted(arguments.values)}):
+        raise UserError(f"{twice[0]} is given twice: as an argument, and in overrides.")
+    return compose(
+        *(f"{group}={option}" for group, option in options.items()),
+        *overrides,
+        folders=folders,
+        values=arguments.values,
+        objects=arguments.objects,
+    )
+
+
+def with_objects(settings: Settings, keywords: Mapping[str, Any]) -> Settings:
+    """A stored run's `settings`, with the objects that its folder could not name.
+
+    The env and the callbacks may be others than before. Any other part must be the same.
+    """
+    keywords, changes = dict(keywords), {}
+    if isinstance(env := keywords.get("env"), str) and env == settings.choices.get("env"):
+        del keywords["env"]
+    arguments, config = Arguments(keywords), settings.model_dump()
+    for key, value in arguments.values.items():
+        if key == "env":
+            changes[key] = _with_env(settings, config[key], value)
+        elif key == "eval":
+            changes[key] = config[key] | value
+            if "env" in value:
+                changes[key]["env"] = _with_env(settings, config[key]["env"], value["env"])
+        elif key == "data" and config[key]:  # A checkpoint tells whether it holds the same steps.
+            changes[key] = DataSet.embed(config[key] | value)
+        elif key == "callbacks":
+            changes[key] = value
+        elif not _within(value, config[key]) and value != settings.choices.get(key, ...):
+            raise UserError(
+                f"this run's {key} is {_shown(config[key])}, and {_shown(value)} would make it "
+                "another agent. To start a new run from its weights, use init_from."
+            )
+    settings = settings.changed(**changes)
+    # The stored names have passed the check, so any others are the caller's own.
+    nodes = foreign_code(settings.model_dump())
+    allowed = {name for place, node in nodes.items() for name in foreign_names(node, place)}
+    sources = dataclasses.replace(
+        settings.sources, allowed=frozenset(allowed), objects=arguments.objects
+    )
+    return Settings.of(settings.model_dump(), sources)
+
+
+def missing_objects(settings: Settings) -> list[str]:
+    """The labels in `settings` that no object stands behind."""
+    config = settings.model_dump()
+    labels: list[Any] = [settings.env.get("id"), settings.eval.env.get("id")]
+    labels += [node["_target_"] for _, node in nodes_of(config)]
+    return [label for label in labels if is_object(label) and label not in settings.sources.objects]
+
+
+def _with_env(settings: Settings, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    if "id" not in given or given["id"] == (before := (settings.env | stored).get("id")):
+        return stored | given
+    # Arguments that nobody has vouched for must not reach the caller's own code.
+    has_arguments = settings.env.get("kwargs") or settings.eval.env.get("kwargs")
+    if before is None or (has_arguments and before not in (settings.sources.allowed or ())):
+        raise UserError("this run's folder names its env, so leave env out.")
+    return stored | given
+
+
+def _within(given: Any, stored: Any) -> bool:
+    if isinstance(given, dict) and isinstance(stored, dict):
+        return all(key in stored and _within(value, stored[key]) for key, value in given.items())
+    return bool(given == stored)
+
+
+def _shown(node: Any) -> str:
+    return ascii([inner["_target_"] for _, inner in nodes_of(node)] or [node])[1:-1]
+
+
+def _dotted(values: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}"

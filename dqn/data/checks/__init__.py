@@ -1,0 +1,1 @@
+"""Finds, by their values, the columns of a table that would be misread."""

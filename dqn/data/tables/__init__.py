@@ -1,0 +1,1 @@
+"""From a table, in a file or in memory, to a log."""

@@ -1,0 +1,268 @@
+"""Reads a table into a log. It takes two passes, so that only the log is ever whole in memory."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from dqn.common.errors import UserError
+from dqn.data.checks import kinds
+from dqn.data.checks.leaks import leaks
+from dqn.data.checks.mixing import mixed_episodes
+from dqn.data.log import Log, clear_signs_of_zeros, require_room, row_bytes
+from dqn.data.masks import masks_of_observations
+from dqn.data.names import OBSERVATION
+from dqn.data.rows import fields_for
+from dqn.data.tables import cells, features
+from dqn.data.tables.blocks import Block
+from dqn.data.tables.order import ORDER_HINT, Order
+from dqn.data.tables.reader import TableReader, rows_of
+from dqn.data.tables.survey import (
+    ENDED,
+    FINAL,
+    NO_TWINS,
+    TERMINATED,
+    Survey,
+    renumber,
+    same,
+    survey,
+)
+from dqn.envs.spaces import Actions, Spaces, TableColumn
+
+_MOST_STATES, _ROWS_PER_STATE = 1000, 10
+
+
+def read_log(
+    reader: TableReader, spaces: Spaces | None, actions: Sequence[str], keep_unfinished: bool
+) -> Log:
+    """The log of a table.
+
+    Args:
+        reader: The table.
+        spaces: Those of an env or a run, or None to take them from the table.
+        actions: The actions' names in order, if they are given.
+        keep_unfinished: Whether an episode with no end counts as truncated.
+    """
+    table = reader.table
+    filler = _Filler(reader, spaces, actions)
+    require_room(table.name, table.size, row_bytes(filler.spaces))
+    found = survey(reader, row_bytes(filler.spaces))
+    one_step = _is_one_step(reader, found, keep_unfinished)
+    if not (found.bits & ENDED).all() and (problem := mixed_episodes(reader, one_step)):
+        raise UserError(problem)
+    if one_step:
+        found.bits[:] |= TERMINATED
+        reader.layout.notes.append("with no column 'terminated', each row is a whole episode")
+    order = Order(reader, found)
+    order.check()
+    plan = order.plan(keep_unfinished)
+    del order
+    found.episode = found.ids = None
+    pa.default_memory_pool().release_unused()
+    require_room(table.name, int(plan.lengths.sum()) + len(plan.lengths), row_bytes(filler.spaces))
+    log = filler.fill(Log.blank(filler.spaces, plan.lengths, plan.terminated), found, plan.place)
+    pa.default_memory_pool().release_unused()
+    # The features of an env or a run were known before the action, whatever they seem to tell.
+    if spaces is None and (problems := _leak_problems(reader, log)):
+        raise UserError(" ".join(problems))
+    notes = (*table.notes, *reader.layout.notes, *plan.notes)
+    return dataclasses.replace(log, notes=notes, whole=plan.whole)
+
+
+def _leak_problems(reader: TableReader, log: Log) -> list[str]:
+    """A sentence on each column that tells what followed, and last the mends for all of them."""
+    layout, table = reader.layout, reader.table
+    # `dqn record` writes obs_0 with next_obs_0, and so on: that is just what an agent saw.
+    recorded = re.compile(f"{OBSERVATION}(_.*)?")
+    pairs = [pair for _, pair in features.entries_of(reader)]
+    judged = [
+        at not in layout.kept and not (twin is not None and recorded.fullmatch(table.names[at]))
+        for at, twin in pairs
+    ]
+    if layout.keys.format_2 or not any(judged):
+        return []
+    found = {table.names[pairs[at].now]: reason for at, reason in leaks(log, judged).items()}
+    problems = [f"{table.name}, column {name!r}: {reason}." for name, reason in found.items()]
+    return [*problems, layout.keys.drop_or_keep(list(found))] if found else []
+
+
+def _is_one_step(reader: TableReader, found: Survey, keep_unfinished: bool) -> bool:
+    """Whether a table that has no column for endings has nothing that links its rows, either."""
+    if {"terminated", "truncated"} & reader.layout.roles.keys() or reader.layout.twins:
+        return False
+    return not keep_unfinished if found.ids is None else len(found.ids) == len(found.bits)
+
+
+class _Filler:
+    """The second pass, which copies each row to its place."""
+
+    def __init__(self, reader: TableReader, spaces: Spaces | None, actions: Sequence[str]) -> None:
+        self._reader, self._given = reader, spaces is not None
+        known = None if spaces is None else spaces.actions
+        self._actions = features.action_categories(reader, known, actions)
+        self._masks = features.mask_columns(reader, self._actions.names, spaces)
+        if spaces is None:
+            columns, count = features.own_columns(reader), len(self._masks)
+            fields, stand_in = features.unbounded(columns), Actions((), (count,), (0,))
+            spaces = Spaces(fields, stand_in, masked=bool(count), columns=columns)
+        if spaces.columns:
+            self._features = features.by_columns(reader, spaces.columns, self._given)
+        else:
+            self._features = features.by_fields(reader, spaces.fields)
+        self.spaces = spaces
+
+    def fill(self, log: Log, found: Survey, place: np.ndarray) -> Log:
+        self._log, self._found, self._place = log, found, place
+        # Which of the log's rows hold an observation, from their own row or from twins.
+        self._filled, start = np.zeros(len(log), bool), 0
+        for block in self._reader.blocks():
+            rows = slice(start, start := start + len(block.rows))
+            if start > len(place):
+                break
+            self._copy(block, place[rows].astype(np.int64), found.bits[rows])
+        if start != len(place):
+            raise self._reader.table.error(found.row(0), None, "the file changed as it was read.")
+        return dataclasses.replace(log, spaces=self._finish(len(place)))
+
+    def _copy(self, block: Block, place: np.ndarray, bits: np.ndarray) -> None:
+        reader, log, roles = self._reader, self._log, self._reader.layout.roles
+        kept, twinned = place >= 0, bits & NO_TWINS == 0
+        action = self._actions.places(block, roles["action"])[kept]
+        reward = reader.numbers(block, roles["reward"])[kept, 0] + 0
+        now = [values[kept] for values in self._observations(block, 0)]
+        here, after = place[kept], place[twinned] + 1
+        log.action[here] = action
+        np.add.at(log.returns, np.searchsorted(log.starts, here, "right") - 1, reward)
+        moves = ~log.last[here]
+        log.reward[here[moves] + 1] = reward[moves]
+        final = moves & (bits[kept] & FINAL != 0)
+        log.action[here[final] + 1] = action[final]
+        self._store(here, now, overwrite=True)
+        if twinned.any():
+            self._store(after, self._observations(rows_of(block, twinned), 1), overwrite=False)
+        # Where a real end has no twins, its observation is never valued, so any will do.
+        copied = final & ~twinned[kept]
+        self._store(here[copied] + 1, [values[copied] for values in now], overwrite=True)
+        if log.mask is not None:
+            if self.spaces.mask_fields and not self._masks:
+                for rows in (here, after):
+                    log.mask[rows] = masks_of_observations(self.spaces, log.frames, rows)
+            if not (legal := log.mask[here, action]).all():
+                row = block.rows[kept][legal.argmin()]
+                raise reader.table.error(
+                    row, roles["action"], "the row's mask forbids this action."
+                )
+            if (stuck := ~log.mask[after].any(1) & ~log.terminal[after]).any():
+                problem = "the next mask allows no action, though the episode has not terminated."
+                raise reader.table.error(block.rows[twinned][stuck.argmax()], None, problem)
+            # As in an env, a real end may allow nothing, but a maximum needs something.
+            ends = np.concatenate([after[log.terminal[after]], here[copied] + 1])
+            log.mask[ends] = True
+
+    def _observations(self, block: Block, side: int) -> list[np.ndarray]:
+        """Each feature and mask column as [rows, width]. `side` is 1 for the twins."""
+        reader, found = self._reader, []
+        for feature in self._features:
+            at = feature.pair[side]
+            assert at is not None
+            if feature.categories:
+                found.append(feature.categories.places(block, at)[:, None])
+                continue
+            field = self.spaces.fields[feature.field]
+            numbers = reader.numbers(block, at, feature.pair.now)
+            with np.errstate(invalid="ignore"):
+                found.append(values := numbers.astype(field.dtype))
+            clear_signs_of_zeros(values)
+            if field.dtype == "float32":
+                self._refuse_rounding(block, at, feature.pair.now, numbers)
+            else:
+                good = values == numbers
+                if field.categorical:
+                    low, high = (end.ravel()[feature.span] for end in (field.low, field.high))
+                    good &= (low <= numbers) & (numbers <= high)
+                with reader.column(block, at) as column:
+                    cells.require(good.all(1), column, f"is outside the env's {field.name}.")
+        return found + [reader.flags(block, pair[side] or 0)[:, None] for pair in self._masks]
+
+    def _refuse_rounding(self, block: Block, at: int, feature: int, numbers: np.ndarray) -> None:
+        table, keys = self._reader.table, self._reader.layout.keys
+        if keys.format_2 or (rows := kinds.rounded_together(numbers)) is None:
+            return
+        one, other = (str(block.columns[at][row].as_py())[:80] for row in rows.tolist())
+        name = table.names[feature]
+        raise table.error(
+            block.rows[rows[1]],
+            at,
+            f"a network's 32-bit floats cannot tell {other} from {one}, nor many more of the "
+            "column's values. Subtract a common offset, such as the time at which the log starts, "
+            f"or leave the column out with {keys.adding('ignore', name)}. If it holds categories, "
+            f"set {keys.adding('categories', name)}.",
+        )
+
+    def _store(self, rows: np.ndarray, values: list[np.ndarray], overwrite: bool) -> None:
+        """Write observations, which must agree with those that are there already."""
+        log = self._log
+        targets = [
+            (feature.pair, log.frames[feature.field].reshape(len(log), -1)[:, feature.span])
+            for feature in self._features
+        ]
+        if log.mask is not None:
+            targets += [(pair, log.mask[:, at : at + 1]) for at, pair in enumerate(self._masks)]
+        there = self._filled[rows]
+        old, new = rows[there], slice(None) if overwrite else ~there
+        for (pair, target), value in zip(targets, values, strict=True):
+            if len(old) and not (good := same(target[old], value[there]).all(1)).all():
+                self._refuse_twin(int(old[good.argmin()]), pair.now, pair.next)
+            target[rows[new]] = value[new]
+        self._filled[rows] = True
+
+    def _refuse_twin(self, place: int, now: int, twin: int | None) -> None:
+        table, roles = self._reader.table, self._reader.layout.roles
+        before, after = (
+            self._found.row(int((self._place == at).argmax())) for at in (place - 1, place)
+        )
+        problem = (
+            f"it differs from {table.names[now]!r} in the episode's next row, {table.row(after)}."
+        )
+        if "episode" in roles:
+            loose = self._reader.layout.keys.adding("ignore", table.names[roles["episode"]])
+            problem += f" Is a row missing, or out of order? {ORDER_HINT * ('step' not in roles)}"
+            problem = f"{problem.rstrip()} To learn from each row on its own, set {loose}."
+        raise table.error(before, twin, problem)
+
+    def _finish(self, rows: int) -> Spaces:
+        """Put categories and actions in their final order, and return the log's spaces."""
+        log = self._log
+        if self._given:
+            return self.spaces
+        names, final = self._actions.finish(rows)
+        renumber(log.action, final)
+        columns = list(self.spaces.columns)
+        texts = iter([at for at, column in enumerate(columns) if column.categories])
+        for feature in self._features:
+            if feature.categories:
+                at, (values, final) = next(texts), feature.categories.finish(rows)
+                columns[at] = TableColumn(columns[at].name, values)
+                renumber(log.frames[feature.field][:, feature.span.start], final)
+        numbers = np.zeros((1, 0)) if self.spaces.fields[0].categorical else log.frames[0]
+        low, high = numbers.min(0).astype(np.float64), numbers.max(0).astype(np.float64)
+        fields, actions = (
+            fields_for(columns, low, high),
+            features.actions_named(self._reader, names),
+        )
+        if len(columns) == 1 and not columns[0].categories and _numbers_states(numbers):
+            fields = (dataclasses.replace(fields[0], whole=True),)
+            self._reader.layout.notes.append(
+                f"{columns[0].name} numbers the states, so the network has an input for each"
+            )
+        return Spaces(fields, actions, masked=self.spaces.masked, columns=tuple(columns))
+
+
+def _numbers_states(values: np.ndarray) -> bool:
+    """Whether a lone feature [R, 1] holds a few whole numbers, each often enough to learn apart."""
+    if not 2 <= np.ptp(values) < _MOST_STATES:
+        return False
+    distinct = np.unique(values)
+    return bool((distinct % 1 == 0).all()) and len(values) >= _ROWS_PER_STATE * len(distinct)

@@ -1,0 +1,1 @@
+"""Games of two players who take turns."""

@@ -1,0 +1,1 @@
+"""The ways in which a batch of Gymnasium envs is stepped."""

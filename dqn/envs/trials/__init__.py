@@ -1,0 +1,1 @@
+"""Short plays of an env, which show what it gives and what it gets wrong."""

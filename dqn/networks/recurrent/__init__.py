@@ -1,0 +1,1 @@
+"""What a network with a memory has between its torso and its head."""

@@ -1,0 +1,133 @@
+"""What a recurrent network has between its torso and its head."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dqn.common.errors import UserError
+from dqn.networks.encoder import Inputs
+from dqn.networks.input_scale import InputScale
+from dqn.networks.recurrent.cell import Cell
+from dqn.networks.torsos.plain import dense_layers
+
+_LEAST_SUMMARY = 32
+
+
+class Context(NamedTuple):
+    """What a memory needs beside the observations of T steps of B envs, in rows of step · B + env.
+
+    Attributes:
+        state: That before the first step, [B, S].
+        reward: What came with each observation, [T · B].
+        known: Whether the agent is told that reward, [T · B].
+        first: Whether the observation starts an episode, [T · B].
+        action: What was done on seeing it, [T · B].
+    """
+
+    state: Tensor
+    reward: Tensor
+    known: Tensor
+    first: Tensor
+    action: Tensor
+
+
+class Recalled(NamedTuple):
+    """B observations that have been through the torso and the memory. A network takes it as inputs.
+
+    Attributes:
+        inputs: The observations as the torso got them.
+        online: The features [B, F] of the network in training.
+        target: Those of the target network, which has a state of its own.
+    """
+
+    inputs: Inputs
+    online: Tensor
+    target: Tensor
+
+
+class Memory(nn.Module):
+    """A cell, which gets a summary of the features, the last action and the last reward.
+
+    A layer joins its outputs with the features, so what is in plain sight need not pass through it.
+
+    A state [B, S] is the cell's own, and then a flag for each action, of which the last one taken
+    is 1. It is all 0 at an episode's start.
+
+    Args:
+        cell: Makes the cell from its number of inputs.
+        features: How many numbers the torso gives.
+        num_actions: How many actions there are.
+        clip_rewards: Clips rewards to ±1, as training does, wherever the agent acts.
+    """
+
+    def __init__(
+        self, cell: Callable[[int], Cell], features: int, num_actions: int, clip_rewards: bool
+    ) -> None:
+        super().__init__()
+        # Fewer numbers, and centred: many positive ones move the gates too far at each update.
+        width = max(_LEAST_SUMMARY, features // 4)
+        self.summary = nn.Sequential(nn.Linear(features, width), nn.LayerNorm(width))
+        inputs = width + 2 * num_actions + 2
+        self.cell, self.clip_rewards = cell(inputs), clip_rewards
+        outputs = _count_outputs(self.cell, inputs)
+        self.sizes = [self.cell.state_size, num_actions]
+        self.actions = nn.Buffer(torch.arange(num_actions), persistent=False)
+        self.reward_scale = InputScale((1,))
+        self.num_features = max(features, outputs)
+        self.join = nn.Sequential(*dense_layers(features + outputs, [self.num_features], True))
+
+    def forward(
+        self, features: Tensor, state: Tensor, reward: Tensor, known: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """One step: the head's features [B, F], and the cell's next state for `with_action`."""
+        own, action = state.split(self.sizes, 1)
+        outputs, own = self.cell(self._inputs(features, action, reward, known), own)
+        return self.join(torch.cat([features, outputs], 1)), own
+
+    def with_action(self, cell_state: Tensor, action: Tensor) -> Tensor:
+        """The next step's state [B, S], once `action` [B] has been taken."""
+        return torch.cat([cell_state, self._flags(action)], 1)
+
+    def unroll(self, features: Tensor, context: Context) -> Tensor:
+        """The head's features [T · B, F] for the torso's, as T calls of `forward` give them."""
+        own, action = context.state.split(self.sizes, 1)
+        envs, keep = len(own), (~context.first).float().unsqueeze(1)
+        actions = torch.cat([action, self._flags(context.action[:-envs])]) * keep
+        inputs = self._inputs(features, actions, context.reward, context.known)
+        outputs = self.cell.unroll(inputs.unflatten(0, (-1, envs)), own, keep.view(-1, envs, 1))
+        return self.join(torch.cat([features, outputs.flatten(0, 1)], 1))
+
+    def _flags(self, action: Tensor) -> Tensor:
+        return (action.unsqueeze(1) == self.actions).float()
+
+    def _inputs(self, features: Tensor, action: Tensor, reward: Tensor, known: Tensor) -> Tensor:
+        reward = reward.clamp(-1, 1) if self.clip_rewards else reward
+        flag, first = known.float().unsqueeze(1), 1 - action.sum(1, keepdim=True)
+        # The reward stands in its action's place, so that the cell need not learn to pair them.
+        earned = action * (self.reward_scale(reward.unsqueeze(1)) * flag)
+        return torch.cat([self.summary(features), action, earned, flag, first], 1)
+
+
+def _count_outputs(cell: Cell, inputs: int) -> int:
+    name, size, rows = type(cell).__name__, cell.state_size, 2
+    if not isinstance(size, int) or size < 1:
+        raise UserError(f"the state_size of {name} must be a whole number above 0, not {size!r}.")
+    try:
+        with torch.no_grad():
+            result = cell.eval()(torch.zeros(rows, inputs), torch.zeros(rows, size))
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise UserError(
+            f"the cell {name} needs a forward(inputs, state) that takes [batch, {inputs}] and "
+            f"[batch, {size}]: {error!r}"
+        ) from error
+    cell.train()
+    parts = result if isinstance(result, tuple) else (result,)
+    shapes = [list(x.shape) if isinstance(x, Tensor) else type(x).__name__ for x in parts]
+    if len(shapes) != 2 or shapes[0][:-1] != [rows] or shapes[1] != [rows, size]:
+        raise UserError(
+            f"a cell must return its outputs [batch, any] and its next state [batch, {size}], but "
+            f"for a batch of {rows}, {name} returned {' and '.join(map(str, shapes))}."
+        )
+    return parts[0].shape[1]

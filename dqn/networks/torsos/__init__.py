@@ -1,0 +1,1 @@
+"""Torsos: from observations to features."""
