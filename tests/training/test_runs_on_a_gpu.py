@@ -10,8 +10,8 @@ import dqn
 pytestmark = pytest.mark.gpu
 ATARI = ("eval.num_envs=2", "eval.max_steps=10", "total_steps=200")
 NOT_ATARI = {"rainbow_ablation", "rainbow_cartpole", "rainbow_minatar", "offline", "demonstrations"}
-GOALS = "env=gym env.id=goals.goal_worlds:Line +env.kwargs.masked=true"
-MEMORY = "env=gym env.id=memory.memory_parts:Noise memory=gru"
+GOALS = "env=gym env.id=goal_worlds:Line +env.kwargs.masked=true"
+MEMORY = "env=gym env.id=memory_parts:Noise memory=gru"
 
 
 def graphed_run(capsys, folder, *overrides):
@@ -42,7 +42,7 @@ def test_every_atari_preset_trains_in_graphs(tmp_path, capsys, preset):
         "target_sync=soft precision=bfloat16 stream_hidden=8 seeds=2",
         "experiment=rainbow_minatar",
         "env=minatar seeds=2",
-        "env=two_player env.id=games.small_games:Nim",
+        "env=two_player env.id=small_games:Nim",
         f"{GOALS} hindsight=future",
         f"{GOALS} exploration=ensemble seeds=2",
         f"{MEMORY} sequence_length=3 burn_in=1 batch_size=6 replay=prioritized",
