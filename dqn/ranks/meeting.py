@@ -52,12 +52,15 @@ def meet(place: Place) -> distributed.Store:
     return own
 
 
-@functools.cache
 def torchruns_store() -> distributed.Store | None:
     """The store that torchrun serves, if it serves one. It outlasts the ranks."""
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
         return None
-    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    return _connection(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+
+
+@functools.cache
+def _connection(host: str, port: int) -> distributed.Store:
     try:
         return distributed.TCPStore(host, port, timeout=_TIME_TO_JOIN)
     except RuntimeError as error:

@@ -9,6 +9,7 @@ from rank_tools import STORES, at_step, die, free_port, guess, listen_on_loopbac
 
 from dqn.api.running.launch import start
 from dqn.common.ranks import Place
+from dqn.ranks.meeting import torchruns_store
 from dqn.ranks.team import joined
 from dqn.runs.folder import RunFolder
 
@@ -52,6 +53,7 @@ def killed(config):
 
 @pytest.mark.parametrize(("folder", "restarts"), [(None, [0, 1]), ("run", [1])])
 def test_a_restart_goes_on_with_the_run_whatever_the_store_holds(folder, restarts):
+    assert torchruns_store() is None  # The ranks are forks, and must not keep this answer.
     agent, config = Agent(), brief(folder)
     assert agent.attempt(killed(config), [0] * len(restarts))[0] == -9
     endings = agent.attempt(lambda rank: start(config), restarts)
