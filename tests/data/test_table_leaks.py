@@ -87,6 +87,54 @@ def test_a_state_may_predict_or_even_be_the_reward():
         assert names(frame.assign(**columns)) == ["x", "q"]
 
 
+def test_a_flag_that_another_feature_settles_may_decide_the_action_or_the_reward():
+    _, frame, *_ = walks()
+    low, comfortable = frame.x < 0, frame.x.abs() < 1
+    for columns in (
+        {"q": low, "action": low},
+        {"q": comfortable, "reward": 1.0 * comfortable},
+        {"q": frame.x.abs(), "reward": -frame.x.abs()},
+    ):
+        assert names(frame.assign(**columns)) == ["x", "q"]
+
+
+def test_a_copy_of_the_outcome_is_refused_beside_its_amount_and_where_it_persists():
+    rng, frame, _, episode = walks()
+    amount, spend = 1 + rng.random(len(frame)), 5 * rng.normal(size=40)[episode] + frame.reward
+    for columns in (
+        {"q": frame.reward, "amount": frame.reward * amount},
+        {"q": 3 * frame.action, "amount": frame.action * amount},
+        {"q": 100 * spend, "reward": spend},
+    ):
+        assert mends(frame.assign(**columns))["ignore"] == ["q"]
+
+
+def test_timetables_forecasts_and_an_opponents_last_move_were_known_in_advance():
+    rng, frame, step, episode = walks()
+    tariff, price = np.array([1, 5, 2, 8, 3, 9, 4]), rng.normal(size=len(frame) + 2)
+    move = pd.Series(rng.integers(2, size=len(frame)))
+    seen, paid = move.groupby(episode).shift(fill_value=0), price[:-2] * frame.action
+    for features, outcome in (
+        ({"now": tariff[step], "coming": tariff[step + 1]}, {}),
+        ({"now": price[:-2], "soon": price[1:-1], "later": price[2:]}, {"reward": paid}),
+        ({"seen": seen}, {"action": seen, "reward": 1 * (move == seen)}),
+    ):
+        assert names(frame.assign(**features, **outcome)) == ["x", *features]
+
+
+def test_names_decide_which_is_the_later_of_two_columns_that_the_action_hardly_moves():
+    _, frame, _, episode = walks()
+    level = frame.x.groupby(episode).cumsum()
+
+    def named(earlier, later):
+        return frame.assign(**{earlier: level.groupby(episode).shift(fill_value=0), later: level})
+
+    for pair in [("stock", "stock_after"), ("Old Stock", "new_stock")]:
+        assert mends(named(*pair))["ignore"] == [pair[1]]
+    for pair in [("last_heat", "afternoon_heat"), ("new_users_yesterday", "new_users")]:
+        assert names(named(*pair)) == ["x", *pair]
+
+
 def test_the_stock_after_a_single_step_is_refused():
     rng, frame, *_ = walks()
     stock = rng.integers(5, 50, len(frame))

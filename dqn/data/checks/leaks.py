@@ -11,11 +11,22 @@ import numpy as np
 
 from dqn.data.checks import relations
 from dqn.data.checks.propensities import is_propensity
-from dqn.data.checks.relations import is_function, is_linear, is_small, residual, span, varies
+from dqn.data.checks.relations import (
+    follows_from,
+    is_function,
+    is_linear,
+    is_small,
+    residual,
+    span,
+    varies,
+)
 from dqn.data.checks.step_sample import StepSample, outcome_of
 from dqn.data.log import Log
+from dqn.data.names import plain
 
 _PLAIN_GAIN = 1.2  # 70% of the variance
+_AFTER = {"after", "new", "post"}
+_NEXT_VALUE = "it is {} after the action, as the episode's next row shows"
 
 
 def leaks(log: Log, judged: Sequence[bool]) -> dict[int, str]:
@@ -71,14 +82,16 @@ def _is_the_reward(steps: StepSample, at: int) -> bool:
     values = steps.now[at]
     if not (_is_linear_in_reward(steps, at) or _are_one(values, steps.reward)):
         return False
+    if steps.follows_from_the_past(at) or _is_settled(steps, at, steps.reward):
+        return False
     if steps.follows.sum() < 30:
-        return not steps.follows_from_the_past(at)
+        return True
     # Where the state alone sets the reward, it was the last step that led to this value.
     now, before = values[steps.follows], steps.before[at]
     last, this = map(relations.one_hot, (steps.last_action, steps.action[steps.follows]))
     persists = residual(now, span(before, last)).var() < 0.7 * now.var()
     led_to = _leads(_gain(now, before, last), _gain(before, now, this), len(now), last.shape[1])
-    return not ((persists and led_to) or steps.follows_from_the_past(at))
+    return not (persists and led_to)
 
 
 def _is_linear_in_reward(steps: StepSample, at: int) -> bool:
@@ -92,10 +105,11 @@ def _is_linear_in_reward(steps: StepSample, at: int) -> bool:
 
 
 def _is_the_action(steps: StepSample, at: int) -> bool:
+    values = steps.now[at]
     # With no other feature, this is what the logging policy went by.
-    alone = len(steps.columns) == 1
-    given_away = not alone and is_function(steps.now[at], steps.action) and varies(steps.now[at])
-    return given_away and not steps.follows_from_the_past(at)
+    if len(steps.columns) == 1 or not (is_function(values, steps.action) and varies(values)):
+        return False
+    return not (steps.follows_from_the_past(at) or _is_settled(steps, at, steps.action))
 
 
 def _is_the_ending(steps: StepSample, at: int) -> bool:
@@ -137,6 +151,23 @@ def _alone(steps: StepSample, at: int) -> str | None:
     return next((reason for reason, test in _TESTS.items() if test(steps, at)), None)
 
 
+def _is_settled(steps: StepSample, at: int, outcome: np.ndarray) -> bool:
+    """Whether the feature follows from one that is no form of `outcome`, as a flag from a level."""
+    values = steps.now[at]
+    return any(
+        follows_from(values, other)
+        and not follows_from(other, outcome)
+        and not _is_amount_of(values, other)
+        for other in np.delete(steps.now, at, 0)
+    )
+
+
+def _is_amount_of(event: np.ndarray, amount: np.ndarray) -> bool:
+    """Whether `amount` is 0 just where nothing happened, as the size of a sale is."""
+    nothing = amount == 0
+    return amount.min() == 0 and np.array_equal(nothing, event == event[nothing][0])
+
+
 def _are_one(values: np.ndarray, other: np.ndarray) -> bool:
     """Whether two columns are the same but for the names of their values."""
     return is_function(values, other) and is_function(other, values) and varies(values)
@@ -152,9 +183,16 @@ def _next_values(steps: StepSample) -> Iterator[tuple[int, int, str]]:
         return
     now = steps.now[:, steps.follows]
     places = {values.tobytes(): at for at, values in enumerate(now)}
-    for at, values in enumerate(steps.before):
-        other = places.get(values.tobytes())
+    pairs = {at: places.get(values.tobytes()) for at, values in enumerate(steps.before)}
+    for at, other in pairs.items():
         if other is None or not varies(now[at] - now[other]):
+            continue
+        # What the action hardly moves looks the same from either side, so only a name can tell.
+        if _is_named_as_later(steps.columns[at].name, steps.columns[other].name):
+            yield at, other, _NEXT_VALUE
+            continue
+        # A timetable was known in advance, and so was what the last row held as a forecast.
+        if is_function(steps.now[at], steps.number) or at in pairs.values():
             continue
         later, earlier = now[at], now[other]
         this_step, last_step = (
@@ -168,7 +206,13 @@ def _next_values(steps: StepSample) -> Iterator[tuple[int, int, str]]:
             gain = min(gain, _gain(earlier, later, steps.outcome, rest))
         gains = gain, _gain(later, earlier, last)
         if not last_step and (this_step or _leads(*gains, len(later), last.shape[1])):
-            yield at, other, "it is {} after the action, as the episode's next row shows"
+            yield at, other, _NEXT_VALUE
+
+
+def _is_named_as_later(name: str, other: str) -> bool:
+    """As `stock_after` is, beside `stock` or `stock_before`."""
+    words, others = (set(plain(each).split("_")) for each in (name, other))
+    return bool((words - others) & _AFTER) and words - _AFTER == others - {"before", "old", "pre"}
 
 
 def _moved_by_the_action(steps: StepSample) -> Iterator[tuple[int, int, str]]:

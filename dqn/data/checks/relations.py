@@ -21,6 +21,16 @@ def is_function(values: np.ndarray, *keys: np.ndarray) -> bool:
     return 2 * int(same.sum()) >= len(values) and not np.diff(values[order])[same].any()
 
 
+def follows_from(values: np.ndarray, key: np.ndarray) -> bool:
+    """As `is_function`, but a key need not recur if `values` turn once at most as it rises."""
+    order = np.argsort(key)
+    changes = np.diff(values[order])
+    if changes[np.diff(key[order]) == 0].any():
+        return False
+    turns = np.count_nonzero(np.diff(np.sign(changes[changes != 0])))
+    return turns <= 1 or is_function(values, key)
+
+
 def is_small(error: np.ndarray, values: np.ndarray) -> bool:
     """Whether an `error` in `values` is no more than float32, or rounding to cents, would leave."""
     allowed = 3e-7 * np.abs(values).max() + min(0.01, 0.005 * values.std())

@@ -70,6 +70,7 @@ class StepSample:
             or is_function(self.now[at], self.number)
             or is_function(now, before, self.last_action)
             or is_function(now, self.last_reward)
+            or is_function(now, self.last_reward, self.last_action)
             or is_function(now, *self.before, self.last_action)
         )
 
