@@ -28,7 +28,7 @@ def follows_from(values: np.ndarray, key: np.ndarray) -> bool:
     if changes[np.diff(key[order]) == 0].any():
         return False
     turns = np.count_nonzero(np.diff(np.sign(changes[changes != 0])))
-    return turns <= 1 or is_function(values, key)
+    return int(turns) <= 1 or is_function(values, key)
 
 
 def is_small(error: np.ndarray, values: np.ndarray) -> bool:
