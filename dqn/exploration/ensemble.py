@@ -12,8 +12,13 @@ from dqn.exploration.epsilon_greedy import EpsilonGreedy
 from dqn.networks import Head, Population
 from dqn.networks.encoder import InputShape
 from dqn.networks.heads.ensemble import EnsembleHead, Prior, mixed
+from dqn.networks.heads.readout import FEW_ACTIONS
 from dqn.schedules import Scheduled
 from dqn.values import ActionValues, Atoms
+
+# Each backup adds the largest uncancelled prior. With many actions it has to be less than one
+# step's reward, or it hides the returns, and that is thousands of times below the usual size.
+_SHRINKING_POWER = 4
 
 
 class Ensemble(EpsilonGreedy):
@@ -28,6 +33,7 @@ class Ensemble(EpsilonGreedy):
         prior: The spread of the priors, as a multiple of an early episode's return, or a schedule.
         hidden: The width of each member's own layer, which follows the torso that all share.
         epsilon: The chance of a random action.
+        shrink_prior: Whether each doubling of the actions beyond 32 divides `prior` by 16.
     """
 
     needs_replay = True
@@ -40,9 +46,10 @@ class Ensemble(EpsilonGreedy):
         prior: Any = 10.0,
         hidden: Width = 32,
         epsilon: Any = 0.0,
+        shrink_prior: bool = True,
     ) -> None:
         super().__init__(epsilon)
-        self.members, self.hidden = members, hidden
+        self.members, self.hidden, self.shrink_prior = members, hidden, shrink_prior
         self.prior = Scheduled("exploration.prior", prior)
         self.followed = nn.Buffer(torch.zeros(envs, dtype=torch.int64))
 
@@ -58,7 +65,9 @@ class Ensemble(EpsilonGreedy):
         return EnsembleHead(features, head, prior, self.members, self.hidden)
 
     def wrap_rule(self, rule: Any, network: Population) -> Any:
-        return _ForEachMember(rule, network.network.head, self.prior)
+        head = network.network.head
+        share = min(1.0, FEW_ACTIONS / head.head.readout.num_actions) if self.shrink_prior else 1.0
+        return ForEachMember(rule, head, self.prior, share**_SHRINKING_POWER)
 
     def begin(self, first: Tensor) -> None:
         drawn = torch.randint_like(self.followed, self.members)
@@ -73,25 +82,30 @@ class Ensemble(EpsilonGreedy):
         return q.take_along_dim(self.followed.view(-1, 1, 1), 1).squeeze(1)
 
 
-class _ForEachMember:
+class ForEachMember:
     """Shows a target rule one row for each member, so that each backs up only its own values."""
 
-    def __init__(self, rule: Any, head: EnsembleHead, prior: Scheduled) -> None:
-        self._rule, self._head, self._prior = rule, head, prior
+    def __init__(self, rule: Any, head: EnsembleHead, prior: Scheduled, factor: float) -> None:
+        self.wrapped, self._head, self._prior, self._factor = rule, head, prior, factor
+
+    @property
+    def prior_spread(self) -> Tensor:
+        """The present spread of each seed's priors in the user's units, [seeds, 1]."""
+        return self._head.prior_scale.unit.view(-1, 1)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_rule"), name)
+        return getattr(object.__getattribute__(self, "wrapped"), name)
 
     def __call__(self, batch: Any, estimates: Any) -> Atoms:
-        members = self._head.members
-        self._head.prior_scale.follow(batch.reward, batch.discount, self._prior.tensor)
+        members, size = self._head.members, self._prior.tensor * self._factor
+        self._head.prior_scale.follow(batch.reward, batch.discount, size)
         repeated = {
             name: rows.unsqueeze(1).expand(-1, members, *rows.shape[1:]).flatten(0, 1)
             for name, rows in batch._asdict().items()
             if isinstance(rows, Tensor) and name not in ("obs", "next_obs")
         }
         own = estimates._replace(online=_each(estimates.online), target=_each(estimates.target))
-        atoms = self._rule(batch._replace(**repeated), own)
+        atoms = self.wrapped(batch._replace(**repeated), own)
         weights = None if atoms.weights is None else atoms.weights.unflatten(0, (-1, members))
         return mixed(Atoms(atoms.values.unflatten(0, (-1, members)), weights))
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from dqn.common.ranks import max_over_ranks
 from dqn.envs import Spaces
+from dqn.exploration.ensemble import ForEachMember
 from dqn.networks import Population
 from dqn.networks.heads.readout import FEW_ACTIONS
 from dqn.targets import Double, ExpectedSarsa, Network, Online, Sarsa
@@ -44,8 +45,10 @@ class ReturnRange(nn.Module):
     ) -> None:
         super().__init__()
         self.holds_targets = type(rule) in _RULES_OF_PLAIN_RETURNS
-        many = spaces.actions.count > FEW_ACTIONS
-        self.bounds = (many and self.holds_targets) if bound_targets == "auto" else bound_targets
+        self._ensemble = rule if isinstance(rule, ForEachMember) else None
+        chosen = rule if self._ensemble is None else self._ensemble.wrapped
+        auto = spaces.actions.count > FEW_ACTIONS and type(chosen) in _RULES_OF_PLAIN_RETURNS
+        self.bounds = auto if bound_targets == "auto" else bound_targets
         self.has_followed, self.is_required = False, bound_targets is True
         self._two_player = spaces.two_player
         self.low = nn.Buffer(torch.zeros(network.size, 1))
@@ -73,7 +76,11 @@ class ReturnRange(nn.Module):
             return target
         below, high = max_over_ranks(torch.stack([-low, high]))
         self._widen(-below, high)
-        least, most = (reward.addcmul(weight, edge).view(-1, 1) for edge in (self.low, self.high))
+        low, high = self.low, self.high
+        if self._ensemble is not None:  # It explores by hoping for more than it has seen.
+            hope = _SPREADS * self._ensemble.prior_spread
+            low, high = low - hope, high + hope
+        least, most = (reward.addcmul(weight, edge).view(-1, 1) for edge in (low, high))
         return Atoms(target.values.clamp(least, most), target.weights)
 
     def _widen(self, low: Tensor, high: Tensor) -> None:

@@ -11,6 +11,7 @@ import dqn
 from dqn.common.errors import UserError
 from dqn.learners import DeepLearner
 from dqn.runs.folder import RunFolder
+from dqn.runs.migrations import migrated_config
 from dqn.values import Atoms
 
 
@@ -85,6 +86,48 @@ def test_values_stay_below_zero_where_no_reward_is_positive():
         loop.tick()
         highest = max([highest, *loop.learner.averages.pop().get("q", ())])
     assert highest < 1e-6 and loop.learner.updates > 200
+
+
+ENSEMBLE = ("exploration=ensemble", "exploration.members=2")
+
+
+def test_an_ensembles_values_neither_run_away_nor_stick_at_the_top_of_the_range():
+    loop = loop_of(aiming(*RASH, *ENSEMBLE, "gamma=0.9", "total_steps=20000", actions=256))
+    values = []
+    while loop.clock.steps < 2000:
+        loop.tick()
+        values += loop.learner.averages.pop().get("q", ())
+    assert max(values) < 0.1  # Its priors have a spread of about 0.02.
+    assert values[-1] < -2  # Values held at the top of the range would be one reward, about -0.8.
+
+
+@pytest.mark.parametrize(("actions", "size"), [(2, 10), (32, 10), (64, 10 / 16), (256, 10 / 4096)])
+def test_an_ensembles_prior_shrinks_with_many_actions(actions, size):
+    config = aiming(*TINY, *ENSEMBLE, actions=actions)
+    assert loop_of(config).learner.return_range.bounds == (actions > 32)
+    assert prior_size(config) == size
+
+
+def prior_size(config):
+    loop = loop_of(config)
+    while not loop.learner.updates:
+        loop.tick()
+    return loop.learner.network.network.head.prior_scale.size.item()
+
+
+def test_a_stored_ensemble_keeps_its_whole_prior():
+    config = aiming(*TINY, *ENSEMBLE, actions=64)
+    stored = {key: value for key, value in config.exploration.items() if key != "shrink_prior"}
+    migrated = migrated_config({"format_version": 2, "exploration": stored})
+    assert prior_size(config.changed(exploration=migrated["exploration"])) == 10
+
+
+def test_an_ensemble_may_hope_for_three_spreads_of_each_seeds_prior():
+    learner = loop_of(aiming(*TINY, *ENSEMBLE, actions=33, seeds=2)).learner
+    learner.network.network.head.prior_scale.unit.copy_(torch.tensor([2.0, 0.0]))
+    target = Atoms(torch.tensor([[50.0, -50.0], [50.0, -50.0]]))
+    bounded = learner.return_range.follow(-torch.ones(2), torch.full((2,), 0.5), target)
+    assert bounded.values.tolist() == [[2, -5], [-1, -2]]
 
 
 def test_pqn_keeps_its_returns_within_the_range_too():

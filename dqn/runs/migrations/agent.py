@@ -39,6 +39,9 @@ def checkpoint_from_1(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def config_from_2(config: dict[str, Any]) -> dict[str, Any]:
+    exploration = config.get("exploration")
+    if isinstance(exploration, dict) and exploration.get("_target_") == "dqn.exploration.Ensemble":
+        config = config | {"exploration": exploration | {"shrink_prior": False}}
     return config | {"action_lr": 1.0, "bound_targets": False}
 
 
