@@ -1,17 +1,20 @@
 """What a reader must know before trusting the report's figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from dqn.report.comparison import all_tasks, pairings, scores
 from dqn.report.document import counted
 from dqn.report.grouping import Contender
+from dqn.report.runs import Measure
 
 # Percentile intervals from fewer runs cover the truth much less often than they claim.
 FEW_RUNS = 5
 _FEW_EPISODES = 2
 
 
-def caveats(agents: list[Contender]) -> Iterator[str]:
+def caveats(agents: list[Contender], tags: Sequence[str] = ()) -> Iterator[str]:
     played = list(pairings(agents))
     every_run = [run for *_, runs in played for run in runs]
     if unfinished := sum(not run.finished for run in every_run):
@@ -40,6 +43,12 @@ def caveats(agents: list[Contender]) -> Iterator[str]:
             "Scores that were cut off at different lengths cannot be compared, so they are listed "
             "as different tasks. To compare such runs, train them with the same eval.max_steps."
         )
+    for tag in tags:
+        logged = [run.series[Measure(tag)] for run in every_run if tag in run.tags]
+        if missing := len(every_run) - len(logged):
+            yield f"{counted(missing, 'run')} did not log {tag}."
+        if broken := sum(not np.isfinite(points).all() for points in logged):
+            yield f"{counted(broken, 'run')} logged a NaN or infinite {tag}, which is not drawn."
     yield from _few_episodes(agents)
     counts = {len(scores(agent, task)) for task, agent, _ in played}
     if 1 in counts:

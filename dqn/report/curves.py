@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from dqn.common.terminal import printable
+from dqn.report.runs import RETURNS, TRAINING, Measure, StoredRun
 from dqn.report.statistics import PERCENTILES, interquartile_mean
 
 POINTS = 100
@@ -59,6 +60,17 @@ def combine_runs(runs: Sequence[tuple[ArrayLike, ArrayLike]]) -> Curve:
         redrawn = interquartile_mean(np.sort(values)[:, draws])
         low, high = np.percentile(redrawn, PERCENTILES, axis=-1)
     return Curve(grid, interquartile_mean(values), low, high, len(series))
+
+
+def curve_of(runs: Sequence[StoredRun], measure: Measure) -> Curve | None:
+    """Of those runs that recorded `measure`. Long series are averaged, since they are noisy."""
+    found = [run.series[measure] for run in runs if measure in run.series]
+    series = [(x, y) for x, y in (points[:, np.isfinite(points[1])] for points in found) if len(x)]
+    if measure == TRAINING:
+        series = [binned(x, y) for x, y in series]
+    elif measure not in RETURNS:
+        series = [binned(x, y, POINTS) if len(x) > POINTS else (x, y) for x, y in series]
+    return combine_runs(series) if series else None
 
 
 def literal(text: str) -> str:

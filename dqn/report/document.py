@@ -8,11 +8,13 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import jinja2
+from matplotlib.figure import Figure
 
 from dqn.common.terminal import printable
+from dqn.report.figures import PAGE_WIDTH, rendered
 from dqn.report.statistics import Interval
 
 Cell = str | float | Interval | None
@@ -28,8 +30,7 @@ class ReportTable:
     file: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
-    # A long table starts folded in the page, under this title.
-    folded: str | None = None
+    folded: bool = False  # in the page, until the reader opens it
 
     @property
     def titles(self) -> list[str]:
@@ -47,9 +48,9 @@ class ReportTable:
 
 @dataclass(frozen=True)
 class Image:
-    file: str
+    name: str  # of its files, without a suffix
     description: str
-    png: bytes
+    figure: Figure
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,21 @@ class Document:
     summary: str
     notes: list[str]
     sections: list[Section]
-    csv_only: list[ReportTable] = field(default_factory=list)
+    curves: ReportTable  # too long for the page
 
-    def files(self) -> dict[str, bytes]:
-        texts = {"index.html": printable(to_html(self)), "report.md": printable(to_markdown(self))}
-        tables = [section.table for section in self.sections if section.table] + self.csv_only
+    def files(self, file_format: str = "png") -> dict[str, bytes]:
+        """The page and the Markdown show PNGs, so those are there with any `file_format`."""
+        images = {
+            f"{image.name}.{suffix}": rendered(image.figure, suffix)
+            for section in self.sections
+            for image in section.images
+            for suffix in dict.fromkeys(["png", file_format])
+        }
+        texts = {"index.html": to_html(self, images), "report.md": to_markdown(self)}
+        texts = {name: printable(text) for name, text in texts.items()}
+        tables = [*(section.table for section in self.sections if section.table), self.curves]
         texts |= {table.file: to_csv(table) for table in tables}
-        files = {name: text.encode() for name, text in texts.items()}
-        return files | {image.file: image.png for part in self.sections for image in part.images}
+        return {name: text.encode() for name, text in texts.items()} | images
 
 
 def counted(count: int, noun: str) -> str:
@@ -98,7 +106,7 @@ def interval(estimate: Interval) -> str:
     return "" if estimate.low is None else f"[{display(estimate.low)}, {display(estimate.high)}]"
 
 
-def to_html(document: Document) -> str:
+def to_html(document: Document, images: dict[str, bytes]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dqn.report", ""),
         autoescape=True,
@@ -112,7 +120,8 @@ def to_html(document: Document) -> str:
         "base64": lambda data: base64.b64encode(data).decode(),
     }
     environment.tests["estimate"] = lambda cell: isinstance(cell, Interval)
-    return environment.get_template("page.html").render(document=document)
+    page = environment.get_template("page.html")
+    return page.render(document=document, images=images, page_width=PAGE_WIDTH)
 
 
 def markdown_text(text: str) -> str:
@@ -131,7 +140,7 @@ def to_markdown(document: Document) -> str:
         blocks += [f"## {section.title}", markdown_text(section.text)]
         for image in section.images:
             description = markdown_text(image.description).replace("]", "&#93;")
-            blocks.append(f"![{description}]({image.file})")
+            blocks.append(f"![{description}]({image.name}.png)")
         if table := section.table:
             rule = ["---:" if numeric else "---" for numeric in table.numeric]
             body = [[markdown_text(display(cell)) for cell in row] for row in table.rows]

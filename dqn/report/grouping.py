@@ -1,10 +1,10 @@
 """Sorting runs into agents (who played), from their configs."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from dqn.report.entries import ALGORITHM, UNSET, Entry, Group, partition, values_of, varies_within
-from dqn.report.labels import BASELINE, labels_of
+from dqn.report.labels import BASELINE, labels_of, relabelled
 from dqn.report.runs import StoredRun
 from dqn.report.settings import agent_settings
 from dqn.report.tasks import Task, divided_by_cap, tasks_of
@@ -20,19 +20,22 @@ class Contender:
     settings: dict[str, dict[Task, str]]
 
 
-def group_runs(runs: list[StoredRun]) -> list[Contender]:
+def group_runs(runs: list[StoredRun], labels: Sequence[tuple[str, str]] = ()) -> list[Contender]:
+    """Each of `labels` is a folder or an agent's label, and the user's own label for it."""
     tasks = tasks_of(runs)
     entries = [
         Entry(run, task, agent_settings(run.config)) for run, task in zip(runs, tasks, strict=True)
     ]
     # Agents are told apart first, or a short and a long run would pass for one tuned to two tasks.
-    ranked_on = dict(zip(runs, divided_by_cap(runs, tasks), strict=True))
+    ranked_on = divided_by_cap(runs, tasks)
     all_keys = {key for entry in entries for key in entry.settings}
     differing = sorted(key for key in all_keys if len(values_of(entries, key)) > 1)
     keys = sorted(differing, key=lambda key: _precedence(entries, key))
     groups = _split(entries, keys, [])
     shown = [key for key in differing if not _repeats_the_choice(entries, key)]
-    agents = [
+    found = zip(labels_of(entries, keys, groups), (members for members, _ in groups), strict=True)
+    agents = sorted(found, key=lambda agent: agent[0] != BASELINE)
+    return [
         Contender(
             label,
             {
@@ -41,9 +44,8 @@ def group_runs(runs: list[StoredRun]) -> list[Contender]:
             },
             {key: {ranked_on[e.run]: e.get(key) for e in members} for key in shown},
         )
-        for label, (members, _) in zip(labels_of(entries, keys, groups), groups, strict=True)
+        for label, members in (relabelled(agents, labels) if labels else agents)
     ]
-    return sorted(agents, key=lambda agent: agent.label != BASELINE)
 
 
 def _repeats_the_choice(entries: list[Entry], key: str) -> bool:

@@ -1,9 +1,14 @@
-"""Names each agent by the settings that set it apart from the others."""
+"""Names each agent by the settings that set it apart from the others, or as the user asks."""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
-from dqn.report.entries import ALGORITHM, UNSET, Entry, Group, values_of, varies_within
+from dqn.common.errors import UserError
+from dqn.common.links import is_within
+from dqn.report.entries import ALGORITHM, UNSET, Entry, Group, partition, values_of, varies_within
+from dqn.report.runs import StoredRun
 
 BASELINE = "baseline"
 _MOST_PARTS = 3  # of a label that is given in full
@@ -58,3 +63,27 @@ def _abridged(parts: list[str], everyone: list[list[str]]) -> str:
         rivals = [rival for rival in rivals if best in rival]
     rest = f" +{len(parts) - len(kept)} more" if len(kept) < len(parts) else ""
     return ", ".join(part for part in parts if part in kept) + rest
+
+
+def relabelled(
+    agents: list[tuple[str, list[Entry]]], labels: Sequence[tuple[str, str]]
+) -> list[tuple[str, list[Entry]]]:
+    """The agents that the user named, in that order, and then the rest.
+
+    A label for a folder can divide an agent, since the same settings may have run other code.
+    """
+    entries = [entry for _, members in agents for entry in members]
+    found = {entry.run: label for label, members in agents for entry in members}
+    own: dict[StoredRun, str] = {}
+    for which, text in labels:
+        chosen = [r for r in found if found[r] == which or is_within(Path(r.name), Path(which))]
+        if not chosen:
+            known = "; ".join(dict(agents))
+            raise UserError(f"--label: {which!r} is no folder of these runs, nor one of: {known}.")
+        own |= dict.fromkeys(chosen, text)
+    named = partition(entries, lambda entry: own.get(entry.run, found[entry.run]))
+    for text, members in named.items():
+        if len(different := dict.fromkeys(found[entry.run] for entry in members)) > 1:
+            raise UserError(f"{text!r} would label several agents: {'; '.join(different)}.")
+    order = dict.fromkeys([*(text for _, text in labels), *named])
+    return [(text, named[text]) for text in order if text in named]

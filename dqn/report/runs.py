@@ -1,10 +1,12 @@
 """Finding run folders and reading them as plain data."""
 
 import csv
+import difflib
+import io
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,11 +20,19 @@ from dqn.config.settings import Settings
 from dqn.runs import FORMAT_VERSION
 from dqn.runs.config_file import read_config
 from dqn.runs.migrations import migrated_config
+from dqn.runs.scalars import event_files, read_scalars
 
 
-class Series(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
+class Measure(NamedTuple):
+    name: str
+    x_unit: str = "steps"
+
+
+RETURNS = EVALUATION, EVALUATION_BY_TIME, TRAINING = (
+    Measure("evaluation return"),
+    Measure("evaluation return", "wall seconds"),
+    Measure("training return"),
+)
 
 
 class Estimated(NamedTuple):
@@ -48,19 +58,18 @@ class StoredRun:
     wall_seconds: float | None
     cap: int  # on the length of an episode in the final evaluation
     cut_off: bool  # its final or its best score includes episodes that reached the cap
-    training: Series
-    evaluation_by_step: Series
-    evaluation_by_time: Series
+    series: dict[Measure, np.ndarray]  # x and y, [2, points], of returns and the tags asked for
+    tags: list[str]  # all that it logged, if any were asked for
     evaluation_episodes: np.ndarray  # how many each evaluation played
-    cut_evaluations: int = 0  # how many of them hold episodes that reached the cap
-    estimated: Estimated | None = None
+    cut_evaluations: int  # how many of them hold episodes that reached the cap
+    estimated: Estimated | None
 
     @property
     def has_env(self) -> bool:
         return bool(self.config["env"].get("_target_") != "dqn.envs.none.NoEnv")
 
 
-def load_runs(paths: Iterable[Path]) -> tuple[list[StoredRun], list[str]]:
+def load_runs(paths: Iterable[Path], tags: Sequence[str] = ()) -> tuple[list[StoredRun], list[str]]:
     """Every run at or below `paths`, once each, and a line for each one that had to be left out."""
     runs: list[StoredRun] = []
     problems: list[str] = []
@@ -87,23 +96,27 @@ def load_runs(paths: Iterable[Path]) -> tuple[list[StoredRun], list[str]]:
                 continue
             try:
                 config = _read_mapping(folder / "config.yaml")
-                if "episodes.csv" in files:
-                    runs.append(_read_run(folder, config))
-                elif isinstance(seeds := config.get("seeds"), int) and seeds > 1:
+                seeds = config.get("seeds")
+                if "episodes.csv" not in files and isinstance(seeds, int) and seeds > 1:
                     found = sum(child.startswith("seed_") for child in children)
                     if found < seeds:
                         problems.append(f"{folder} holds only {found} of its {seeds} seeds.")
-                elif "format_version" in config:
-                    runs.append(_read_run(folder, config))
+                elif "episodes.csv" in files or "format_version" in config:
+                    runs.append(_read_run(folder, config, tags))
             except UserError as error:
                 problems.append(f"Left out {folder}: {error}.")
     if not runs:
         where = ", ".join(map(str, paths))
         raise UserError("\n".join([f"found no readable run in {where}", *problems]))
+    known = sorted({tag for run in runs for tag in run.tags})
+    if unknown := [tag for tag in tags if tag not in known]:
+        nearest = ", ".join(difflib.get_close_matches(unknown[0], known, cutoff=0.5) or known)
+        hint = f"The nearest tags are {nearest}." if known else "They hold no TensorBoard history."
+        raise UserError(f"none of these runs logged {unknown[0]!r}. {hint}")
     return runs, problems
 
 
-def _read_run(folder: Path, config: dict[str, Any]) -> StoredRun:
+def _read_run(folder: Path, config: dict[str, Any], tags: Sequence[str]) -> StoredRun:
     if not isinstance(config.get("env"), dict):
         raise UserError("config.yaml has no env section")
     if not isinstance(config.get("choices", {}), dict):
@@ -111,7 +124,7 @@ def _read_run(folder: Path, config: dict[str, Any]) -> StoredRun:
     summary_file = folder / "summary.json"
     summary = _read_mapping(summary_file) if summary_file.exists() else {}
     finished = summary.get("finished") is True
-    episode_steps, returns = _read_columns(folder / "episodes.csv", "step", "return")
+    logged = read_scalars(map(_read_bytes, event_files(folder))) if tags else {}
     steps, seconds, means, episodes, capped = _read_columns(
         folder / "evaluations.csv", "step", "wall_seconds", "return_mean", "episodes", "capped"
     )
@@ -127,6 +140,9 @@ def _read_run(folder: Path, config: dict[str, Any]) -> StoredRun:
             best = float(means[fair].max())
     if (best_capped := _number(summary, "best_capped")) is None:  # It was a row of the table.
         best_capped = capped[_matching(means, best)].sum()
+    estimated = None
+    if finished and isinstance(estimate := summary.get("estimate"), dict):
+        estimated = Estimated(*(_number(estimate, key) for key in Estimated._fields))
     return StoredRun(
         name=str(folder),
         config=_up_to_date(config),
@@ -138,19 +154,17 @@ def _read_run(folder: Path, config: dict[str, Any]) -> StoredRun:
         wall_seconds=_number(summary, "wall_seconds"),
         cap=int(cap),
         cut_off=finished and bool(capped[-1:].any() or best_capped),
-        training=Series(episode_steps, returns),
-        evaluation_by_step=Series(steps, means),
-        evaluation_by_time=Series(seconds, means),
+        series={
+            EVALUATION: np.array([steps, means]),
+            EVALUATION_BY_TIME: np.array([seconds, means]),
+            TRAINING: _read_columns(folder / "episodes.csv", "step", "return"),
+            **{Measure(tag): np.array([*logged[tag].items()]).T for tag in tags if tag in logged},
+        },
+        tags=list(logged),
         evaluation_episodes=episodes,
         cut_evaluations=int(np.count_nonzero(capped)),
-        estimated=_estimated(summary.get("estimate")) if finished else None,
+        estimated=estimated,
     )
-
-
-def _estimated(found: Any) -> Estimated | None:
-    if not isinstance(found, dict):
-        return None
-    return Estimated(*(_number(found, key) for key in Estimated._fields))
 
 
 def _matching(means: np.ndarray, score: float | None) -> np.ndarray:
@@ -168,35 +182,22 @@ def _caps_of_format_1(config: dict[str, Any], steps: np.ndarray) -> np.ndarray:
 def _up_to_date(config: dict[str, Any]) -> dict[str, Any]:
     """As a resume would see it, so that a run does not differ from another by its format alone."""
     config = migrated_config({"format_version": FORMAT_VERSION} | config)
-    defaults = {
-        key: field.default
-        for key, field in Settings.model_fields.items()
-        if not field.is_required()
-    }
-    return defaults | config
+    fields = Settings.model_fields
+    return {key: field.default for key, field in fields.items() if not field.is_required()} | config
 
 
-def _unreadable(file: Path, error: OSError) -> UserError:
-    return UserError(f"cannot read {file.name} ({error.strerror})")
-
-
-def _read_text(file: Path) -> str:
+def _read_bytes(file: Path) -> bytes:
     require_readable(file, file.parent)
     try:
-        return file.read_text(encoding="utf-8")
+        return file.read_bytes()
     except OSError as error:
-        raise _unreadable(file, error) from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"{file.name} is not UTF-8 text") from error
+        raise UserError(f"cannot read {file.name} ({error.strerror})") from error
 
 
 def _read_mapping(file: Path) -> dict[str, Any]:
-    require_readable(file, file.parent)
+    stream = io.BytesIO(_read_bytes(file))
     try:
-        with file.open("rb") as stream:
-            content = json.load(stream) if file.suffix == ".json" else read_config(stream)
-    except OSError as error:
-        raise _unreadable(file, error) from error
+        content = json.load(stream) if file.suffix == ".json" else read_config(stream)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{file.name} is damaged ({' '.join(str(error).split())})") from error
     if not isinstance(content, dict):
@@ -220,7 +221,7 @@ def _number(summary: dict[str, Any], key: str) -> float | None:
 def _read_columns(file: Path, *names: str) -> np.ndarray:
     """The named columns, [len(names), rows], in order of the first."""
     # What follows the last newline is nothing, or a row that a kill cut short.
-    lines = _read_text(file).split("\n")[:-1] if file.exists() else []
+    lines = _read_bytes(file).decode(errors="replace").split("\n")[:-1] if file.exists() else []
     if not lines:
         return np.empty((len(names), 0))
     reader = csv.reader(lines)

@@ -9,13 +9,14 @@ from dqn.runs.incidental import INCIDENTAL
 _NO_EFFECT_ON_LEARNING = {*INCIDENTAL, "format_version", "seed", "seeds", "deterministic"}
 _NO_EFFECT_ON_LEARNING |= {"log_info", "env.instances", "env.seed_globals", "env.as_is"}
 _NAMES_THE_ENV = {"env", "env._target_", "env.id", "env.game", "env.file", "tuning"}
+_JSON = json.JSONEncoder(separators=(",", ":"), default=str, skipkeys=True)
 
 
 def flatten(node: dict[Any, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in node.items():
         if f"{prefix}{key}" == "env.data":  # a whole MDP, as data or as JSON text
-            text = value if isinstance(value, str) else _as_json(value)
+            text = value if isinstance(value, str) else _JSON.encode(value)
             flat["env.data"] = f"{zlib.crc32(text.encode()):08x}"
         elif isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")
@@ -25,10 +26,6 @@ def flatten(node: dict[Any, Any], prefix: str = "") -> dict[str, str]:
             whole = isinstance(value, float) and value.is_integer()  # 1e5 is 100000
             flat[f"{prefix}{key}"] = str(int(value) if whole else value)
     return flat
-
-
-def _as_json(data: Any) -> str:
-    return json.dumps(data, separators=(",", ":"), default=str, skipkeys=True)
 
 
 def changes_the_task(key: str) -> bool:

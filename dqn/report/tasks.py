@@ -3,7 +3,6 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from dqn.report.caps import cap_groups
 from dqn.report.runs import StoredRun
 from dqn.report.settings import changes_the_task, flatten
 
@@ -49,19 +48,22 @@ def tasks_of(runs: list[StoredRun]) -> list[Task]:
     return tasks
 
 
-def divided_by_cap(runs: list[StoredRun], tasks: list[Task]) -> list[Task]:
-    """The task of each run, made several where its runs' scores cannot be compared."""
-    by_task = defaultdict(list)
-    for run, task in zip(runs, tasks, strict=True):
-        by_task[task].append(run)
+def divided_by_cap(runs: list[StoredRun], tasks: list[Task]) -> dict[StoredRun, Task]:
+    """The task of each run, made several where episodes were cut off at different lengths.
+
+    A run with no episode cut off would have scored the same under any longer cap, so it joins
+    the shortest such one.
+    """
     divided = {}
-    for task, members in by_task.items():
-        caps = cap_groups(members)
+    for task in set(tasks):
+        members = [run for run, own in zip(runs, tasks, strict=True) if own == task]
+        cuts = {run.cap for run in members if run.cut_off}
+        caps = {run: min((cut for cut in cuts if cut >= run.cap), default=None) for run in members}
         several = len(set(caps.values())) > 1
         for run, cap in caps.items():
             name = f"{task.name}, cut at {cap:,} steps" if cap else f"{task.name}, uncut"
             divided[run] = task._replace(name=name, cap=cap) if several else task
-    return [divided[run] for run in runs]
+    return divided
 
 
 def _env_class(env: dict[str, str]) -> str:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from synthetic_runs import CARTPOLE, atari, write_run
+from synthetic_runs import CARTPOLE, atari, write_events, write_run
 
 from dqn.cli.report import main
 from dqn.report.document import markdown_text
@@ -69,8 +69,9 @@ def test_a_run_with_only_a_config_is_listed_without_importing_torch():
     for file in write_run(Path("run")).iterdir():
         if file.name != "config.yaml":
             file.unlink()
-    code = "import sys, dqn.cli.report as r; r.main(['run']); assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    write_events(Path("run"), {1: {"q": 0}})
+    code = "import sys, dqn.cli.report as r; r.main(sys.argv[1:]); exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, "run", "--scalar=q", "--format=pdf"], check=True)
     assert [(row["status"], row["final_score"]) for row in table("runs.csv")] == [
         ("unfinished", "")
     ]

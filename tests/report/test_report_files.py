@@ -5,7 +5,7 @@ from dqn.common.errors import UserError
 from dqn.report.comparison import all_tasks
 from dqn.report.grouping import group_runs
 from dqn.report.output import MANIFEST, write_files
-from dqn.report.runs import load_runs
+from dqn.report.runs import TRAINING, load_runs
 
 
 def test_nested_groups_are_found_and_each_run_counts_once(tmp_path):
@@ -24,7 +24,7 @@ def test_a_killed_run_is_read_up_to_its_last_whole_row(tmp_path):
     (folder / "evaluations.csv").unlink()
     (folder / "episodes.csv").write_text("step,env,return,length\n5,0,7,5\n19,0,1")
     (run,), problems = load_runs([folder])
-    assert (run.finished, run.training.y.tolist(), problems) == (False, [7], [])
+    assert (run.finished, run.series[TRAINING][1].tolist(), problems) == (False, [7], [])
     assert all_tasks(group_runs([run]))[0].name == "ALE/pong"
 
 
@@ -38,7 +38,7 @@ def test_a_killed_run_is_read_up_to_its_last_whole_row(tmp_path):
         ("summary.json", b'{"fini', "summary.json is damaged"),
         ("summary.json", b'{"finished": true, "eval_return_mean": NaN}', "not a finite number"),
         ("episodes.csv", b"step,return\n1,x\n2,3\n", "episodes.csv is damaged at line 2"),
-        ("episodes.csv", b"\xff\n", "not UTF-8"),
+        ("episodes.csv", b"\xff\n", "episodes.csv is damaged at line 1"),
         ("evaluations.csv", b"step\n1\n", "needs step, wall_seconds, return_mean"),
     ],
 )

@@ -3,6 +3,9 @@
 import json
 
 import yaml
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+from dqn.runs.logs import EventLog
 
 CARTPOLE = {"_target_": "dqn.envs.GymEnv", "id": "CartPole-v1", "kwargs": {}}
 ACROBOT = CARTPOLE | {"id": "Acrobot-v1"}
@@ -54,4 +57,14 @@ def write_run(
         "step,wall_seconds,return_mean,return_std,episodes,capped\n"
         f"100,2.0,{final / 2},0,10,0\n200,4.0,{final},0,10,{capped}\n"
     )
+    return folder
+
+
+def write_events(folder, rows, first_step=0):
+    """One start's TensorBoard file. `rows` maps steps to values by tag."""
+    log = EventLog(folder, first_step)
+    for step, scalars in rows.items():
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        log.add(step, summary=Summary(value=values))
+    log.close()
     return folder
