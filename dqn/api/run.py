@@ -15,6 +15,8 @@ from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.settings import Settings
 from dqn.runs.folder import RunFolder
+from dqn.runs.scalars import event_files, read_scalars
+from dqn.runs.versions import load_versions
 from dqn.training.evaluation.results import shown
 
 if TYPE_CHECKING:
@@ -69,6 +71,8 @@ class Run:
             folder.readable(folder.path / name) for name in ("episodes.csv", "evaluations.csv")
         ]
         self._tables = {f.stem: f.read_text("utf-8") if f.exists() else "" for f in files}
+        self._events = [folder.readable(file).read_bytes() for file in event_files(folder.path)]
+        self._versions = load_versions(folder)
         # Copied, since the tensors are mapped from a file that a resume replaces.
         self._stored = copy.deepcopy(folder.load_policy()) if folder.policy().exists() else None
 
@@ -90,6 +94,15 @@ class Run:
             raise UserError(f"{self._folder.summary} is missing or damaged. A resume writes it.")
         return self._summary
 
+    @property
+    def versions(self) -> list[dict[str, Any]]:
+        """The git commits and the packages that the run was trained with, from each `step` on.
+
+        With several seeds, use `run.seeds[k].versions`.
+        """
+        self._require_one_seed("versions")
+        return [entry.model_dump() for entry in self._versions]
+
     @functools.cached_property
     def episodes(self) -> Columns:
         """Each training episode's `step`, `env`, `return` and `length`, as arrays by name.
@@ -105,6 +118,15 @@ class Run:
         `pandas.DataFrame` accepts it. With several seeds, a column `seed` tells them apart.
         """
         return self._table("evaluations")
+
+    @functools.cached_property
+    def scalars(self) -> Columns:
+        """All figures in TensorBoard: a column `step`, and one for each tag, such as `learn/q`.
+
+        A tag holds NaN at the steps where it was not logged. `pandas.DataFrame` accepts it. With
+        several seeds, a column `seed` tells them apart.
+        """
+        return self._table("scalars")
 
     def plot(self) -> "Figure":
         """Draw the returns of training and of evaluation against steps, a colour for each seed.
@@ -146,11 +168,24 @@ class Run:
 
     def _table(self, name: str) -> Columns:
         if self.seeds[0] is self:
+            if name == "scalars":
+                return _by_step(read_scalars(self._events))
             return _columns(self._tables[name], self.path / f"{name}.csv")
         tables = [(run._seed, table) for run in self.seeds if (table := getattr(run, name))]
         tables = [(seed, {"seed": np.full(len(t["step"]), seed)} | t) for seed, t in tables]
-        names = tables[0][1] if tables else ()
-        return {key: np.concatenate([table[key] for _, table in tables]) for key in names}
+        return {
+            key: np.concatenate([t.get(key, np.full(len(t["step"]), np.nan)) for _, t in tables])
+            for key in dict.fromkeys(key for _, table in tables for key in table)
+        }
+
+
+def _by_step(scalars: dict[str, dict[int, float]]) -> Columns:
+    steps = sorted(set().union(*scalars.values()))
+    columns: Columns = {"step": np.array(steps, dtype=np.int64)}
+    for tag, points in scalars.items():
+        name = f"{tag}_" if tag in ("step", "seed") else tag  # A user may log any name.
+        columns[name] = np.array([points.get(step, np.nan) for step in steps])
+    return columns
 
 
 def _columns(text: str, file: Path) -> Columns:

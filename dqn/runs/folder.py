@@ -27,7 +27,7 @@ from dqn.training.console import say
 
 _LOCK = ".lock"
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
-_WRITTEN_ONCE = ("config.yaml", "run.id")
+_WRITTEN_ONCE = ("config.yaml", "run.id", "versions.json")
 RUNS = Path("runs")
 
 

@@ -24,6 +24,7 @@ STRAYS = (
 FILES = (
     *("config.yaml", "checkpoint.pt", "checkpoint_end.pt", "policy.pt", "best.pt", "run.id"),
     *("summary.json", "episodes.csv", "evaluations.csv", ".lock", "policy.pt.partial"),
+    *("versions.json", "events.out.tfevents.1"),
 )
 INSTALLED = tuple(f"{prefix}/lib/" for prefix in (sys.prefix, sys.base_prefix))
 rng, seen, watching = random.Random(SEED), [], []
@@ -125,6 +126,7 @@ def openings(whole):
         "record": lambda run, seed: command("record", seed, "--episodes=1", "--out", OUT / "a.csv"),
         "estimate": lambda run, seed: command("estimate", seed, "--data", log, "--updates", 1),
         "report": lambda run, seed: command("report", run),
+        "report of a tag": lambda run, seed: command("report", run, "--scalar", "no/tag"),
         "dqn.load": lambda run, seed: dqn.load(seed),
         "dqn.Run": lambda run, seed: dqn.Run(run).seeds[-1].policy,
         "resume": lambda run, seed: command("resume", run, *more),
@@ -174,7 +176,7 @@ if __name__ == "__main__":
         opened = open_in_every_way("strays", whole=True)
         from unittest import mock
 
-        undrawn = mock.Mock(notes=[], files=dict)
+        undrawn = mock.Mock(notes=[], files=lambda file_format: {})
         mock.patch("dqn.report.sections.compose", return_value=undrawn).start()
         for kind, title, trap in traps():
             shutil.copytree(TOP / kind, THEIRS)

@@ -15,6 +15,7 @@ from dqn.ranks.restarts import Restarts
 from dqn.runs import trust
 from dqn.runs.disk import require_disk
 from dqn.runs.folder import RUNS, RunFolder
+from dqn.runs.versions import Versions, note_versions, present_versions
 from dqn.training.console import say
 from dqn.training.trainer import train
 
@@ -27,12 +28,12 @@ def start(
 
 
 def _start(settings: Settings, on_folder: Callable[[RunFolder], None], ranks: Alone) -> Summaries:
-    restarts = Restarts(settings)
+    restarts, versions = Restarts(settings), present_versions()
     if earlier := restarts.earlier_run():
         on_folder(earlier)
         # A later call of the same script may have extended it.
         planned = max(settings.total_steps, earlier.load_config()["total_steps"])
-        return _resume(earlier, settings.changed(total_steps=planned), ranks)
+        return _resume(earlier, settings.changed(total_steps=planned), ranks, versions)
     place = RunFolder(settings.run_dir or RUNS)
     if settings.run_dir:
         place.require_unused()
@@ -45,7 +46,9 @@ def _start(settings: Settings, on_folder: Callable[[RunFolder], None], ranks: Al
             folder.require_unused()  # again, now that nobody else can start here
             restarts.note(folder)
             on_folder(folder)
-            return _train(parts, folder, ranks) if parts else _train_in_turn(settings, folder)
+            if parts is None:
+                return _train_in_turn(settings, folder, versions)
+            return _train(parts, folder, ranks, versions)
 
 
 def resume(folder: RunFolder, settings: Settings) -> Summaries:
@@ -56,10 +59,12 @@ def resume(folder: RunFolder, settings: Settings) -> Summaries:
     def moved(to: RunFolder) -> None:
         folder.path = to.path
 
-    return launched(settings, lambda ranks: _resume(folder, settings, ranks), moved)
+    return launched(
+        settings, lambda ranks: _resume(folder, settings, ranks, present_versions()), moved
+    )
 
 
-def _resume(folder: RunFolder, settings: Settings, ranks: Alone) -> Summaries:
+def _resume(folder: RunFolder, settings: Settings, ranks: Alone, versions: Versions) -> Summaries:
     for member in folder.members(settings.seeds):
         if member is not folder and member.path.is_symlink():
             raise UserError(f"{member.path} is a link. Resuming would write where it points.")
@@ -91,11 +96,11 @@ def _resume(folder: RunFolder, settings: Settings, ranks: Alone) -> Summaries:
                     f"A new run can start from their weights: dqn train init_from={folder.quoted}"
                 )
             if parts is None:
-                return _train_in_turn(settings, folder)
+                return _train_in_turn(settings, folder, versions)
             for member in members if fresh else ():
                 _require_no_progress(member, folder)
             require_disk(parts.loop, folder)
-            return _train(parts, folder, ranks)
+            return _train(parts, folder, ranks, versions)
 
 
 def _is_finished(summary: dict[str, Any], settings: Settings) -> bool:
@@ -124,7 +129,7 @@ def _how_to_extend(folder: RunFolder, summary: dict[str, Any]) -> str:
     return f"It was stopped by {stop}, and goes on if that is changed or taken away. {text}"
 
 
-def _train(parts: Parts, folder: RunFolder, ranks: Alone) -> Summaries:
+def _train(parts: Parts, folder: RunFolder, ranks: Alone, versions: Versions) -> Summaries:
     settings = parts.settings
     members = folder.members(settings.seeds)
     run, checkpoints = parts.run_in(folder, members)
@@ -135,19 +140,20 @@ def _train(parts: Parts, folder: RunFolder, ranks: Alone) -> Summaries:
             stack.enter_context(member.held(lock=False))
             _save_config(settings.of_member(index).model_dump(), member)
         say(banner(settings, parts.loop, parts.evaluator, folder) + of_ranks)
+        note_versions(members, versions, run.step)
         train(run)
         members[0].follow()
     say(closing_lines(settings, checkpoints.summaries, members[0]))
     return checkpoints.summaries
 
 
-def _train_in_turn(settings: Settings, folder: RunFolder) -> Summaries:
+def _train_in_turn(settings: Settings, folder: RunFolder, versions: Versions) -> Summaries:
     _save_config(settings.model_dump(), folder)
     alone = [_alone(settings, index, folder.member(index)) for index in range(settings.seeds)]
     summaries = []
     for index, own in enumerate(alone):
         folder.follow()
-        summaries += _resume(folder.member(index), own, Alone())
+        summaries += _resume(folder.member(index), own, Alone(), versions)
     return summaries
 
 
