@@ -94,7 +94,7 @@ def record(
         except ValidationError as error:
             raise UserError(explain(error)) from None
         # The env's own limit goes first: eval.max_steps may be set low just to save time.
-        own = "auto" if getattr(spec, "max_episode_steps", None) else settings.eval.max_steps
+        own = "auto" if spec.max_episode_steps else settings.eval.max_steps
         known = (folder.load_summary() or {}).get("eval_cap")
         cap = Cap.after_run(plan.max_steps or own, spec, settings.total_steps, known)
         at_once, scores = min(plan.episodes, settings.eval.num_envs), Scores()

@@ -1,6 +1,5 @@
 """`dqn.train` and `dqn.resume`. The commands of those names end in the same calls."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,8 @@ from dqn.api.stored import open_with
 from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import keeping_import_path
 from dqn.config.composing.arguments import Arguments
-from dqn.config.composing.keywords import AGAIN, missing_objects, settings_from
+from dqn.config.composing.keywords import AGAIN, missing_objects, settings_for_its_env
 from dqn.config.settings import Settings
-from dqn.envs.games.turns import NotASinglePlayerEnv
 from dqn.runs import CHANGEABLE
 from dqn.runs.folder import RunFolder
 from dqn.runs.trust import require_own_files
@@ -51,17 +49,9 @@ def train(
     """
     keywords = settings if env is None else {"env": env, **settings}
     folders: list[RunFolder] = []
-
-    def start(env_kind: str) -> Run:
-        checked = settings_from(keywords, overrides, config_dir, env_kind)
+    with keeping_import_path(), settings_for_its_env(keywords, overrides, config_dir) as checked:
         launch.start(checked, on_folder=folders.append)
         return Run._trained(folders[0], checked)
-
-    with keeping_import_path():
-        # What a function makes shows only when it is called, which is before anything is written.
-        with contextlib.suppress(NotASinglePlayerEnv):
-            return start("gym")
-        return start("two_player")
 
 
 def resume(run: str | Path | Run, *, trust: bool = False, **settings: Any) -> Run:

@@ -16,10 +16,10 @@ from dqn.api.stored import load
 from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.building.parts import build_env
-from dqn.config.composing.keywords import settings_from
+from dqn.config.composing.keywords import settings_for_its_env
 from dqn.envs import Spaces
 from dqn.envs.batch import Purpose
-from dqn.envs.games.turns import NotASinglePlayerEnv
+from dqn.envs.kinds import GYM, TWO_PLAYER
 from dqn.training import evaluation
 from dqn.training.evaluation.envs import envs_for
 
@@ -70,10 +70,11 @@ def evaluate(
         )
     longest = "auto" if max_steps is None else max_steps
     protocol = {"episodes": episodes, "epsilon": epsilon, "max_steps": longest}
-
-    def play(kind: str) -> evaluation.Scores:
-        keys = {"env": env, "seed": seed, "eval": protocol}
-        settings = settings_from(keys, overrides, None, kind)
+    keys = {"env": env, "seed": seed, "eval": protocol}
+    is_game = agent.two_player if agent else opponents is not None
+    # A function does not say what it was made for.
+    kind = TWO_PLAYER if is_game else (GYM if agent else None)
+    with keeping_import_path(), settings_for_its_env(keys, overrides, kind=kind) as settings:
         if (count := settings.eval.episodes) == "auto":
             raise UserError("episodes must be a number.")
         spec = as_evaluated(build_env(settings), opponents)
@@ -83,16 +84,7 @@ def evaluate(
         exact = None if isinstance(player, TablePlayer) else agent  # It does its own matching.
         with envs_for(exact, spec, at_once, settings.seed) as envs:
             stream = (Purpose.REVIEW,)
-            return evaluation.evaluate(player, envs, stream, count, cap, settings.eval.epsilon)[0]
-
-    is_game = agent.two_player if agent else opponents is not None
-    with keeping_import_path():
-        try:
-            scores = play("two_player" if is_game else "gym")
-        except NotASinglePlayerEnv:
-            if agent:
-                raise
-            scores = play("two_player")  # A function does not say what it was made for.
+            [scores] = evaluation.evaluate(player, envs, stream, count, cap, settings.eval.epsilon)
     if scores.cut:
         warnings.warn(scores.cut_note, stacklevel=2)
     return np.array(scores.returns)

@@ -84,7 +84,7 @@ def _play(arguments: argparse.Namespace) -> "Scores":
     protocol = {key: given.get(key, value) for key, value in settings.eval}
     spec = _spec(settings, arguments)
     if protocol["episodes"] == "auto":
-        protocol["episodes"] = EPISODES * getattr(spec, "episodes_factor", 1)
+        protocol["episodes"] = EPISODES * spec.episodes_factor
     settings = settings.changed(
         eval=protocol, seed=given.get("seed", settings.seed), device=arguments.device
     )
@@ -137,8 +137,8 @@ def _show(
     from dqn.video.window import window
 
     modes = []
-    if "kwargs" in settings.env and (make_one := getattr(spec, "make_one", None)):
-        with contextlib.closing(make_one()) as env:
+    if "kwargs" in settings.env and (env := spec.make_one()) is not None:
+        with contextlib.closing(env):
             modes = env.metadata.get("render_modes", [])
     if "human" in modes and "rgb_array" not in modes and not arguments.video:
         # It gives no pictures, but has a display of its own.

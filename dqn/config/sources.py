@@ -19,11 +19,14 @@ class Sources:
             allows anything, for settings that the user has just typed.
         objects: What makes each part that was passed from Python, by its label.
         run: The folder that the settings were read from.
+        recognised: The env that was built to learn its kind, by the `repr` of its node. The run
+            takes it over.
     """
 
     allowed: frozenset[str] | None = field(default=None, compare=False)
     objects: Mapping[str, Callable[..., Any]] = field(default_factory=dict, compare=False)
     run: Path | None = field(default=None, compare=False)
+    recognised: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def target(self, node: Node, place: Place) -> Callable[..., Any]:
         """The class or function that `node` names. The builder imports nothing but through here."""

@@ -1,11 +1,15 @@
 """The batched interface that every kind of env is put behind."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
+import gymnasium
 import numpy as np
 
+from dqn.common.errors import UserError
 from dqn.envs.spaces import Spaces
 
 IDLE = -1  # the action for an env whose result will not be read
@@ -93,29 +97,70 @@ class RenderedBackend(Backend, Protocol):
         """The picture that goes with the last `recv`: H×W×3, uint8."""
 
 
-class EnvSpec(Protocol):
+class EnvSpec(ABC):
     """The `env` node of a config: says what to play, and makes batches of it.
 
-    A spec may also have these attributes. Reading one may play the env for a moment.
-
-    - `fixed_count: int | None`: exactly this many instances can exist, in one backend at a time.
-    - `repeats: bool`: it repeats from a seed and actions, so a resume can play it back.
-    - `shows_progress: bool`: an episode that shows nothing new is stuck, not waiting for a clock.
-    - `notes: list[str]`: sentences for the lines that open a run.
-    - `trial_steps: int`: how many steps were made to find all this out.
-    - `sample: list[Step]`: some ticks of random play, if the env has goals.
-
-    One that is only evaluated on may have these too.
-
-    - `cases: int`: a seed's remainder by this picks one of so many settings, to be played in turn.
-    - `episodes_factor: int`: evaluation plays up to so many times its usual number of episodes.
-    - `figures(returns, infos) -> dict[str, float]`: what to log of them, beside their mean.
-    - `setting: str`: how it differs from training, for the lines that open a run.
+    Reading a property may play the env for a moment, to find the answer.
     """
 
-    @property
-    def name(self) -> str: ...
+    name: str
+    may_step = True  # False allows no step outside training. Set it before the spec is used.
+    max_episode_steps: int | None = None  # a time limit, if one is known
+    shows_progress = False  # an episode that shows nothing new is stuck, not waiting for a clock
+    vector_env: gymnasium.vector.VectorEnv | None = None  # the caller's own, if that is played
 
+    # These are for an env that is only evaluated on.
+    cases = 1  # a seed's remainder by this picks one of so many settings, to be played in turn
+    episodes_factor = 1  # evaluation plays up to so many times its usual number of episodes
+    setting = ""  # how it differs from training, for the lines that open a run
+
+    @cached_property
+    def fixed_count(self) -> int | None:
+        """Exactly this many instances can exist, in one backend at a time. None allows any."""
+        return None
+
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether it repeats from a seed and actions, so that a resume can play it back."""
+        return True
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Sentences for the lines that open a run."""
+        return []
+
+    @cached_property
+    def trial_steps(self) -> int:
+        """How many steps were made to find all this out."""
+        return 0
+
+    @cached_property
+    def sample(self) -> list[Step]:
+        """Some ticks of random play, if the env has goals."""
+        return []
+
+    @cached_property
+    def gamma(self) -> float | None:
+        """The env's own discount, which `gamma: null` stands for."""
+        return None
+
+    @classmethod
+    def embed(cls, node: dict[str, Any]) -> dict[str, Any]:
+        """The config node as a run stores it, so that the run opens from any folder."""
+        return node
+
+    @abstractmethod
     def make(self, count: int) -> Backend: ...
 
-    def make_rendered(self) -> RenderedBackend: ...
+    def make_rendered(self) -> RenderedBackend:
+        raise UserError(f"{self.name} cannot render.")
+
+    def make_one(self) -> gymnasium.Env[Any, Any] | None:
+        """A Gymnasium instance to look into, if it has such. The caller closes it."""
+        return None
+
+    def figures(
+        self, returns: Sequence[float], infos: Sequence[dict[str, Any]]
+    ) -> dict[str, float]:
+        """What to log of an evaluation's episodes, beside their mean return."""
+        return {}

@@ -128,7 +128,7 @@ class Envs:
 
         That episode is the same however many envs there are. `play_back` cannot repeat it.
         """
-        cases = getattr(self.spec, "cases", 1)
+        cases = self.spec.cases
         seed = derive_seed(self.seeds[env // self.per_seed], *stream, episode)
         self._chosen[env], self._overdue[env] = seed - seed % cases + episode % cases, True
         return self._chosen[env]
@@ -168,12 +168,12 @@ class Envs:
     @property
     def steps_to_play_back(self) -> int:
         """The most that `play_back` makes, after `load_state_dict`."""
-        if self._overdue.all() or not getattr(self.spec, "repeats", True):
+        if self._overdue.all() or not self.spec.repeats:
             return 0
         behind = np.minimum(self._ticks - self._seeded_at - 1, MAX_REPEATED_TICKS)
-        # A user's vector env steps all its envs or none.
-        together = getattr(self.spec, "fixed_count", None)
-        return int(behind.max() * self.count if together else behind[~self._overdue].sum())
+        if self.spec.fixed_count:  # A user's vector env steps all its envs or none.
+            return int(behind.max() * self.count)
+        return int(behind[~self._overdue].sum())
 
     def play_back(
         self, step: Step, allowed: bool = True, check: Callable[[], None] = lambda: None
@@ -191,7 +191,7 @@ class Envs:
         self._ended, wanted = step.ended, ~self._overdue
         if not allowed:
             return wanted, "were not played back, as play_back=false or extra_steps=false"
-        if wanted.any() and not getattr(self.spec, "repeats", True):
+        if wanted.any() and not self.spec.repeats:
             return wanted, "did not repeat in a trial, so they were not played back"
         try:
             back, reason = self._repeat(wanted, step, check)
@@ -201,7 +201,7 @@ class Envs:
                 env_call(self.backend.close)
             self.backend = env_call(self.spec.make, self.count)
             return wanted, f"failed as they were played back ({type(error).__name__})"
-        if getattr(self.spec, "fixed_count", None) and not back.all():
+        if self.spec.fixed_count and not back.all():
             return wanted, reason  # A user's vector env may be unable to reset only some.
         return wanted & ~back, reason
 
@@ -249,8 +249,8 @@ class Envs:
         return step
 
     def _seed(self, env: int, tick: int) -> int:
-        member, index = divmod(env, self.per_seed)
-        return derive_seed(self.seeds[member], *self._stream, index, tick)
+        seed_index, index = divmod(env, self.per_seed)
+        return derive_seed(self.seeds[seed_index], *self._stream, index, tick)
 
 
 def _evidence(step: Step) -> list[np.ndarray]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorRewardWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorRewardWrapper
 
 from dqn.common.errors import UserError
 from dqn.envs.backend import EnvSpec
@@ -47,6 +47,7 @@ class Goals:
     """
 
     def __init__(self, spec: EnvSpec, spaces: Spaces) -> None:
+        vector = spec.vector_env
         self.achieved, self.desired = goal_fields(spaces)
         with fixed_draws(loaded_generators()), _instance(spec) as env:
             if isinstance(env, gymnasium.Env):
@@ -57,8 +58,7 @@ class Goals:
         dtypes = [space[key].dtype for key in KEYS]  # type: ignore[index]
         pair = np.stack([seen[key] for key in KEYS])
         trial = [pair[rows] for rows in _TRIAL_ROWS]
-        given = getattr(spec, "env", None)
-        around = layers(given) if isinstance(given, VectorEnv) and given is not env else ()
+        around = layers(vector) if vector is not None and vector is not env else ()
         chain = [*around, *layers(env)]
         owner = _owner(chain, "compute_reward")
         if owner is None:
@@ -76,8 +76,8 @@ class Goals:
         self.prize = float(self.reward(pair[1:], pair[1:])[0])
         self.goes_on = self.terminated is not None and not self.terminated(pair[1:], pair[1:])[0]
         self.succeeds = _success_test(chain, dtypes, trial)
-        if len(sample := getattr(spec, "sample", ())) > 1:
-            steps = GoalSteps.of(sample, self.achieved, self.desired)
+        if len(spec.sample) > 1:
+            steps = GoalSteps.of(spec.sample, self.achieved, self.desired)
             # An episode that stays at its goal from the start shows nothing.
             if steps.have_several_goals or not np.allclose(steps.reward, self.prize):
                 self.check(steps)
@@ -93,9 +93,8 @@ class Goals:
         rewards = self._reward(achieved, desired)
         for wrapper in self._wrappers:
             distinct, places = np.unique(rewards, return_inverse=True)
-            rewards = np.array([_through(wrapper, x) for x in distinct.tolist()], np.float32)[
-                places
-            ]
+            wrapped = np.array([_through(wrapper, x) for x in distinct.tolist()], np.float32)
+            rewards = wrapped[places]
         return rewards
 
 
@@ -198,16 +197,14 @@ def _fits(achieved: Field, desired: Field) -> bool:
 
 
 @contextlib.contextmanager
-def _instance(spec: Any) -> Iterator[Any]:
-    given = getattr(spec, "env", None)
-    inner = given.unwrapped if isinstance(given, VectorEnv) else None
+def _instance(spec: EnvSpec) -> Iterator[Any]:
+    inner = None if spec.vector_env is None else spec.vector_env.unwrapped
     if isinstance(inner, SyncVectorEnv):
         yield inner.envs[0]
-    elif isinstance(inner, AsyncVectorEnv) or hasattr(spec, "make_one"):
-        make = inner.env_fns[0] if isinstance(inner, AsyncVectorEnv) else spec.make_one
-        with contextlib.closing(env_call(make)) as env:
+    elif inner is not None and not isinstance(inner, AsyncVectorEnv):
+        yield spec.vector_env
+    elif (env := env_call(spec.make_one if inner is None else inner.env_fns[0])) is not None:
+        with contextlib.closing(env):
             yield env
-    elif inner is not None:
-        yield given
     else:
         raise UserError(f"hindsight needs a Gymnasium env, and {spec.name} is none.")

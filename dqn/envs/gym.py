@@ -3,8 +3,8 @@
 import contextlib
 import dataclasses
 import weakref
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import gymnasium
@@ -12,18 +12,19 @@ from pydantic import Field
 
 from dqn.common.checks import Count, checked
 from dqn.common.errors import UserError
-from dqn.envs.backend import Backend, RenderedBackend, Step
+from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step
 from dqn.envs.builtin.cartpole import CartPoleBackend
+from dqn.envs.kinds import GYM, WrongKind
 from dqn.envs.makers import Maker, find
-from dqn.envs.masks import PLACES, Masks, MaskSource
+from dqn.envs.masks import PLACES, Masks, MaskSource, mask_policy
 from dqn.envs.objects import Borrowed, EnvCopies, refuse_normalizers
 from dqn.envs.spaces import FrameStack, MaskLayout
 from dqn.envs.stepping.generators import fixed_draws, loaded_generators, named_generators
 from dqn.envs.stepping.in_use import free_indices, hold, require_free
-from dqn.envs.stepping.serial import RenderedSerialBackend, SerialBackend
+from dqn.envs.stepping.serial import PLAIN, RenderedSerialBackend, SerialBackend
 from dqn.envs.stepping.workers import WorkerBackend, workers_worth_having
 from dqn.envs.trials.sharing import Instances, Sharing, check_sharing
-from dqn.envs.trials.trial import TRIAL_STEPS, Trial, try_out
+from dqn.envs.trials.trial import TRIAL_STEPS, RandomPlay, Trial, try_out
 
 Workers = Annotated[int, Field(ge=0, le=1024)]
 Made = TypeVar("Made", bound=SerialBackend | WorkerBackend)
@@ -32,13 +33,15 @@ MAX_PROCESSES = 128  # for envs that need one each
 _UNTRIED = "extra_steps=false allows no trial of more. To have them, set env.instances"
 
 
-class Findings(NamedTuple):
+class TriedEnv(NamedTuple):
+    """How to make an env, what playing it showed, and how many instances of it there can be."""
+
     maker: Maker
     trial: Trial
     sharing: Sharing
 
 
-class GymEnv:
+class GymEnv(EnvSpec):
     """An env that follows Gymnasium's interface. A short trial settles each `"auto"`.
 
     Args:
@@ -57,12 +60,10 @@ class GymEnv:
             global generators of NumPy, Python and torch.
         as_is: Give the env no `env_index`, and accept normalizing wrappers, as format 1 did.
 
-    Attributes:
-        may_step: Whether the trial may step the env. If not, it only resets it, and `instances`
-            is "one" unless it is given. Set it before the spec is used.
+    Unless it `may_step`, the trial only resets the env, and `instances` is "one" if not given.
     """
 
-    may_step = True
+    _maker_class = Maker
 
     @checked
     def __init__(
@@ -83,44 +84,54 @@ class GymEnv:
         if kwargs and isinstance(id, gymnasium.Env):
             raise UserError("env.kwargs cannot change an env that is already made. Pass its class.")
         self.id = id.strip() if isinstance(id, str) else id
+        self.name = _name_of(self.id)
         self.kwargs, self.wrappers = kwargs or {}, wrappers
         self.max_episode_steps, self.frame_stack = max_episode_steps, frame_stack
         self.action_mask, self.mask_source, self.mask_layout = action_mask, mask_source, mask_layout
         self.workers, self.instances = workers, instances
         self.seed_globals, self.as_is = seed_globals, as_is
         self._made: weakref.WeakSet[SerialBackend | WorkerBackend] = weakref.WeakSet()
+        self._first: tuple[gymnasium.Env[Any, Any], Maker] | None = None  # waits for the trial
 
-    @property
-    def name(self) -> str:
-        if isinstance(self.id, str):
-            return self.id
-        if isinstance(self.id, gymnasium.Env):
-            inner = self.id.unwrapped
-            return getattr(inner.spec, "id", type(inner).__name__)
-        factory = getattr(self.id, "func", self.id)  # a partial has no name of its own
-        return getattr(factory, "__name__", type(factory).__name__)
+    @contextlib.contextmanager
+    def recognise(self) -> Iterator[str]:
+        """Gives the kind of env that the id stands for.
 
-    @property
+        What a function makes shows only when it is called. A simulator may be slow to start, so
+        that instance is kept for a trial within the block.
+        """
+        kind = GYM
+        try:
+            if not self._maker.gives_gym_env:
+                self._first = self._make_first()
+        except WrongKind as error:
+            kind = error.kind
+        try:
+            yield kind
+        finally:
+            if first := self._first:
+                self._first = None
+                first[0].close()
+
+    @cached_property
     def fixed_count(self) -> int | None:
-        return None if self._is_cartpole or self._found.sharing.instances != "one" else 1
+        return 1 if self._tried.sharing.instances == "one" else None
 
-    @property
+    @cached_property
     def repeats(self) -> bool:
-        return self._is_cartpole or self._found.trial.repeats
+        return self._tried.trial.repeats
 
-    @property
+    @cached_property
     def trial_steps(self) -> int:
-        return 0 if self._is_cartpole else self._found.trial.play.steps
+        return self._tried.trial.play.steps
 
-    @property
+    @cached_property
     def sample(self) -> list[Step]:
-        return [] if self._is_cartpole else self._found.trial.sample
+        return self._tried.trial.sample
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
-        if self._is_cartpole:
-            return []
-        maker, trial, sharing = self._found
+        maker, trial, sharing = self._tried
         notes, reason = [], sharing.reason or f"env.instances={sharing.instances}"
         if sharing.instances == "one":
             work = "trains and evaluates" if self.may_step else "trains"
@@ -136,9 +147,9 @@ class GymEnv:
         if drawn := " and ".join(maker.generators if self.seed_globals == "auto" else ()):
             notes.append(f"Its constructor draws from {drawn}: every instance gets the same draws.")
         if trial.gives_masks:
-            joined = ", joined end to end" * (trial.handling.mask_layout == "joined")
+            joined = ", joined end to end" if trial.handling.mask_layout == "joined" else ""
             notes.append(f"Action masks come from {PLACES[trial.handling.mask_source]}{joined}.")
-        elif self.action_mask is True and self.may_step:
+        elif self.action_mask is True and self.trial_steps:
             notes.append(
                 f"env.action_mask=true, but no mask came in the first {TRIAL_STEPS} steps."
             )
@@ -148,7 +159,7 @@ class GymEnv:
         if self._is_cartpole:
             return CartPoleBackend(count, self.frame_stack)
         self._require_room(count)
-        (maker, trial, sharing), indices = self._found, free_indices(count)
+        (maker, trial, sharing), indices = self._tried, free_indices(count)
         settings = maker.at(indices), self.frame_stack, self._masks
         if workers := self._workers(count):
             # An env that cannot live in a worker gives the same results here, or its own error.
@@ -159,11 +170,10 @@ class GymEnv:
         return self._noted(SerialBackend(*settings, handling=trial.handling), indices)
 
     def make_one(self) -> gymnasium.Env[Any, Any]:
-        """An instance to look into, which the caller closes."""
         for backend in self._open() if self.fixed_count else ():
             assert isinstance(backend, SerialBackend)
             return Borrowed(backend.envs[0])
-        return (self._maker if self._is_cartpole else self._found.maker)(free_indices(1)[0])
+        return self._tried.maker(free_indices(1)[0])
 
     def make_rendered(self) -> RenderedBackend:
         if self.fixed_count and self._open():
@@ -171,7 +181,7 @@ class GymEnv:
                 f"clips need an instance of their own, and {self.name} can have only one. "
                 "Set eval.clip_steps=0, and film afterwards with dqn eval --video."
             )
-        (maker, trial, _), indices = self._found, free_indices(1)
+        (maker, trial, _), indices = self._tried, free_indices(1)
         [make_env] = maker.rendering().at(indices)
         settings = self.frame_stack, self._masks, trial.handling
         return self._noted(RenderedSerialBackend(self.name, make_env, *settings), indices)
@@ -183,7 +193,7 @@ class GymEnv:
         return self.id == "CartPole-v1" and not altered and in_one_process
 
     def _workers(self, count: int) -> int:
-        _, trial, sharing = self._found
+        _, trial, sharing = self._tried
         if sharing.instances == "many":
             auto = self.workers == "auto"
             return workers_worth_having(trial.step_seconds, count) if auto else int(self.workers)
@@ -198,14 +208,14 @@ class GymEnv:
 
     def _require_room(self, count: int) -> None:
         if self.fixed_count and (wanted := count + len(self._open())) > 1:
-            reason = self._found.sharing.reason or "env.instances=one"
+            reason = self._tried.sharing.reason or "env.instances=one"
             raise UserError(f"{self.name} can have one instance, not {wanted}: {reason}.")
 
     def _open(self) -> list[SerialBackend | WorkerBackend]:
         return [backend for backend in self._made if not backend.closed]
 
     def _noted(self, backend: Made, indices: list[int]) -> Made:
-        maker, borrowed = self._found.maker, None
+        maker, borrowed = self._tried.maker, None
         if maker.borrowed and isinstance(backend, SerialBackend):
             require_free(self.name, borrowed := backend.envs[0])
         hold(backend, indices if maker.takes_index else (), borrowed)
@@ -217,12 +227,12 @@ class GymEnv:
         source: Any = self.id
         module = source.rpartition(":")[0] if isinstance(source, str) else ""
         if isinstance(source, str):
-            with fixed_draws(loaded_generators() if self.seed_globals else ()):
-                source = find(source)
+            with fixed_draws(self._watched):
+                source = self._look_up(source)
         elif isinstance(source, gymnasium.Env):
             source = EnvCopies(source)
         settings = self.kwargs, self.wrappers, self.max_episode_steps
-        maker = Maker(self.name, source, *settings, module, gives_index=not self.as_is)
+        maker = self._maker_class(self.name, source, *settings, module, gives_index=not self.as_is)
         if maker.package == "ale_py" and not (self.kwargs or self.wrappers):
             raise UserError(
                 f"{self.name} would give raw Atari frames. Use env=atari env.game={self.name}, "
@@ -230,23 +240,38 @@ class GymEnv:
             )
         return maker
 
-    @cached_property
-    def _found(self) -> Findings:
-        return self._find()
+    def _look_up(self, name: str) -> Any:
+        return find(name)
 
-    def _find(self) -> Findings:
-        maker, watched = self._maker, loaded_generators() if self.seed_globals else ()
-        is_object = maker.original is not None
-        with fixed_draws(watched) as streams:
-            env = dataclasses.replace(maker, borrowed=is_object)(free_indices(1)[0])
+    @property
+    def _watched(self) -> tuple[str, ...]:
+        """The global generators that the env gets streams of, if it draws from them."""
+        return loaded_generators() if self.seed_globals else ()
+
+    def _make_first(self) -> tuple[gymnasium.Env[Any, Any], Maker]:
+        """The instance for the trial, and a maker that knows what its constructor drew from."""
+        maker = self._maker
+        with fixed_draws(self._watched) as streams:
+            env = dataclasses.replace(maker, borrowed=maker.original is not None)(*free_indices(1))
         require_free(self.name, env)
-        maker = dataclasses.replace(maker, generators=streams.used())
+        return env, dataclasses.replace(maker, generators=streams.used())
+
+    @cached_property
+    def _tried(self) -> TriedEnv:
+        if not self._is_cartpole:
+            return self._try()
+        known = Trial(PLAIN, False, 0.0, trace=[], sample=[], repeats=True, play=RandomPlay())
+        return TriedEnv(self._maker, known, Sharing("many"))
+
+    def _try(self) -> TriedEnv:
+        (env, maker), self._first = self._first or self._make_first(), None
+        is_object = maker.original is not None
         sharing = Sharing("many" if self.instances == "auto" else self.instances)
         try:
             if not self.as_is:
                 refuse_normalizers(self.name, env)
             try:
-                trial = self._try_out(env, watched)
+                trial = self._try_out(env)
             except UserError as error:
                 raise UserError(f"{self.name}: {str(error).removeprefix('env 0: ')}") from None
             if self.instances == "auto" and self.may_step:
@@ -258,15 +283,23 @@ class GymEnv:
                 env.close()
         trial = dataclasses.replace(trial, repeats=trial.repeats and not sharing.drifts)
         borrowed = sharing.borrowed or (is_object and sharing.instances == "one")
-        return Findings(dataclasses.replace(maker, borrowed=borrowed), trial, sharing)
+        return TriedEnv(dataclasses.replace(maker, borrowed=borrowed), trial, sharing)
 
-    def _try_out(self, env: gymnasium.Env[Any, Any], watched: tuple[str, ...]) -> Trial:
-        source = self.mask_source if self.action_mask else None
+    def _try_out(self, env: gymnasium.Env[Any, Any]) -> Trial:
+        source, watched = self.mask_source if self.action_mask else None, self._watched
         always = watched if self.seed_globals is True else named_generators(env)
         return try_out(env, source, self.mask_layout, watched, always, self.may_step)
 
     @property
     def _masks(self) -> Masks:
-        if self.action_mask == "auto":
-            return "used" if self._found.trial.gives_masks else "unexpected"
-        return "used" if self.action_mask else "ignored"
+        return mask_policy(self.action_mask, self._tried.trial.gives_masks)
+
+
+def _name_of(source: Any) -> str:
+    if isinstance(source, str):
+        return source
+    if isinstance(source, gymnasium.Env):
+        inner = source.unwrapped
+        return getattr(inner.spec, "id", type(inner).__name__)
+    factory = source.func if isinstance(source, partial) else source
+    return getattr(factory, "__name__", type(factory).__name__)

@@ -14,7 +14,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import locate
-from dqn.envs.games.turns import NotASinglePlayerEnv, is_pettingzoo
+from dqn.envs.kinds import GYM, TWO_PLAYER, WrongKind, kind_of
 from dqn.envs.objects import Borrowed, EnvCopies
 from dqn.envs.stepping.generators import fixed_draws
 
@@ -34,7 +34,7 @@ def find(name: str) -> Registration | Factory:
     if env_id in factories:
         return factories[env_id]
     if name.startswith("classic/"):  # PettingZoo's board and card games
-        raise NotASinglePlayerEnv(name)
+        raise WrongKind(name, TWO_PLAYER)
     hint = suggestion(env_id, [*gymnasium.registry, *factories])
     if module:
         raise UserError(
@@ -100,6 +100,13 @@ class Maker:
     def original(self) -> gymnasium.Env[Any, Any] | None:
         """The env object that it copies, if that is what it does."""
         return self.source.original if isinstance(self.source, EnvCopies) else None
+
+    @property
+    def gives_gym_env(self) -> bool:
+        """Whether that is known without calling it."""
+        source = self.source
+        is_env_class = inspect.isclass(source) and issubclass(source, gymnasium.Env)
+        return is_env_class or isinstance(source, Registration | EnvCopies)
 
     @property
     def takes_index(self) -> bool:
@@ -170,15 +177,15 @@ class Maker:
 
     @staticmethod
     def _checked(env: Any, origin: str) -> gymnasium.Env[Any, Any]:
-        if is_pettingzoo(env):
-            raise NotASinglePlayerEnv(origin)
+        if (kind := kind_of(env)) != GYM:
+            raise WrongKind(origin, kind)
         if isinstance(env, gymnasium.vector.VectorEnv):
             raise UserError(
                 f"{origin} must give one env, not a vector env. To train on a vector env, pass "
                 "the object itself to dqn.train."
             )
         if not isinstance(env, gymnasium.Env):
-            is_old = any(kind.__module__ == "gym.core" for kind in type(env).__mro__)
+            is_old = any(base.__module__ == "gym.core" for base in type(env).__mro__)
             old = ", which is an env of the old gym" if is_old else ""
             raise UserError(f"{origin} must give a gymnasium.Env, not {type(env).__name__}{old}.")
         for space in ("observation_space", "action_space"):

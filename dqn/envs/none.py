@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from dqn.common.errors import UserError
+from dqn.envs.backend import EnvSpec
 from dqn.envs.batch import Envs
 from dqn.envs.spaces import Spaces
 
 
-class NoEnv:
+class NoEnv(EnvSpec):
     """The spec of an env that does not exist."""
 
     def __init__(self) -> None:

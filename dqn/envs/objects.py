@@ -10,7 +10,8 @@ from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorWrapper
 
 from dqn.common.errors import UserError
-from dqn.envs.games.turns import Turns, is_pettingzoo, metadata_of
+from dqn.envs.games.turns import Turns, metadata_of
+from dqn.envs.kinds import is_pettingzoo
 
 _NORMALIZERS = (
     gymnasium.wrappers.NormalizeObservation,

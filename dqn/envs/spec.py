@@ -10,10 +10,12 @@ from pydantic import ValidationError
 from dqn.common.checks import explain
 from dqn.common.errors import UserError
 from dqn.envs.backend import EnvSpec
-from dqn.envs.games.turns import NotASinglePlayerEnv, is_pettingzoo
 from dqn.envs.games.two_player import TwoPlayerEnv
 from dqn.envs.gym import GymEnv
+from dqn.envs.kinds import GYM, TWO_PLAYER, WrongKind, kind_asked_by, kind_of
 from dqn.envs.vector_spec import GymVectorEnv
+
+_SPECS: dict[str, type[EnvSpec]] = {GYM: GymEnv, TWO_PLAYER: TwoPlayerEnv}
 
 
 def as_spec(env: Any, **keys: Any) -> EnvSpec:
@@ -27,24 +29,28 @@ def as_spec(env: Any, **keys: Any) -> EnvSpec:
         **keys: Keys of the `env=gym` node, or of `env=two_player` if `opponents` is among them.
             `id` and `_target_` are ignored.
     """
+    if isinstance(env, EnvSpec):
+        return env
     keys = {key: value for key, value in keys.items() if key not in ("id", "_target_")}
-    is_game = "opponents" in keys or (is_pettingzoo(env) and not keys)
-    kind = TwoPlayerEnv if is_game else GymEnv
-    known = tuple(f"env.{key}" for key in inspect.signature(kind).parameters)
+    kind = kind_asked_by(keys) or (GYM if keys else kind_of(env))
+    make: Any = _SPECS[kind]
+    known = tuple(f"env.{key}" for key in inspect.signature(make).parameters)
+    if kind == GYM and isinstance(env, VectorEnv):  # EnvPool's are also `gymnasium.Env`s.
+        make, keys = GymVectorEnv, _for_a_vector_env(keys)
+    elif kind == GYM:
+        _require_gym_env(env)
     try:
-        if is_game:
-            return TwoPlayerEnv(env, **keys)
-        if is_pettingzoo(env):
-            raise NotASinglePlayerEnv(type(env.unwrapped).__name__)
-        if isinstance(env, VectorEnv):  # first, since EnvPool's are also `gymnasium.Env`s
-            return GymVectorEnv(env, **_for_a_vector_env(keys))
-        if isinstance(env, str | gymnasium.Env) or callable(env):
-            return GymEnv(env, **keys)
+        spec: EnvSpec = make(env, **keys)
     except ValidationError as error:
         raise UserError(explain(error, "env", known)) from None
-    if hasattr(env, "make") and hasattr(env, "name"):
-        spec: EnvSpec = env
-        return spec
+    return spec
+
+
+def _require_gym_env(env: Any) -> None:
+    if (kind := kind_of(env)) != GYM:
+        raise WrongKind(type(env.unwrapped).__name__, kind)
+    if isinstance(env, str | gymnasium.Env) or callable(env):
+        return
     raise UserError(
         "env must be a Gymnasium id, a class or function that makes an env, a gymnasium.Env or a "
         f"gymnasium.vector.VectorEnv, not {type(env).__module__}.{type(env).__name__}."

@@ -1,8 +1,8 @@
 """The caller's own `gymnasium.vector.VectorEnv`, as an env to train on."""
 
 import contextlib
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,15 +10,14 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from dqn.common.checks import checked
 from dqn.common.errors import UserError
-from dqn.envs.backend import Backend, RenderedBackend, Step
-from dqn.envs.masks import PLACES, Masks, MaskSource, has_mask_key
+from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step
+from dqn.envs.masks import PLACES, MaskSearch, MaskSource, mask_policy
 from dqn.envs.objects import normalizer_error, refuse_normalizers
 from dqn.envs.spaces import Actions, FrameStack, MaskLayout, Spaces, fields_of
 from dqn.envs.stepping.in_use import hold, require_free
 from dqn.envs.stepping.serial import require_distinct
 from dqn.envs.stepping.vector import (
     VectorBackend,
-    VectorTraits,
     autoreset_mode,
     declares_mode,
     holds_envs,
@@ -27,22 +26,13 @@ from dqn.envs.stepping.vector import (
 )
 from dqn.envs.trials.autoreset import require_next_step
 from dqn.envs.trials.rounding import WideNumbers
-from dqn.envs.trials.trial import (
-    REPEATED_STEPS,
-    TRIAL_STEPS,
-    RandomPlay,
-    agreed_mask,
-    layout_of,
-    recorded,
-    sources_to_read,
-    trace_of,
-)
+from dqn.envs.trials.trial import REPEATED_STEPS, TRIAL_STEPS, RandomPlay, recorded, trace_of
 
 _STARTS = 8
 
 
-class _Findings(NamedTuple):
-    resets_some: bool
+class _VectorTrial(NamedTuple):
+    resets_some: bool  # It can reset one env while the others play on.
     follows_seed: bool
     sample: list[Step]
     steps: int
@@ -50,17 +40,12 @@ class _Findings(NamedTuple):
     layout: MaskLayout = "auto"
 
 
-class GymVectorEnv:
+class GymVectorEnv(EnvSpec):
     """A vector env in any autoreset mode. It is stepped and reset, but never closed.
 
     Args:
         env: The vector env. The other arguments are those of `GymEnv`.
-
-    Attributes:
-        may_step: Whether it may be stepped for anything but training, as in `GymEnv`.
     """
-
-    may_step = True
 
     @checked
     def __init__(
@@ -71,55 +56,48 @@ class GymVectorEnv:
         mask_source: Literal[MaskSource, "auto"] = "auto",
         mask_layout: MaskLayout = "auto",
     ) -> None:
-        self.env, self.frame_stack, self.fixed_count = env, frame_stack, int(env.num_envs)
+        self.env = self.vector_env = env
+        self.frame_stack, self.fixed_count = frame_stack, int(env.num_envs)
         self.action_mask, self.mask_source, self.mask_layout = action_mask, mask_source, mask_layout
-
-    @property
-    def name(self) -> str:
-        inner = self.env.unwrapped
+        inner = env.unwrapped
         first = inner.envs[0].unwrapped if isinstance(inner, SyncVectorEnv) else inner
         kind = type(first).__name__.removesuffix("GymnasiumEnvPool")
-        return str(getattr(inner.spec or first.spec, "id", kind))
+        self.name = str(getattr(inner.spec or first.spec, "id", kind))  # EnvPool's spec has no id.
 
-    @property
+    @cached_property
     def repeats(self) -> bool:
         """Whether each env repeats from a seed of its own, as playing it back needs."""
-        return holds_envs(self.env) and self._found.resets_some and self._found.follows_seed
+        return holds_envs(self.env) and self._trial.resets_some and self._trial.follows_seed
 
-    @property
+    @cached_property
     def trial_steps(self) -> int:
-        return self._found.steps
+        return self._trial.steps
 
-    @property
+    @cached_property
     def sample(self) -> list[Step]:
-        return self._found.sample
+        return self._trial.sample
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         notes = [f"The vector env's {self.fixed_count} envs train and evaluate."]
-        if self.may_step and not self._found.follows_seed:
+        if self.may_step and not self._trial.follows_seed:
             notes.append(
                 "It does not repeat from the seed given to reset(), so `seed` cannot fix it."
             )
-        if self._found.source:
-            notes.append(f"Action masks come from {PLACES[self._found.source]}.")
+        if self._trial.source:
+            notes.append(f"Action masks come from {PLACES[self._trial.source]}.")
         return notes
 
     def make(self, count: int) -> Backend:
         if count != self.fixed_count:
             raise UserError(f"{self.name} is a vector env of {self.fixed_count} envs, not {count}.")
-        resets_some, *_, source, layout = self._found
-        masks: Masks = "used" if source or self.action_mask is True else "ignored"
-        if masks == "ignored" and self.action_mask == "auto":
-            masks = "unexpected"
+        resets_some, *_, source, layout = self._trial
+        masks = mask_policy(self.action_mask, found=bool(source))
         spaces = self._spaces(layout, masks == "used", source == "observation")
-
-        def read(given: dict[MaskSource, Any]) -> np.ndarray | None:
-            return spaces.actions.legal(*given.values()) if given else None
-
-        reading = VectorTraits(masks, [source or "info"], read)
         require_free(self.name, self.env)
-        backend = VectorBackend(self.env, spaces, reading, resets_some, self.repeats)
+        backend = VectorBackend(
+            self.env, spaces, masks, [source or "info"], None, resets_some, self.repeats
+        )
         hold(backend, borrowed=self.env)
         return backend
 
@@ -135,7 +113,7 @@ class GymVectorEnv:
         return Spaces(fields, actions, self.frame_stack, masked, in_observation)
 
     @cached_property
-    def _found(self) -> _Findings:
+    def _trial(self) -> _VectorTrial:
         require_free(self.name, self.env)
         self._refuse_normalizers()
         try:
@@ -151,25 +129,17 @@ class GymVectorEnv:
             if holds_envs(self.env) and any(inner.call("has_wrapper_attr", statistics)):
                 raise normalizer_error(self.name, f"Normalize{kind}")
 
-    def _try_out(self) -> _Findings:
+    def _try_out(self) -> _VectorTrial:
         env, spaces = self.env, self._spaces(self.mask_layout, masked=True)
         if isinstance(env.unwrapped, SyncVectorEnv):
             require_distinct(env.unwrapped.envs)
-        in_observation, method = has_mask_key(env.single_observation_space), mask_method(env)
-        chosen = self.mask_source if self.action_mask else None
-        seen: dict[MaskSource, Any] = {}
+        chosen, space = self.mask_source if self.action_mask else None, env.single_observation_space
+        search = MaskSearch(spaces.actions, chosen, space, bool(mask_method(env)))
+        new_backend = partial(VectorBackend, env, spaces, "used", search.sources, search)
+        trial = self._play(new_backend) if self.may_step else self._reset_once(new_backend())
+        return trial._replace(source=search.source, layout=search.layout)
 
-        def read(given: dict[MaskSource, Any]) -> np.ndarray | None:
-            seen.update(given)
-            return agreed_mask(given, spaces.actions)
-
-        reading = VectorTraits("used", sources_to_read(chosen, in_observation, bool(method)), read)
-        found = self._play(spaces, reading) if self.may_step else self._reset_once(spaces, reading)
-        source = next((source for source in PLACES if source in seen), None)
-        layout = layout_of(seen[source], spaces.actions) if source else self.mask_layout
-        return found._replace(source=source, layout=layout)
-
-    def _reset_once(self, spaces: Spaces, reading: VectorTraits) -> _Findings:
+    def _reset_once(self, backend: VectorBackend) -> _VectorTrial:
         env = self.env
         if not declares_mode(env):
             raise undeclared_mode("and extra_steps=false allows no trial of it")
@@ -178,12 +148,12 @@ class GymVectorEnv:
                 f"in the autoreset mode {mode.name}, each episode costs a step that is thrown "
                 "away, which extra_steps=false forbids. Use the mode NEXT_STEP."
             )
-        next(RandomPlay()(VectorBackend(env, spaces, reading, False, False), 0, 0))
-        return _Findings(env.num_envs == 1 or holds_envs(env), False, [], 0)
+        next(RandomPlay()(backend, 0, 0))
+        return _VectorTrial(env.num_envs == 1 or holds_envs(env), False, [], 0)
 
-    def _play(self, spaces: Spaces, reading: VectorTraits) -> _Findings:
+    def _play(self, new_backend: Callable[..., VectorBackend]) -> _VectorTrial:
         env, mode, play = self.env, autoreset_mode(self.env), RandomPlay()
-        whole = VectorBackend(env, spaces, reading, False, False)
+        whole = new_backend()
         if not declares_mode(env):
             require_next_step(whole)
         resets_some = _resets_some(whole, play)
@@ -192,8 +162,8 @@ class GymVectorEnv:
                 f'in the autoreset mode {mode.name}, reset(options={{"reset_mask": ...}}) must '
                 "reset just the envs in the mask, and it does not. Use the mode NEXT_STEP."
             )
-        backend = VectorBackend(env, spaces, reading, resets_some, repeats=False)
-        trace, sample = recorded(_with_wide_numbers_checked(backend, play), spaces)
+        backend = new_backend(resets_some=resets_some)
+        trace, sample = recorded(_with_wide_numbers_checked(backend, play), backend.spaces)
         follows_seed = trace_of(play(backend, 0, REPEATED_STEPS)) == trace
         beside_others = play(backend, 0, REPEATED_STEPS, others=1000)
         if follows_seed and holds_envs(env) and trace_of(beside_others) != trace:
@@ -204,7 +174,7 @@ class GymVectorEnv:
                     "its envs disturb each other, as if they shared a simulator. Pass the env's "
                     "class or function instead, and each instance gets a process of its own."
                 )
-        return _Findings(resets_some, follows_seed, sample, whole.steps + backend.steps)
+        return _VectorTrial(resets_some, follows_seed, sample, whole.steps + backend.steps)
 
 
 def _with_wide_numbers_checked(backend: VectorBackend, play: RandomPlay) -> Iterator[Step]:

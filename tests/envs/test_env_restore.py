@@ -162,7 +162,9 @@ class Robot(gymnasium.Env):
 def robots_to_resume(repeats=True):
     """Two new robots that have the record of 200 ticks, and the step that it ends in."""
     spec = types.SimpleNamespace(
-        repeats=repeats, make=lambda count: SerialBackend([Robot] * count, 1, "ignored")
+        repeats=repeats,
+        fixed_count=None,
+        make=lambda count: SerialBackend([Robot] * count, 1, "ignored"),
     )
     envs, other = Envs(spec, 2), Envs(spec, 2)
     [*_, step] = play(envs, envs.reset(), 200)

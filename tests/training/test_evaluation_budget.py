@@ -13,6 +13,7 @@ from run_tools import at_step, cli, go_on, own_env, tiny
 
 from dqn.api.running.launch import start
 from dqn.common.errors import UserError
+from dqn.envs import GymEnv
 from dqn.runs.folder import RunFolder
 from dqn.training.evaluation import Scores
 from dqn.training.evaluation.budget import Budget, Protocol
@@ -52,7 +53,7 @@ def test_numbers_are_honoured_whatever_the_budget(tmp_path):
 def test_the_budget_holds_for_episodes_of_any_steady_length(seed):
     rng = np.random.default_rng(seed)
     total = int(10 ** rng.uniform(3.5, 7))
-    plan = Budget(Protocol("10%", "auto", "auto", 20, 0, "auto"), total, None)
+    plan = Budget(Protocol("10%", "auto", "auto", 20, 0, "auto"), total, GymEnv("CartPole-v1"))
     length, spent = int(min(total // 20, 10 ** rng.uniform(0, 4.5))), 0
     plan.note_training_episode(length)
     for step in range(plan.period, total, plan.period):

@@ -131,7 +131,7 @@ def _parts(
         require_no_need_of_them(settings)
     spec, eval_spec = build_env(settings), build_eval_env(settings)
     eval_spec = as_evaluated(eval_spec or spec)
-    fixed = getattr(spec, "fixed_count", None)
+    fixed = spec.fixed_count
     instances = settings.num_envs * settings.seeds
     if fixed == 1 < instances and not (fresh or settings.extra_steps):
         raise UserError(
@@ -139,8 +139,8 @@ def _parts(
             "they may run. Set env.instances in its config.yaml to many, or to one_per_process "
             "if its opening lines said that each has a process of its own."
         )
-    if settings.seeds > 1 and (fixed or getattr(eval_spec, "fixed_count", None)):
-        steps = getattr(spec, "trial_steps", 0)
+    if settings.seeds > 1 and (fixed or eval_spec.fixed_count):
+        steps = spec.trial_steps
         shown = f", as a trial of {steps:,} steps showed" if steps else ""
         raise CannotBatch(f"no more instances of the env can be made{shown}")
     if fixed and fixed != settings.num_envs:

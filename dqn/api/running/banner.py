@@ -39,18 +39,19 @@ def banner(
     seeds = f" for each of {settings.seeds} seeds" if settings.seeds > 1 else ""
     start = f", from step {loop.clock.steps:,}" if loop.clock.steps else ""
     stored = "rollouts" if rolls_out else "replay"
-    stored += " (compressed, so this is an estimate)" * ring.on_host
+    if ring.on_host:
+        stored += " (compressed, so this is an estimate)"
     spec, tuning = loop.envs.spec, settings.choices.get("tuning")
     if isinstance(evaluator, Estimator):
         judged, extra = evaluator.describe(), ""
     else:
         played = evaluator.envs.spec
-        elsewhere = f" on {played.name} as eval.env changes it" * bool(settings.eval.env)
-        if setting := getattr(played, "setting", None):
-            elsewhere += f", {setting}"
+        elsewhere = f" on {played.name} as eval.env changes it" if settings.eval.env else ""
+        if played.setting:
+            elsewhere += f", {played.setting}"
         judged = evaluator.budget.describe(elsewhere) if settings.extra_steps else "none"
         extra = extra_steps.opening_line(settings, loop, evaluator)
-    notes = list(getattr(spec, "notes", ()))
+    notes = list(spec.notes)
     if has_goals(loop.envs.spaces) and not (settings.hindsight or loop.reading):
         notes.append("The env has goals. If they are seldom reached, add hindsight=future.")
     rows = {
@@ -132,5 +133,5 @@ def closing_lines(settings: Settings, summaries: list[dict[str, Any]], first: Ru
     lines.append(f"{' '.join(scores)} To play: {command(settings, 'eval', first)}")
     if unwell := [index for index, summary in enumerate(summaries) if summary["verdict"]]:
         which = f"{len(unwell)} of {len(summaries)} seeds need a look. In seed_{unwell[0]}: "
-        lines.append(which * (len(summaries) > 1) + summaries[unwell[0]]["verdict"])
+        lines.append((which if len(summaries) > 1 else "") + summaries[unwell[0]]["verdict"])
     return "\n".join(lines)

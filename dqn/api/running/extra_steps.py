@@ -29,7 +29,7 @@ def opening_line(settings: Settings, loop: Loop, evaluator: Evaluator) -> str:
     if not settings.extra_steps:
         return "no step outside training, as extra_steps=false"
     specs = [loop.envs.spec, evaluator.envs.spec] if settings.eval.env else [loop.envs.spec]
-    trials = sum(getattr(spec, "trial_steps", 0) for spec in specs)
+    trials = sum(spec.trial_steps for spec in specs)
     where = "in each rank, " if Place.here().size > 1 else ""
     counts = [f"{where}{trials:,} steps at start-up"]
     if loop.playing and (behind := loop.playing.steps_to_play_back):

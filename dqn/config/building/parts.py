@@ -8,8 +8,7 @@ from torch import nn
 from dqn.common.errors import UserError
 from dqn.config.building.instantiate import call, factory
 from dqn.config.settings import Settings
-from dqn.envs import EnvSpec, GymEnv
-from dqn.envs.vector_spec import GymVectorEnv
+from dqn.envs import EnvSpec
 from dqn.runs.foreign import evaluation_env, is_object
 from dqn.training.evaluation import Rule
 
@@ -41,9 +40,9 @@ def of_kind(made: Any, key: str, base: type) -> Any:
 
 
 def build_env(settings: Settings) -> EnvSpec:
-    spec: EnvSpec = part(settings, "env")
-    if isinstance(spec, GymEnv | GymVectorEnv):
-        spec.may_step = settings.extra_steps
+    made = settings.sources.recognised.pop(repr(settings.env), None) or part(settings, "env")
+    spec: EnvSpec = of_kind(made, "env", EnvSpec)
+    spec.may_step = settings.extra_steps
     return spec
 
 

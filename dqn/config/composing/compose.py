@@ -84,7 +84,7 @@ def settings_of(
             plain[key] = _without_replaced_arguments(key, plain[key], typed, sources)
     plain |= {"experiment": chosen.get("experiment"), "choices": choices}
     if plain.get("gamma") is None and isinstance(plain.get("env"), dict):
-        plain["gamma"] = getattr(call(factory(plain["env"], "env", sources), "env"), "gamma", None)
+        plain["gamma"] = call(factory(plain["env"], "env", sources), "env").gamma
     settings = Settings.of(with_budget(plain, preset), sources)
     refuse_what_data_rules_out(settings, typed)
     settings = without_unused_choices(settings, typed, hydra)

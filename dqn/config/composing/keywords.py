@@ -1,28 +1,52 @@
 """Settings from the keyword arguments of `dqn.train`, and of the calls that reopen a run."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from dqn.common.errors import UserError, suggestion
-from dqn.config.building.parts import FUNCTIONS
+from dqn.config.building.parts import FUNCTIONS, build_env
 from dqn.config.composing.arguments import LISTS, PARTS, Arguments
 from dqn.config.composing.compose import compose, options_of
 from dqn.config.composing.syntax import key_of
 from dqn.config.settings import Settings
 from dqn.data import DataSet
+from dqn.envs import GymEnv
+from dqn.envs.kinds import GYM, kind_asked_by, kind_of
 from dqn.runs.foreign import foreign_code, foreign_names, is_object, nodes_of
 
 # What can hold an object, and so can be passed again.
 AGAIN = (*PARTS, *LISTS, *FUNCTIONS, "eval")
 
 
+@contextlib.contextmanager
+def settings_for_its_env(
+    keywords: Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    config_dir: str | Path | None = None,
+    kind: str | None = None,
+) -> Iterator[Settings]:
+    """As `settings_from`. Unless its `kind` is given, the env in `keywords` is recognised."""
+    env = keywords.get("env")
+    source = env.get("id") if isinstance(env, Mapping) else env
+    settings = settings_from(keywords, overrides, config_dir, kind or kind_of(source))
+    # An id or a function is taken for Gymnasium's until it is looked up, with its `env.kwargs`.
+    in_doubt = kind is None and source is not None and settings.choices.get("env") == GYM
+    if not (in_doubt and isinstance(spec := build_env(settings), GymEnv)):
+        yield settings
+        return
+    with spec.recognise() as kind:
+        settings.sources.recognised[repr(settings.env)] = spec
+        yield settings if kind == GYM else settings_from(keywords, overrides, config_dir, kind)
+
+
 def settings_from(
     keywords: Mapping[str, Any],
     overrides: Sequence[str] = (),
     config_dir: str | Path | None = None,
-    env_kind: str = "gym",
+    env_kind: str = GYM,
 ) -> Settings:
     """The settings of a new run. Each keyword is a top-level key of the config, or a group.
 
@@ -49,8 +73,8 @@ def settings_from(
     arguments = Arguments(others)
     typed = set(map(key_of, overrides))
     if "id" in arguments.values.get("env", {}) and "env" not in typed:
-        is_game = {"env.opponents", "env.random_opening"} & {*typed, *_dotted(arguments.values)}
-        options["env"] = "two_player" if is_game else env_kind
+        keys = (key.removeprefix("env.") for key in {*typed, *_dotted(arguments.values)})
+        options["env"] = kind_asked_by(keys) or env_kind
     if "memory" in others and "memory" not in typed:
         options["memory"] = "gru"  # for the settings that any cell needs
     if twice := sorted(typed & {*options, *_dotted(arguments.values)}):

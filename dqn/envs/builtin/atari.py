@@ -12,7 +12,7 @@ from pydantic import Field
 from dqn.common.checks import Count, CountOrZero, checked
 from dqn.common.errors import UserError, suggestion
 from dqn.common.hardware import usable_cores
-from dqn.envs.backend import Step
+from dqn.envs.backend import EnvSpec, Step
 from dqn.envs.spaces import Actions, Spaces, fields_of
 
 FRAME_SKIP = 4
@@ -30,7 +30,7 @@ def rom_name(game: str) -> str:
     return names[bare]
 
 
-class AtariEnv:
+class AtariEnv(EnvSpec):
     """`sticky` repeats the last action with probability 0.25 and plays whole games.
 
     `classic` starts with up to 30 no-ops, and a lost life is terminal for the learner.
@@ -43,7 +43,7 @@ class AtariEnv:
     the first action of each life, in games that have it.
     """
 
-    repeats = True
+    max_episode_steps: int
     shows_progress = True
 
     @checked
@@ -61,16 +61,13 @@ class AtariEnv:
         auto_fire: bool = False,
     ) -> None:
         self.game, self.protocol = rom_name(game), protocol
+        self.name = f"ALE/{self.game}"
         self.terminal_on_life_loss = terminal_on_life_loss or protocol == "classic"
         self.full_action_space, self.max_episode_steps = full_action_space, max_episode_steps
         self.screen = (screen_size, screen_size)
         self.threads, self.reseed_after = threads, reseed_after
         usual_noops = 30 if protocol == "classic" else 0
         self.noop_max, self.auto_fire = usual_noops if noop_max is None else noop_max, auto_fire
-
-    @property
-    def name(self) -> str:
-        return f"ALE/{self.game}"
 
     def make(self, count: int) -> "AtariBackend":
         return AtariBackend(self, count)
@@ -164,21 +161,21 @@ class AtariBackend:
 
 
 class RenderedAtariBackend(AtariBackend):
-    """The vector env cannot render, so a twin gets the same seeds and actions and keeps colour."""
+    """The vector env cannot render, so a second one plays along and keeps the colours."""
 
     def __init__(self, spec: AtariEnv) -> None:
         super().__init__(spec, 1)
-        self._twin = AtariBackend(spec, 1, for_people=True)
+        self._in_colour = AtariBackend(spec, 1, for_people=True)
         self.fps = 60 / FRAME_SKIP
         self.action_names = [action.name.lower() for action in self.emulator.ale.get_action_set()]
         self._picture = np.zeros((*PICTURE, 3), np.uint8)
 
     def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
         super().send(actions, seeds)
-        self._twin.send(actions, seeds)
+        self._in_colour.send(actions, seeds)
 
     def recv(self) -> Step:
-        self._picture = self._twin.recv().obs[0][0]
+        self._picture = self._in_colour.recv().obs[0][0]
         return super().recv()
 
     def render(self) -> np.ndarray:
@@ -186,4 +183,4 @@ class RenderedAtariBackend(AtariBackend):
 
     def close(self) -> None:
         super().close()
-        self._twin.close()
+        self._in_colour.close()

@@ -9,7 +9,7 @@ import gymnasium
 
 from dqn.common.checks import Count, checked
 from dqn.common.errors import UserError
-from dqn.envs.backend import Backend, RenderedBackend
+from dqn.envs.backend import Backend, EnvSpec, RenderedBackend
 from dqn.envs.masks import Masks
 from dqn.envs.stepping.serial import SerialBackend
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _LONGEST_READABLE_MODEL = 20_000
 
 
-class MDPFileEnv:
+class MDPFileEnv(EnvSpec):
     """A finite MDP, in the format that `dqn solve` reads.
 
     Args:
@@ -30,7 +30,7 @@ class MDPFileEnv:
         max_episode_steps: The time limit of an episode.
     """
 
-    repeats = True  # from a seed and the same actions
+    max_episode_steps: int
 
     @checked
     def __init__(
@@ -39,6 +39,7 @@ class MDPFileEnv:
         if file is None and data is None:
             raise UserError("env=mdp needs env.file=PATH, a YAML or JSON file.")
         self.file, self.data, self.max_episode_steps = file, data, max_episode_steps
+        self.name = "MDP" if file is None else f"MDP/{Path(file).stem}"
 
     @classmethod
     def embed(cls, node: dict[str, Any]) -> dict[str, Any]:
@@ -48,10 +49,6 @@ class MDPFileEnv:
             text = json.dumps(content, separators=(",", ":"))
             content = text if len(text) > _LONGEST_READABLE_MODEL else content
         return node | {"data": content}
-
-    @property
-    def name(self) -> str:
-        return "MDP" if self.file is None else f"MDP/{Path(self.file).stem}"
 
     @cached_property
     def mdp(self) -> "MDP":
@@ -65,9 +62,9 @@ class MDPFileEnv:
         except UserError as error:
             raise UserError(f"{self.file or 'env.data'}: {error}") from None
 
-    @property
-    def gamma(self) -> float:
-        """What `gamma: null` stands for: the discount that `dqn solve` would use."""
+    @cached_property
+    def gamma(self) -> float | None:
+        """The discount that `dqn solve` would use."""
         from dqn.mdp.model import DEFAULT_GAMMA
 
         return DEFAULT_GAMMA if self.mdp.gamma is None else self.mdp.gamma

@@ -9,7 +9,7 @@ import numpy as np
 
 from dqn.common.checks import Count, Fraction, checked
 from dqn.common.errors import UserError, suggestion
-from dqn.envs.backend import Backend, RenderedBackend
+from dqn.envs.backend import Backend, EnvSpec, RenderedBackend
 from dqn.envs.spaces import FrameStack
 from dqn.envs.stepping.serial import RenderedSerialBackend, SerialBackend
 
@@ -17,10 +17,10 @@ GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
 CELL_PIXELS = 24
 
 
-class MinAtarEnv:
+class MinAtarEnv(EnvSpec):
     """The defaults are the paper's, but for the time limit: it has none."""
 
-    repeats = True
+    max_episode_steps: int
 
     @checked
     def __init__(
@@ -38,12 +38,9 @@ class MinAtarEnv:
             hint = suggestion(bare, GAMES) or f" The games are {', '.join(GAMES)}."
             raise UserError(f"unknown MinAtar game {game!r}.{hint}")
         self.game, self.sticky_action_probability = names[bare], sticky_action_probability
+        self.name = f"MinAtar/{self.game}"
         self.full_action_space, self.difficulty_ramping = full_action_space, difficulty_ramping
         self.max_episode_steps, self.frame_stack = max_episode_steps, frame_stack
-
-    @property
-    def name(self) -> str:
-        return f"MinAtar/{self.game}"
 
     def make(self, count: int) -> Backend:
         return SerialBackend([self.make_one] * count, self.frame_stack, "ignored")

@@ -13,7 +13,7 @@ from dqn.common.errors import UserError
 from dqn.envs.backend import Backend
 from dqn.envs.games.turns import MOVER, TO_MOVE, mask_of
 from dqn.envs.games.two_player import GameMaker, TwoPlayerEnv
-from dqn.envs.gym import Findings, GymEnv
+from dqn.envs.gym import GymEnv, TriedEnv
 from dqn.envs.masks import has_mask_key
 from dqn.envs.spaces import Actions
 from dqn.envs.stepping.serial import SerialBackend
@@ -98,16 +98,13 @@ class Match(GymEnv):
         super().__init__(game.name, max_episode_steps=game.max_episode_steps, workers=0)
         self.game, self.opponents, self.cases = game, list(opponents), 2 * len(opponents)
         self._against = functools.partial(Against, opponents=self.opponents)
-
-    @property
-    def setting(self) -> str:
-        return f"against {' and '.join(each.name for each in self.opponents)}, on both sides"
+        self.setting = f"against {' and '.join(each.name for each in opponents)}, on both sides"
 
     def make(self, count: int) -> Backend:
         if not (self.fixed_count and self.game._open()):
             return super().make(count)
         # Training holds the only instance, and lends it.
-        handling, masks = self._found.trial.handling, self._masks
+        handling, masks = self._tried.trial.handling, self._masks
         return SerialBackend([lambda: self._against(self.game.make_one())], 1, masks, 0, handling)
 
     def figures(
@@ -132,9 +129,9 @@ class Match(GymEnv):
         return super()._open() + self.game._open()
 
     @cached_property
-    def _found(self) -> Findings:
-        maker, trial, sharing = self.game._found
+    def _tried(self) -> TriedEnv:
+        maker, trial, sharing = self.game._tried
         assert isinstance(maker, GameMaker)
         handling = dataclasses.replace(trial.handling, two_player=False)
         maker = dataclasses.replace(maker, outermost=self._against)
-        return Findings(maker, dataclasses.replace(trial, handling=handling), sharing)
+        return TriedEnv(maker, dataclasses.replace(trial, handling=handling), sharing)

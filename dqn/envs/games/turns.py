@@ -1,7 +1,4 @@
-"""A PettingZoo game of two players who take turns, as an env that shows the mover's view.
-
-Nothing here imports PettingZoo, which is an extra: its objects are known by their classes' names.
-"""
+"""A PettingZoo game of two players who take turns, as an env that shows the mover's view."""
 
 from typing import Any
 
@@ -10,7 +7,8 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.envs.games.game_rewards import MoveRewards
-from dqn.envs.masks import has_mask_key
+from dqn.envs.kinds import is_pettingzoo, is_pettingzoos_own
+from dqn.envs.masks import MaskSource, has_mask_key, masks_in
 
 # In `info`: the seats, 0 or 1, of the player who made the step and of the one who is to move.
 MOVER, TO_MOVE = "mover", "to_move"
@@ -21,25 +19,6 @@ _SKIPPED = "_skip_agent_selection"
 _GUARDS = ("OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "TerminateIllegalWrapper")
 
 
-class NotASinglePlayerEnv(UserError):
-    """A PettingZoo game stands where a Gymnasium env is expected."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(f"{name} is a PettingZoo game. Use env=two_player instead of env=gym.")
-
-
-def is_pettingzoo(value: Any, *classes: str) -> bool:
-    """Whether `value` is of one of PettingZoo's `classes`, or else any of its games."""
-    return any(
-        kind.__name__ in (classes or ("AECEnv", "ParallelEnv")) and _is_shipped(kind)
-        for kind in type(value).__mro__
-    )
-
-
-def _is_shipped(kind: type) -> bool:
-    return kind.__module__.startswith("pettingzoo.")
-
-
 def metadata_of(game: Any) -> dict[str, Any]:
     """Unlike Gymnasium's base class, PettingZoo's gives it no default."""
     return getattr(game, "metadata", {})
@@ -48,7 +27,7 @@ def metadata_of(game: Any) -> dict[str, Any]:
 def require_turns_of_two(name: str, game: Any) -> None:
     """Refuse what can be told from the game's description. `Turns` watches its rewards."""
     if not is_pettingzoo(game):
-        mend = " For a Gymnasium env, use env=gym." * isinstance(game, gymnasium.Env)
+        mend = " For a Gymnasium env, use env=gym." if isinstance(game, gymnasium.Env) else ""
         raise UserError(f"{name} must give a pettingzoo.AECEnv, not {type(game).__name__}.{mend}")
     players = list(getattr(game, "possible_agents", ()))
     if len(players) != 2:
@@ -94,7 +73,7 @@ class Turns(gymnasium.Env[Any, Any]):
     """
 
     def __init__(self, game: Any, alternates: bool = False) -> None:
-        while type(game).__name__ in _GUARDS and _is_shipped(type(game)):
+        while type(game).__name__ in _GUARDS and is_pettingzoos_own(type(game)):
             game = game.env
         self.game, self.players, self._alternates = game, list(game.possible_agents), alternates
         self.observation_space = game.observation_space(self.players[0])
@@ -162,7 +141,12 @@ class Turns(gymnasium.Env[Any, Any]):
         self.game.close()
 
 
+def mask_source_of(env: gymnasium.Env[Any, Any]) -> MaskSource:
+    """PettingZoo allows two places. A loaded policy should need nothing but the observation."""
+    return "observation" if has_mask_key(env.observation_space) else "info"
+
+
 def mask_of(env: gymnasium.Env[Any, Any], observation: Any, info: dict[str, Any]) -> Any | None:
-    """The mover's action mask, from either of the places where PettingZoo allows it."""
-    in_observation = has_mask_key(env.observation_space)
-    return observation["action_mask"] if in_observation else info.get("action_mask")
+    """The mover's action mask, as the game gives it."""
+    source = mask_source_of(env)
+    return masks_in([source], observation, info).get(source)

@@ -13,17 +13,16 @@ from dqn.common.errors import UserError
 from dqn.envs.games.game_trial import MOVES_TO_CHECK, TurnOrder
 from dqn.envs.games.turns import (
     Turns,
-    is_pettingzoo,
+    mask_source_of,
     metadata_of,
     require_turns_of_two,
     simultaneous,
 )
-from dqn.envs.gym import Findings, GymEnv, Workers
+from dqn.envs.gym import GymEnv, TriedEnv, Workers
+from dqn.envs.kinds import is_pettingzoo
 from dqn.envs.makers import Maker, find
-from dqn.envs.masks import has_mask_key
 from dqn.envs.objects import EnvCopies
 from dqn.envs.spaces import Spaces
-from dqn.envs.stepping.generators import fixed_draws, loaded_generators
 from dqn.envs.trials.sharing import Instances
 from dqn.envs.trials.trial import Trial
 
@@ -71,6 +70,8 @@ class TwoPlayerEnv(GymEnv):
             global generators of NumPy, Python and torch.
     """
 
+    _maker_class = GameMaker
+
     @checked
     def __init__(
         self,
@@ -109,6 +110,10 @@ class TwoPlayerEnv(GymEnv):
             instances=instances,
             seed_globals=seed_globals,
         )
+        if isinstance(id, EnvCopies):
+            self.name = str(
+                metadata_of(id.original).get("name") or type(id.original.unwrapped).__name__
+            )
 
     @classmethod
     def embed(cls, node: dict[str, Any]) -> dict[str, Any]:
@@ -120,43 +125,28 @@ class TwoPlayerEnv(GymEnv):
         return node | {"opponents": opponents}
 
     @property
-    def name(self) -> str:
-        if isinstance(self.id, EnvCopies):
-            game: Any = self.id.original
-            return str(metadata_of(game).get("name") or type(game.unwrapped).__name__)
-        return super().name
-
-    @property
     def spaces(self) -> Spaces:
-        _ = self._found  # Its trial notes them.
+        _ = self._tried  # Its trial notes them.
         return self._spaces
 
     @property
     def _is_cartpole(self) -> bool:
         return False
 
-    @functools.cached_property
-    def _maker(self) -> Maker:
-        source: Any = self.id
-        module = source.rpartition(":")[0] if isinstance(source, str) else ""
-        if isinstance(source, str):
-            with fixed_draws(loaded_generators() if self.seed_globals else ()):
-                source = find(source) if module else _registered(source)
+    def _look_up(self, name: str) -> Any:
+        source = find(name) if name.rpartition(":")[0] else _registered(name)
         if not callable(source):
-            raise _no_game(self.name)
-        return GameMaker(
-            self.name, source, self.kwargs, self.wrappers, self.max_episode_steps, module
-        )
+            raise _no_game(name)
+        return source
 
-    def _find(self) -> Findings:
-        found = super()._find()
-        assert isinstance(found.maker, GameMaker)
-        return found._replace(maker=dataclasses.replace(found.maker, alternates=self._alternates))
+    def _try(self) -> TriedEnv:
+        tried = super()._try()
+        assert isinstance(tried.maker, GameMaker)
+        return tried._replace(maker=dataclasses.replace(tried.maker, alternates=self._alternates))
 
-    def _try_out(self, env: gymnasium.Env[Any, Any], watched: tuple[str, ...]) -> Trial:
-        # With a mask in both places, a loaded policy should need nothing but the observation.
-        self.mask_source = "observation" if has_mask_key(env.observation_space) else "info"
-        trial = super()._try_out(env, watched)
+    def _try_out(self, env: gymnasium.Env[Any, Any]) -> Trial:
+        self.mask_source = mask_source_of(env)
+        trial = super()._try_out(env)
         order = TurnOrder(env)
         for _ in trial.play(trial.backend(order), 1, MOVES_TO_CHECK) if self.may_step else ():
             pass

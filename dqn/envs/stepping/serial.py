@@ -36,7 +36,7 @@ class Handling:
         if self.untried:
             env = FirstSteps(env)
         if self.mask_source != "info":
-            env = MaskInInfo(env, self.mask_source)
+            env = MaskInInfo(env, [self.mask_source])
         return OwnStreams(env, self.generators) if self.generators else env
 
 

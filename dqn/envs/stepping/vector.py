@@ -1,8 +1,7 @@
 """Steps the caller's own `gymnasium.vector.VectorEnv`, whichever way it resets its envs."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -10,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from dqn.common.errors import UserError
 from dqn.envs.backend import IDLE, Step, copied
-from dqn.envs.masks import LATE_MASK, Masks, MaskSource
+from dqn.envs.masks import LATE_MASK, Masks, MaskSearch, MaskSource, masks_in
 from dqn.envs.objects import layers
 from dqn.envs.spaces import Spaces
 from dqn.envs.stepping.serial import SerialBackend, require_an_action, store
@@ -19,8 +18,6 @@ from dqn.envs.trials.first_steps import require_flags, require_results
 NEVER = 10**15
 # Where Gymnasium, its versions before 1.0 and Stable-Baselines3 put an episode's last observation.
 _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
-# One env's masks by where they came from, and the flags that they stand for.
-ReadMasks = Callable[[dict[MaskSource, Any]], np.ndarray | None]
 
 
 def autoreset_mode(env: VectorEnv) -> AutoresetMode:
@@ -57,34 +54,37 @@ def mask_method(env: VectorEnv) -> Callable[[], Any] | None:
     return None
 
 
-@dataclass(frozen=True)
-class VectorTraits:
-    masks: Masks
-    sources: list[MaskSource]
-    read: ReadMasks
-
-
 class VectorBackend:
     """A vector env steps all its envs or none. So one that is to be reset or to rest at this tick
     takes a legal action whose result is thrown away, and is reset after it.
 
-    `resets_some` says that the env honours `options["reset_mask"]`.
+    Args:
+        env: The vector env.
+        spaces: Its spaces.
+        masks: What becomes of its masks.
+        sources: Where to look for them. The first that has one counts.
+        search: In a trial, it sees all of them.
+        resets_some: Whether the env honours `options["reset_mask"]`.
+        repeats: Whether each env repeats from a seed of its own.
     """
 
     def __init__(
         self,
         env: VectorEnv,
         spaces: Spaces,
-        reading: VectorTraits,
-        resets_some: bool,
-        repeats: bool,
+        masks: Masks,
+        sources: Sequence[MaskSource],
+        search: MaskSearch | None = None,
+        resets_some: bool = False,
+        repeats: bool = False,
     ) -> None:
         self.env, self.spaces, self.count = env, spaces, env.num_envs
         self.closed = False
         self.steps = 0  # of all its envs together, those that are thrown away included
         self.reseed_after = SerialBackend.reseed_after if repeats else NEVER
-        self._reading, self._resets_some, self._mode = reading, resets_some, autoreset_mode(env)
-        self._method = mask_method(env) if "method" in reading.sources else None
+        self._resets_some, self._mode = resets_some, autoreset_mode(env)
+        self._masks, self._sources, self._search = masks, sources, search
+        self._method = mask_method(env) if "method" in sources else None
         actions = spaces.actions
         self._decoded = np.array([actions.decode(index) for index in range(actions.count)])
         self.ended = np.ones(self.count, bool)  # as the caller last saw them
@@ -117,10 +117,9 @@ class VectorBackend:
                 self._reset(due, seeds, step)
         elif first.any():
             self._reset(first if self._resets_some else np.ones(count, bool), seeds, step)
-        for values, field in (
-            zip(step.obs, self.spaces.fields, strict=True) if resting.any() else ()
-        ):
-            values[resting] = field.blank(1)
+        if resting.any():
+            for values, field in zip(step.obs, self.spaces.fields, strict=True):
+                values[resting] = field.blank(1)
         self.ended, self._rested = np.where(resting, self.ended, step.ended), resting
         if step.mask is not None:
             step.mask[resting] = True
@@ -176,8 +175,7 @@ class VectorBackend:
                 for field, frames in zip(self.spaces.fields, step.obs, strict=True):
                     store(field, field.pick(final), frames, env)
                 if step.mask is not None:
-                    flags = self._flags(final, last, None)
-                    step.mask[env] = True if flags is None else flags
+                    step.mask[env] = self._flags(final, last)
             step.infos = (step.infos or {}) | {env: copied(last)}
 
     def _reset(self, due: np.ndarray, seeds: dict[int, int], step: Step) -> None:
@@ -209,7 +207,7 @@ class VectorBackend:
                 wanted = (self.count, *field.shape)
                 raise UserError(f"{field.name} has shape {values.shape}, and must have {wanted}")
             store(field, values if len(rows) == len(values) else values[rows], frames, envs)
-        if self._reading.masks == "unexpected" and "action_mask" in info:
+        if self._masks == "unexpected" and "action_mask" in info:
             raise UserError(LATE_MASK)
         if step.mask is None:
             return
@@ -218,17 +216,15 @@ class VectorBackend:
         keys = {key: masks[key] for key in ("action_mask", "_action_mask") if key in masks}
         for env, row in zip(envs.tolist(), rows.tolist(), strict=True):
             own_info = info[row] if isinstance(info, list) else _row(keys, row)
-            own = _entry(observation, row) if "observation" in self._reading.sources else None
-            flags = self._flags(
-                own, own_info, None if given is None or step.terminated[env] else given[env]
-            )
-            step.mask[env] = self._legal[env] = True if flags is None else flags
+            own = _entry(observation, row) if "observation" in self._sources else None
+            of_method = None if given is None or step.terminated[env] else given[env]
+            step.mask[env] = self._legal[env] = self._flags(own, own_info, of_method)
 
-    def _flags(self, observation: Any, info: dict[str, Any], method: Any) -> np.ndarray | None:
-        inside = observation.get("action_mask") if isinstance(observation, dict) else None
-        found = {"info": info.get("action_mask"), "observation": inside, "method": method}
-        sources = self._reading.sources
-        return self._reading.read({key: found[key] for key in sources if found[key] is not None})
+    def _flags(self, observation: Any, info: dict[str, Any], of_method: Any = None) -> Any:
+        masks = masks_in(self._sources, observation, info, of_method)
+        if self._search:
+            self._search.note(masks)
+        return self.spaces.actions.legal(next(iter(masks.values()))) if masks else True
 
 
 def _row(info: Any, env: int) -> dict[str, Any]:

@@ -12,10 +12,9 @@ from typing import Any, Literal
 import gymnasium
 import numpy as np
 
-from dqn.common.errors import UserError
 from dqn.envs.backend import Backend, Step
 from dqn.envs.goals import has_goals
-from dqn.envs.masks import PLACES, Masks, MaskSource, has_mask_key, mask_from, mask_method
+from dqn.envs.masks import MaskInInfo, Masks, MaskSearch, MaskSource, mask_method
 from dqn.envs.objects import Borrowed
 from dqn.envs.spaces import Actions, MaskLayout, Spaces
 from dqn.envs.stepping.generators import OwnStreams, fixed_draws
@@ -115,17 +114,19 @@ def try_out(
         may_step: If false, it is only reset, once. Its first steps are then checked in training.
     """
     checked, play = FirstSteps(env), RandomPlay()
-    observed = _Observed(checked, mask_source, mask_layout)
-    handling = Handling("info", mask_layout, watched)
-    backend = SerialBackend([lambda: observed], 1, "used", handling=handling)
+    actions, timed = Actions.of(env.action_space, mask_layout), _Timed(checked)
+    search = MaskSearch(actions, mask_source, env.observation_space, bool(mask_method(env)))
+    searched = MaskInInfo(timed, search.sources, search)
+    backend = SerialBackend(
+        [lambda: searched], 1, "used", handling=Handling("info", mask_layout, watched)
+    )
     trace, sample = recorded(play(backend, 0, TRIAL_STEPS if may_step else 0), backend.spaces)
     played = backend.envs[0]
     used = played.streams.used() if isinstance(played, OwnStreams) else ()
     used = tuple(name for name in watched if name in used or name in known)
-    source: MaskSource = next((source for source in PLACES if source in observed.found), "info")
-    handling = Handling(source, observed.layout, used, untried=not may_step)
-    seconds = statistics.median(observed.durations or [0])
-    trial = Trial(handling, bool(observed.found), seconds, trace, sample, False, play)
+    handling = Handling(search.source or "info", search.layout, used, untried=not may_step)
+    seconds = statistics.median(timed.durations or [0])
+    trial = Trial(handling, bool(search.source), seconds, trace, sample, False, play)
     if not may_step:
         return trial
     with fixed_draws(watched):
@@ -134,77 +135,13 @@ def try_out(
     return dataclasses.replace(trial, repeats=again == trace)
 
 
-def sources_to_read(
-    chosen: MaskSource | Literal["auto"] | None, in_observation: bool, has_method: bool
-) -> list[MaskSource]:
-    present = {"info": True, "observation": in_observation, "method": has_method}
-    if chosen is None or chosen == "auto":
-        return [source for source in PLACES if chosen and present[source]]
-    if not present[chosen]:
-        raise UserError(f"env.mask_source={chosen} needs {PLACES[chosen]}, which it lacks.")
-    return [chosen]
-
-
-def agreed_mask(given: dict[MaskSource, Any], actions: Actions) -> np.ndarray | None:
-    """The flags that all the masks in `given` stand for."""
-    flags = {}
-    for source, mask in given.items():
-        try:
-            flags[source] = actions.legal(mask)
-        except UserError as error:
-            raise UserError(
-                f"in {PLACES[source]}, {error}. To train without masks, set env.action_mask=false."
-            ) from None
-    if len({each.tobytes() for each in flags.values()}) > 1:
-        raise UserError(
-            f"{' and '.join(PLACES[source] for source in flags)} allow different actions. "
-            f"Choose with {' or '.join(f'env.mask_source={source}' for source in flags)}."
-        )
-    return next(iter(flags.values()), None)
-
-
-def layout_of(mask: Any, actions: Actions) -> MaskLayout:
-    """What a run notes of its env's masks, so that an exported model takes them as they come."""
-    if actions.is_joined(mask):
-        return "joined"
-    return actions.mask_layout if sum(actions.sizes) == actions.count else "auto"
-
-
-class _Observed(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Times the steps, and looks for masks in every place that they may be."""
-
-    def __init__(
-        self,
-        env: gymnasium.Env[Any, Any],
-        source: MaskSource | Literal["auto"] | None,
-        layout: MaskLayout,
-    ) -> None:
+class _Timed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        self._method, self._actions = mask_method(env), Actions.of(env.action_space, layout)
-        in_observation = has_mask_key(env.observation_space)
-        self._sources = sources_to_read(source, in_observation, self._method is not None)
-        self.found: set[MaskSource] = set()
-        self.layout: MaskLayout = layout
         self.durations: list[float] = []
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        return self._noted(self.env.reset(seed=seed))
 
     def step(self, action: Any) -> Any:
         start = time.perf_counter()
         result = self.env.step(action)
         self.durations.append(time.perf_counter() - start)
-        return self._noted(result)
-
-    def _noted(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
-        masks = {source: mask_from(source, self._method, result) for source in self._sources}
-        given = {source: mask for source, mask in masks.items() if mask is not None}
-        # After the last step, an env may well keep only one of its masks up to date.
-        flags = agreed_mask(
-            dict(list(given.items())[:1]) if any(result[2:4]) else given, self._actions
-        )
-        if flags is None:
-            return *result[:-1], {}
-        self.found |= given.keys()
-        self.layout = layout_of(next(iter(given.values())), self._actions)
-        return *result[:-1], {"action_mask": next(iter(given.values()))}
+        return result

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dqn.common.duration import Duration
+from dqn.envs import EnvSpec
 from dqn.training.evaluation.cap import LEAST_REACH, Cap
 from dqn.training.evaluation.results import Scores
 
@@ -35,7 +36,7 @@ class Protocol:
 class Budget:
     """Numbers of episodes, from the lengths of earlier ones."""
 
-    def __init__(self, protocol: Protocol, total_steps: int, spec: object) -> None:
+    def __init__(self, protocol: Protocol, total_steps: int, spec: EnvSpec) -> None:
         self._protocol, self._total = protocol, total_steps
         every = Duration(protocol.every)
         self.period = every.steps(total_steps)
@@ -44,7 +45,7 @@ class Budget:
         self.at_the_end, self._reach = False, self.cap.reach
         # The scores during training are worth less of a wait.
         self.cap.reach = min(self._reach // 2, LEAST_REACH)
-        factor, self._cases = getattr(spec, "episodes_factor", 1), getattr(spec, "cases", 1)
+        factor, self._cases = spec.episodes_factor, spec.cases
         self._most = factor * EPISODES
         self._most_final = max(
             factor * FINAL_EPISODES, min(_FINAL_OF_A_LONG_RUN, total_steps // 1000)

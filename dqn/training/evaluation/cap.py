@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from dqn.envs import EnvSpec
+
 FIRST_CAP = 1000
 LEAST_REACH, MOST_REACH = 5000, 50_000
 LONG_WAIT = 10_000  # No clock is expected to run for longer with nothing new to show.
@@ -28,7 +30,7 @@ class Cap:
     scouts: bool = True
 
     @classmethod
-    def of(cls, max_steps: int | str, spec: object, total_steps: int | None = None) -> "Cap":
+    def of(cls, max_steps: int | str, spec: EnvSpec, total_steps: int | None = None) -> "Cap":
         """The cap to start with.
 
         Args:
@@ -38,18 +40,18 @@ class Cap:
         """
         if isinstance(max_steps, int):
             return cls(max_steps)
-        limit = getattr(spec, "max_episode_steps", None)
+        limit = spec.max_episode_steps
         if limit and limit <= max(MOST_REACH, total_steps or limit):
             if total_steps is None or total_steps >= 3 * limit:
                 return cls(limit)
             stuck = max(_SHORT_WAIT, total_steps // 20)
-            wait = stuck if getattr(spec, "shows_progress", False) else LONG_WAIT
+            wait = stuck if spec.shows_progress else LONG_WAIT
             return cls(limit, patience=wait if wait < limit else None)
         reach = min(MOST_REACH, max(LEAST_REACH, total_steps or MOST_REACH))
         return cls(FIRST_CAP, reach, rises=True)
 
     @classmethod
-    def after_run(cls, max_steps: int | str, spec: object, total: int, steps: int | None) -> "Cap":
+    def after_run(cls, max_steps: int | str, spec: EnvSpec, total: int, steps: int | None) -> "Cap":
         """For the policy of a run of `total` steps, whose own cap had come to `steps`."""
         cap = cls.of(max_steps, spec, total)
         cap.restore(steps)

@@ -22,7 +22,7 @@ from dqn.training.loop import Loop
 @contextlib.contextmanager
 def envs_for(agent: Spaces | None, spec: EnvSpec, count: int, seed: int) -> Iterator[Envs]:
     """Envs outside a run: `count` of them if there can be, which the `agent` is able to play."""
-    count = getattr(spec, "fixed_count", None) or count
+    count = spec.fixed_count or count
     with contextlib.closing(Envs(spec, count, [seed])) as envs:
         if agent is not None:
             require_fit(agent, envs.spaces, spec.name)
@@ -37,11 +37,11 @@ class EvaluationEnvs:
         """`spec` is the env of `eval.env`, which is made and checked at once."""
         self._loop, training = loop, loop.envs
         self.spec = spec or training.spec
-        self._fixed = getattr(self.spec, "fixed_count", None)
+        self._fixed = self.spec.fixed_count
         self._per_seed = self._fixed or budget.envs(training.per_seed)
         self.count = self._per_seed * len(training.seeds)
         # With eval.env too, which may be a wrapper around the very same thing.
-        self.cuts_episodes = bool(getattr(training.spec, "fixed_count", None))
+        self.cuts_episodes = bool(training.spec.fixed_count)
         self._own: Envs | None = None
         if spec is not None:
             self._own = Envs(spec, self._per_seed, training.seeds)

@@ -151,9 +151,8 @@ class Evaluator(Callback):
         }
         for gauge in self._gauges:
             figures |= gauge(self.q_function)
-        if own := getattr(self.envs.spec, "figures", None):
-            rows = [own(score.returns, score.infos) for score in scores]
-            figures |= {tag: [row[tag] for row in rows] for tag in rows[0]}
+        rows = [self.envs.spec.figures(score.returns, score.infos) for score in scores]
+        figures |= {tag: [row[tag] for row in rows] for tag in rows[0]}
         # Self-play's values are those against its own best replies, not against these opponents.
         return scores, figures | ({} if loop.envs.spaces.two_player else calibration.figures())
 

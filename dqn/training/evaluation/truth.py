@@ -38,13 +38,14 @@ def truth_gauges(
 
 
 def _model(loop: Loop) -> "MDP | None":
-    spaces, make_one = loop.envs.spaces, getattr(loop.envs.spec, "make_one", None)
+    spaces, spec = loop.envs.spaces, loop.envs.spec
     field, *others = spaces.fields
-    if make_one is None or others or field.shape or not field.categorical:
+    if others or field.shape or not field.categorical:
         return None
-    if getattr(loop.envs.spec, "fixed_count", None):  # No other instance can be made to look at.
+    # With a fixed count, no other instance can be made to look at.
+    if spec.fixed_count or (env := spec.make_one()) is None:
         return None
-    with contextlib.closing(make_one()) as env:
+    with contextlib.closing(env):
         if not any(hasattr(env.unwrapped, name) for name in ("P", "mdp")):
             return None
         from dqn.mdp import MDPEnv, require_model
