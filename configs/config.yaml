@@ -9,6 +9,7 @@ defaults:
   - target_sync: periodic
   - replay: uniform
   - target: double
+  - returns: n_step
   - memory: null
   - hindsight: null
   - data: null

@@ -21,17 +21,16 @@ import numpy as np
 import torch
 
 import dqn
+from dqn.acting import Timestep
 from dqn.api.running.launch import resume, start
 from dqn.api.stored import open_settings
 from dqn.config.building.build import build_loop
 from dqn.config.building.parts import build_env
 from dqn.config.composing.compose import compose
 from dqn.envs import Envs
-from dqn.replay import Timestep
 from dqn.runs.checkpoints import Checkpoints
 from dqn.runs.folder import RunFolder
 from dqn.training.device import using_device
-from dqn.training.history import History
 from dqn.training.loop import Loop
 
 ENVS, TICKS = 16, 1500
@@ -43,11 +42,11 @@ def trained_play(run: Path) -> tuple[str, np.ndarray]:
     full_size = settings.changed(env=settings.env | {"screen_size": 84})
     twins = [Envs(build_env(each), ENVS) for each in (settings, full_size)]
     seen, shown = (envs.reset(0) for envs in twins)
-    history, frames = History(twins[0].spaces, ENVS, torch.device("cpu")), []
+    state, frames = policy.q_function.start(twins[0].spaces, ENVS, policy.device, False), []
     for _ in range(TICKS):
         frames.append(shown.obs[0].copy())
-        (stacks,) = history.push((torch.from_numpy(seen.obs[0]),), torch.from_numpy(seen.first))
-        actions = policy.act_batch(stacks.numpy())
+        stacks = state.stacks((torch.from_numpy(seen.obs[0]),), torch.from_numpy(seen.first))
+        state, actions = state._replace(frames=stacks), policy.act_batch(stacks[0].numpy())
         for envs in twins:
             envs.send(actions)
         seen, shown = (envs.recv() for envs in twins)
@@ -61,12 +60,12 @@ def fill(loop: Any, frames: np.ndarray) -> None:
     never = torch.zeros(ENVS, dtype=torch.bool)
     for tick in range(learner.ring.length):
         shown = (torch.from_numpy(frames[tick % TICKS]),)
-        step = Timestep(shown, torch.ones(ENVS), never, never, never, None)
-        learner.store(step, torch.ones(ENVS, dtype=torch.int64))
+        step = Timestep(shown, torch.ones(ENVS), torch.ones(ENVS), never, never)
+        learner.replay.sampler.admit(*learner.ring.add(step, torch.ones(ENVS, dtype=torch.int64)))
         learner.ring.settle()
     clock.ticks = learner.ring.length
     clock.steps = loop.playing._steps_of_all = clock.ticks * ENVS
-    learner.updates = learner.sampler.updates_earned(clock)
+    learner.updates = learner.replay.sampler.updates_earned(clock)
 
 
 def timing(method: str) -> Any:

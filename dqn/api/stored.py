@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from dqn.acting import QFunction
 from dqn.api.policies.policy import Policy
 from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import keeping_import_path
@@ -24,7 +25,7 @@ from dqn.config.sources import Sources
 from dqn.data.holdout import Holdout
 from dqn.data.matching import listed_actions
 from dqn.envs import Spaces
-from dqn.networks import Population, QFunction
+from dqn.networks import Population
 from dqn.networks.critic import Critic
 from dqn.runs.folder import RunFolder
 from dqn.runs.trust import trusted_names

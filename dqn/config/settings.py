@@ -145,6 +145,7 @@ class Settings(_Strict):
     target: Node
     target_sync: Node
     replay: Node
+    returns: Node
     optimizer: Node
     augmentation: Node | None = None
     memory: Node | None = None

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dqn.acting import Part
 from dqn.networks import Head, Population
 from dqn.networks.encoder import InputShape
 from dqn.schedules import Clock, Scheduled
@@ -14,7 +15,7 @@ from dqn.values import ActionValues
 _TINY = 1e-30
 
 
-class Exploration(nn.Module):
+class Exploration(Part, nn.Module):
     """Chooses the actions in training, from their values.
 
     A subclass gives `probabilities`. Any attribute that is a `dqn.schedules.Scheduled` follows its
@@ -70,6 +71,13 @@ class Exploration(nn.Module):
             Probabilities [B, A], which are 0 for illegal actions and sum to 1 in each row.
         """
         raise NotImplementedError
+
+    def chances(self, q: Tensor, mask: Tensor | None) -> Tensor:
+        """The true probabilities [B, A] of the coming `choose`, with one row for each env.
+
+        They differ from `probabilities` only if the choice depends on a state of its own.
+        """
+        return self.probabilities(q, mask)
 
     def choose(self, q: Tensor, mask: Tensor | None) -> Tensor:
         """The index of an action for each row [B], drawn from `probabilities(q, mask)`."""

@@ -25,17 +25,34 @@ class Persistent(EpsilonGreedy):
         self.left = nn.Buffer(torch.zeros(envs, dtype=torch.int64))
 
     def choose(self, q: Tensor, mask: Tensor | None) -> Tensor:
-        epsilon, longest = self.epsilon.tensor, self._longest()
+        longest = self._longest()
         if mask is not None:
             self.left.mul_(mask.gather(1, self.held.unsqueeze(1)).squeeze(1))
-        chance = epsilon / (epsilon + (1 - epsilon) * ((1 + longest) / 2))
-        starting = (self.left == 0) & (torch.rand_like(q[:, 0]) < chance)
+        starting = (self.left == 0) & (torch.rand_like(q[:, 0]) < self._start_rate(longest))
         self.held.copy_(torch.where(starting, greedy(torch.rand_like(q), mask), self.held))
         length = torch.randint_like(self.left, 1, self.longest + 1).clamp_(max=longest)
         self.left.add_(starting * length)
         actions = torch.where(self.left > 0, self.held, self._best(q, mask))
         self.left.sub_(1).clamp_(min=0)
         return actions
+
+    def chances(self, q: Tensor, mask: Tensor | None) -> Tensor:
+        held = self.held.unsqueeze(1) == torch.arange(q.shape[1], device=q.device)
+        legal = torch.ones_like(held) if mask is None else mask
+        holds = (self.left > 0).unsqueeze(1) & (held & legal).any(1, keepdim=True)
+        best, any_legal = (x / x.sum(1, keepdim=True) for x in (self._may_be_best(q, mask), legal))
+        return torch.where(holds, held, torch.lerp(best, any_legal, self._start_chance()))
+
+    def _start_rate(self, longest: Any) -> Tensor:
+        """How often a hold must start, if the share ε of all steps is to be in one."""
+        epsilon = self.epsilon.tensor
+        return epsilon / (epsilon + (1 - epsilon) * ((1 + longest) / 2))
+
+    def _start_chance(self) -> Tensor:
+        return self._start_rate(self.longest)
+
+    def _may_be_best(self, q: Tensor, mask: Tensor | None) -> Tensor:
+        return greedy(q, mask).unsqueeze(1) == torch.arange(q.shape[1], device=q.device)
 
     def _longest(self) -> Any:
         return self.longest
@@ -70,7 +87,14 @@ class Mixed(Persistent):
         self.holding.copy_(torch.where(draw < 1, draw < self.share, self.holding))
         return self.holding * (self.longest - 1) + 1
 
+    def _start_chance(self) -> Tensor:
+        holding = (self.holding * (self.spell - 1) + self.share).unsqueeze(1) / self.spell
+        return torch.lerp(self._start_rate(1), self._start_rate(self.longest), holding)
+
+    def _may_be_best(self, q: Tensor, mask: Tensor | None) -> Tensor:
+        q = only_legal(q, mask)
+        return q == q.amax(-1, keepdim=True)
+
     def _best(self, q: Tensor, mask: Tensor | None) -> Tensor:
         # Until a reward is found all values are equal, and the first action must not win them all.
-        q = only_legal(q, mask)
-        return greedy(torch.rand_like(q), q == q.amax(-1, keepdim=True))
+        return greedy(torch.rand_like(q), self._may_be_best(q, mask))

@@ -2,8 +2,7 @@
 
 from dqn.learners.base import Learner
 from dqn.learners.deep import DeepLearner
-from dqn.learners.descent import Descent
 from dqn.learners.pqn import PQNLearner
 from dqn.learners.tabular import TabularLearner
 
-__all__ = ["DeepLearner", "Descent", "Learner", "PQNLearner", "TabularLearner"]
+__all__ = ["DeepLearner", "Learner", "PQNLearner", "TabularLearner"]

@@ -1,56 +1,44 @@
-"""What the loop asks of a learner."""
+"""What every learner does around its update: it acts, stores, follows schedules and is saved."""
 
+import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from dqn.acting import Decision, QFunction, State, Timestep
 from dqn.exploration import Exploration
-from dqn.learners.recurrence import Recurrence
+from dqn.learners.averages import Averages
 from dqn.networks import Population
-from dqn.replay import Ring, Timestep
-from dqn.schedules import Clock
+from dqn.replay import Needs, Replay, Ring
+from dqn.returns import NStep, Returns
+from dqn.schedules import Clock, Scheduled
+from dqn.target_sync import TargetFollower, TargetSync
+from dqn.targets import Estimates, TargetRule
 from dqn.values import ActionValues
 
 
-class Averages:
-    """Per-member means of figures that accumulate on the device until somebody asks."""
-
-    def __init__(self, members: int) -> None:
-        self._members = members
-        self._sums: dict[str, Tensor] = {}
-
-    def without_padding(self, weights: Tensor, **figures: Tensor) -> dict[str, Tensor]:
-        """`figures`, scaled so that their means leave out the rows of weight 0."""
-        real = (weights > 0).float().view(self._members, -1)
-        share = (real / real.mean(1, keepdim=True).clamp(min=1e-9)).view(-1)
-        return {name: figure * share for name, figure in figures.items()}
-
-    def add(self, **figures: Tensor) -> None:
-        """Each figure has one value per row of the batch, or one per member."""
-        if not self._sums:
-            self._one = torch.ones((self._members,), device=next(iter(figures.values())).device)
-            named = figures | {"count": self._one}
-            self._sums = {name: torch.zeros_like(figure) for name, figure in named.items()}
-        torch._foreach_add_(list(self._sums.values()), [*figures.values(), self._one])
-
-    def pop(self) -> dict[str, list[float]]:
-        """The means since the last call."""
-        means = {name: sums.view(self._members, -1).mean(1) for name, sums in self._sums.items()}
-        count = means.pop("count", None)
-        if count is None or not count.any():
-            return {}
-        for sums in self._sums.values():
-            sums.zero_()
-        return {name: (mean / count).tolist() for name, mean in means.items()}
-
-
 class Learner(ABC):
-    """`store` and `update` may be captured as CUDA graphs; host work belongs in the others."""
+    """An agent in training. `act` and `update` may run as graphs; host work belongs in the rest.
 
-    ring: Ring
-    recurrence: Recurrence | None = None  # for a network with a memory
+    Args:
+        network: One network for each seed.
+        encoder: From raw observations to the network's inputs.
+        exploration: Chooses the actions.
+        target: The target rule.
+        target_sync: How the target network follows, or None to have none.
+        replay: Stores the steps, and gives the batches. A subclass calls `open_replay`.
+        device: Where to train.
+        returns: How the steps after a row make its target. The default is the n-step return.
+
+    Attributes:
+        unused_keys: The settings that this kind of learner has no use for.
+        acting: The weights of `network`, in evaluation mode.
+    """
+
+    unused_keys: tuple[str, ...] = ()
     bytes_per_weight = 20  # the weight, its target copy, its gradient and Adam's two averages
     update_fits_a_graph = True  # unless it uses a Python number that may change
 
@@ -59,21 +47,48 @@ class Learner(ABC):
         network: Population,
         encoder: nn.Module,
         exploration: Exploration,
+        target: TargetRule,
+        target_sync: TargetSync | None,
+        replay: Replay,
         device: torch.device,
+        returns: Returns | None = None,
     ) -> None:
-        self.device = device
+        self.device, self.replay, self.returns = device, replay, returns or NStep()
         self.network, self.encoder = network.to(device), encoder.to(device)
         self.exploration = exploration.to(device)
-        self.acting = self.network.view()
-        self.averages = Averages(network.size)
-        self.updates = 0
-        self._registered: dict[str, Any] = {}
+        self.target_network = self.acting = self.network.view()
+        self.q_function = QFunction(self.encoder, self.acting)
+        self.averages, self.updates = Averages(network.size), 0
+        self._saved: dict[str, Any] = {"network": self.network, "exploration": self.exploration}
+        self._components: list[object] = [self, self.network, self.q_function, exploration]
         self._untrained: list[str] = []
-        self._components: list[object] = [self, self.network, self.acting, encoder, exploration]
+        self._extras: list[Callable[[Decision], dict[str, Tensor]]] = [
+            part.extras for part in (exploration, target, self.returns) if part.stores_extras
+        ]
+        self.register("rule", target)
+        self.register("returns", self.returns)
+        self.rule: TargetRule = exploration.wrap_rule(target, network)
+        self._follower = None
+        if target_sync is not None:
+            self.target_network = copy.deepcopy(self.acting).requires_grad_(False)
+            self.target_network.network.is_target = True
+            self.register("target_network", self.target_network)
+            self._follower = TargetFollower(self.target_network, self.network, target_sync)
+        self.estimates = Estimates(self.acting.values, self.target_network.values, exploration)
 
-    def components(self) -> list[object]:
-        """Every object whose Python runs in `store` or `update`, or in acting."""
-        return self._components
+    def open_replay(self, window_steps: int = 0, next_obs: bool = True) -> None:
+        """Once all parts are registered. The arguments are as for `Needs`."""
+        needs = Needs(window_steps, self.returns.reads_window, self.rule.on_policy, next_obs)
+        self.replay.open(self.network.size, self.device, needs)
+        self._saved |= self.replay.parts()
+        self._components += self.replay.components()
+        every = [*self._components, self._follower and self._follower.sync]
+        found = {id(number): number for part in every for number in _schedules_in(part)}
+        self._schedules = [number for number in found.values() if not number.is_constant]
+
+    @property
+    def ring(self) -> Ring:
+        return self.replay.ring
 
     def register(self, name: str, part: Any, trained: bool = False) -> None:
         """Take in a part. Any state that it has then lives on the device and in checkpoints."""
@@ -84,20 +99,64 @@ class Learner(ABC):
             if not trained and any(weight.requires_grad for weight in part.parameters()):
                 self._untrained.append(type(part).__name__)
         if hasattr(part, "state_dict"):
-            self._registered[name] = part
+            self._saved[name] = part
 
-    def act(self, step: Timestep, stacks: tuple[Tensor, ...]) -> Tensor:
-        """Choose the actions [envs] for one tick, whose frames end `stacks`, and store it."""
-        inputs, remember = self.encoder(stacks), None
-        if self.recurrence is not None:
-            inputs, remember = self.recurrence.recall(self.acting, inputs, step)
-        values = self.acting.values(inputs)
-        self.exploration.begin(step.first)
-        actions = self.exploration.choose(self.exploration.read(values), step.mask)
-        self.store(step, actions, values)
-        if remember:
-            remember(actions)
-        return actions
+    def act(self, state: State, step: Timestep) -> tuple[Tensor, State]:
+        """Choose the actions [envs] for one tick, and store it. Returns the next state too."""
+        exploration, extras = self.exploration, dict[str, Tensor]()
+
+        def explore(values: ActionValues) -> Tensor:
+            exploration.begin(step.first)
+            q = exploration.read(values)
+            if not self._extras:
+                return exploration.choose(q, step.mask)
+            chances = exploration.chances(q, step.mask)
+            action = exploration.choose(q, step.mask)
+            chance = chances.gather(-1, action.unsqueeze(-1)).squeeze(-1)
+            obs = self.encoder(state.stacks(step.frames, step.first))
+            decision = Decision(obs, action, values.q, chance, step.mask, step.first, step.last)
+            for extras_of in self._extras:
+                extras.update(extras_of(decision))
+            return action
+
+        action, values, after = self.q_function.act(state, step, explore)
+        self.store(step, action, values, state, extras)
+        return action, after
+
+    def store(
+        self,
+        step: Timestep,
+        action: Tensor,
+        values: ActionValues,
+        state: State,
+        extras: Mapping[str, Tensor],
+    ) -> None:
+        """Take in one tick. The arguments are as for `Replay.add`."""
+        self.replay.add(step, action, values, state, extras)
+
+    def prepare(self, clock: Clock) -> int:
+        """Catch up with the clock, and return the number of updates that are due."""
+        for number in self._schedules:
+            number.advance(clock)
+        return self.replay.advance(clock) - self.updates
+
+    @abstractmethod
+    def update(self) -> None:
+        """Learn from one batch."""
+
+    def finish_update(self) -> None:
+        """The host's part of an update: the target network follows."""
+        self.updates += 1
+        if self._follower:
+            self._follower.follow(self.updates, self.replay.cadence.steps_per_update)
+
+    def describe(self) -> str:
+        """How often it learns, and from how much, for the lines shown at the start."""
+        return self.replay.describe()
+
+    def schedules(self) -> dict[str, float]:
+        """The present value of everything that follows a schedule."""
+        return self.exploration.metrics() | self.replay.sampler.metrics()
 
     def warnings(self, averages: dict[str, list[float]]) -> list[str]:
         """What the user should know, given the result of `averages.pop()`."""
@@ -110,36 +169,13 @@ class Learner(ABC):
         from_head = self.network.network.head.warning(worst) if worst else None
         return [*found, *filter(None, (from_head, self.ring.warning))]
 
-    @abstractmethod
-    def store(self, step: Timestep, action: Tensor, values: ActionValues) -> None:
-        """Take in one tick, the actions chosen on seeing it, and the values behind that choice."""
-
-    @abstractmethod
-    def prepare(self, clock: Clock) -> int:
-        """Catch up with the clock, and return the number of updates that are due."""
-
-    def draw(self) -> None:  # noqa: B027
-        """Do the host's part of the next update, if it has one."""
-
-    @abstractmethod
-    def update(self) -> None:
-        """Learn from one batch."""
-
-    def finish_update(self) -> None:
-        self.updates += 1
-
-    @abstractmethod
-    def describe(self) -> str:
-        """How often it learns, and from how much, for the lines shown at the start."""
-
-    def schedules(self) -> dict[str, float]:
-        """The present value of everything that follows a schedule."""
-        return self.exploration.metrics()
+    def components(self) -> list[object]:
+        """Every object whose Python runs in `act` or `update`."""
+        return self._components
 
     def parts(self) -> dict[str, Any]:
         """Everything with a `state_dict` that a checkpoint must hold."""
-        own = {"network": self.network, "exploration": self.exploration, "ring": self.ring}
-        return own | self._registered
+        return self._saved
 
     def state_dict(self) -> dict[str, Any]:
         states = {name: part.state_dict() for name, part in self.parts().items()}
@@ -149,3 +185,8 @@ class Learner(ABC):
         self.updates = state["updates"]
         for name, part in self.parts().items():
             part.load_state_dict(state[name])
+
+
+def _schedules_in(part: object) -> Iterator[Scheduled]:
+    held = part.modules() if isinstance(part, nn.Module) else getattr(part, "__dict__", {}).values()
+    return (number for number in held if isinstance(number, Scheduled))

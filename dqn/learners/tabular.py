@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from dqn.common.checks import Fraction, checked
 from dqn.common.errors import UserError
 from dqn.exploration import Exploration
-from dqn.learners.replaying import ReplayLearner
+from dqn.learners.base import Learner
 from dqn.networks import Population
 from dqn.networks.table import Table
-from dqn.replay import Batch, Cadence, Sampler
-from dqn.schedules import Clock
+from dqn.replay import Batch, Replay
+from dqn.returns import Returns
 from dqn.schedules.linear import LearningRate
-from dqn.targets import Estimates
+from dqn.targets import Estimates, TargetRule
 from dqn.values import ActionValues
 
 _TINY = 1e-30
@@ -55,12 +55,14 @@ class StepSizes(nn.Module):
         values.index_copy_(0, cells, old - log_kept.expm1() * (pull / total.clamp(min=_TINY)))
 
 
-class TabularLearner(ReplayLearner):
+class TabularLearner(Learner):
     """α is `lr` times `lr_schedule`, divided by the cell's visits to the power `visit_power`.
 
     Under a rule that asks for two estimators, a coin picks the one that each transition updates,
     and the other stands in for the target network. The table that acts is their mean.
     """
+
+    unused_keys = ("memory", "hindsight", "data")
 
     @checked
     def __init__(
@@ -68,13 +70,11 @@ class TabularLearner(ReplayLearner):
         network: Population,
         encoder: nn.Module,
         exploration: Exploration,
-        target: Any,
+        target: TargetRule,
         target_sync: Any,
-        replay: Sampler,
-        make_ring: Any,
-        cadence: Cadence,
-        num_envs: int,
+        replay: Replay,
         device: torch.device,
+        returns: Returns | None = None,
         lr: float = 0.5,
         lr_schedule: Any = 1.0,
         visit_power: Fraction = 0.0,
@@ -83,20 +83,10 @@ class TabularLearner(ReplayLearner):
             raise UserError("learner=tabular needs a dqn.networks.Table as its network.")
         if not 0 <= lr <= 1:
             raise UserError(f"lr={lr} is impossible for a table: it must be from 0 to 1.")
-        self._paired = getattr(target, "two_estimators", False)
-        follows = getattr(target, "uses_target_network", True) and not self._paired
-        super().__init__(
-            network,
-            encoder,
-            exploration,
-            target,
-            target_sync if follows else None,
-            replay,
-            make_ring,
-            cadence,
-            num_envs,
-            device,
-        )
+        self._paired = target.two_estimators
+        follows = target.uses_target_network and not self._paired
+        sync = target_sync if follows else None
+        super().__init__(network, encoder, exploration, target, sync, replay, device, returns)
         self._lr, self._factor = lr, LearningRate("lr_schedule", lr_schedule, high=1).to(device)
 
         # The members' tables lie end to end, and so do the two estimators.
@@ -106,28 +96,32 @@ class TabularLearner(ReplayLearner):
         self._steps = StepSizes(self._estimators.numel(), visit_power).to(device)
         if self._paired:
             self._steps.estimators = nn.Buffer(self._estimators)
+        self.register("steps", self._steps)
+        self._components.append(self._factor)
+        self.open_replay()
         starts = torch.arange(0, len(self._table), len(self._table) // network.size, device=device)
         self._first_rows = starts.repeat_interleave(replay.cadence.batch_size)
         copies = 1 + 2 * self._paired + follows
         self.bytes_per_weight = 4 * copies + self._steps.visits.nbytes // self._table.numel()
 
-    def prepare(self, clock: Clock) -> int:
-        self._factor.advance(clock)
-        return super().prepare(clock)
+    def update(self) -> None:
+        rows, weights, batch = self.replay.sample()
+        self.replay.reprioritize(rows, self.learn(batch.map_obs(self.encoder), weights))
 
     @torch.no_grad()
     def learn(self, batch: Batch, weights: Tensor | None) -> Tensor:
+        """Move the cells of `batch` towards their targets. Returns each row's error, [B]."""
         own = other = self._first_rows
         if self._paired:
             second = torch.randint_like(own, 2) * len(self._table)
             own, other = own + second, other + len(self._table) - second
         judge = self._estimators if self._paired else self._lagging
         estimates = Estimates(
-            lambda states: self._read(self._estimators, own + states),
-            lambda states: self._read(judge, other + states),
+            lambda states: self._read(self._estimators, own, states),
+            lambda states: self._read(judge, other, states),
             self.exploration,
         )
-        targets = self.rule(batch, estimates).mean()
+        targets = self.returns(batch, self.rule, estimates).mean()
         values = self._estimators.view(-1)
         cells = (own + batch.obs) * self._table.shape[1] + batch.action
         q = values.take(cells)
@@ -138,14 +132,13 @@ class TabularLearner(ReplayLearner):
             mean = values.view(2, -1).index_select(1, cells).mean(0)
             self._table.view(-1).index_copy_(0, cells, mean)
         error = (q - targets).abs()
-        self.averages.add(**self.averages.without_padding(weights, q=q, td_error=error))
+        self.averages.add(**self.averages.real(weights, {"q": q, "td_error": error}))
         return error
 
-    def _read(self, table: Tensor, rows: Tensor) -> ActionValues:
+    def _read(self, table: Tensor, first_rows: Tensor, states: Tensor) -> ActionValues:
+        """`states` has one or more for each batch row, whose table starts at `first_rows`."""
+        rows = (states.reshape(len(first_rows), -1) + first_rows.unsqueeze(1)).flatten()
         return ActionValues(self.network.network.head, table.index_select(0, rows).unsqueeze(-1))
 
     def schedules(self) -> dict[str, float]:
         return super().schedules() | {"lr": self._lr * self._factor.number}
-
-    def parts(self) -> dict[str, Any]:
-        return super().parts() | {"steps": self._steps}

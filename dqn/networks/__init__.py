@@ -6,7 +6,6 @@ from dqn.networks.heads.categorical import CategoricalHead
 from dqn.networks.heads.quantile import ImplicitHead, QuantileHead
 from dqn.networks.heads.readout import Readout
 from dqn.networks.population import Population
-from dqn.networks.q_function import QFunction
 from dqn.networks.q_network import QNetwork
 from dqn.networks.recurrent.cell import Cell
 from dqn.networks.recurrent.gru import GRU
@@ -27,7 +26,6 @@ __all__ = [
     "ImplicitHead",
     "LogisticHead",
     "Population",
-    "QFunction",
     "QNetwork",
     "QuantileHead",
     "Readout",

@@ -1,7 +1,8 @@
 """The networks of several independent agents, run as one batched computation."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,15 +20,15 @@ class CannotBatch(Exception):
     """A part cannot serve several members at once. The message says which, and why."""
 
 
-class _Method(nn.Module):
-    """`functional_call` can only call a module as a whole."""
+class _Call(nn.Module):
+    """`functional_call` can only call one module as a whole, so this holds all that take part."""
 
-    def __init__(self, module: nn.Module, name: str) -> None:
+    def __init__(self, function: Callable[..., Any], modules: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.module, self.name = module, name
+        self.function, self.held = function, nn.ModuleList(modules)
 
     def forward(self, *arguments: Any) -> Any:
-        return getattr(self.module, self.name)(*arguments)
+        return self.function(*arguments)
 
 
 def _slice(stacked: Tensor, member: int) -> Tensor:
@@ -56,13 +57,21 @@ class Population(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         return self.network(inputs) if self.size == 1 else self.call("__call__", inputs)
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        """Each member's `method` on its own rows of every tensor [B, ...] in `arguments`."""
+    def call(self, method: str | Callable[..., Any], *arguments: Any) -> Any:
+        """Each member's `method` on its own rows of every tensor [B, ...] in `arguments`.
+
+        `method` is a name, or a function that takes the member first. An argument that is itself
+        a population becomes its member for the same seed.
+        """
+        own = self.network
+        function = getattr(own, method) if isinstance(method, str) else partial(method, own)
+        others = [x.network for x in arguments if isinstance(x, Population)]
+        arguments = tuple(x.network if isinstance(x, Population) else x for x in arguments)
         if self.size == 1:
-            return getattr(self.network, method)(*arguments)
+            return function(*arguments)
         leaves, layout = tree_flatten(arguments)
         blocks = [x.unflatten(0, (self.size, -1)) for x in leaves if isinstance(x, Tensor)]
-        bound = _Method(self.network, method)
+        bound = _Call(function, [own, *others])
 
         def one_member(weights: Weights, tensors: list[Tensor]) -> Any:
             own = iter(tensors)

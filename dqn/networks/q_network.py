@@ -103,11 +103,15 @@ class QNetwork(nn.Module):
     def with_features(self, inputs: Inputs | Recalled) -> tuple[Tensor, Tensor]:
         """The outputs [B, A, K], and the features [B, F] behind them."""
         scaled, features = self._scaled_and_features(inputs)
+        return self.through_head(features, scaled), features
+
+    def through_head(self, features: Tensor, scaled: Inputs) -> Tensor:
+        """The outputs [B, A, K] for `features` [B, F], which were made of the inputs `scaled`."""
         given = (features, scaled) if self.head.reads_inputs else (features,)
         if not self._large_head:
-            return self.head(*given), features
+            return self.head(*given)
         with fast_kernels(features.device):
-            return self.head(*given), features
+            return self.head(*given)
 
     def scaled(self, inputs: Inputs | Recalled) -> Inputs:
         """The inputs as the torso gets them."""
@@ -124,13 +128,13 @@ class QNetwork(nn.Module):
     ) -> tuple[Recalled, Tensor]:
         """One step of B envs, with the arguments and the cell's next state as in `Memory`."""
         scaled = self.scaled(inputs)
-        features, cell_state = self.memory(self._through_torso(scaled), state, reward, known)
+        features, cell_state = self.memory(self.through_torso(scaled), state, reward, known)
         return Recalled(scaled, features, features), cell_state
 
     def unroll(self, inputs: Inputs, context: Context) -> tuple[Inputs, Tensor]:
-        """The scaled inputs and the head's features, for the T · B rows of `context`."""
+        """The scaled inputs and the head's features, for the B · T rows of `context`."""
         scaled = self.scaled(inputs)
-        return scaled, self.memory.unroll(self._through_torso(scaled), context)
+        return scaled, self.memory.unroll(self.through_torso(scaled), context)
 
     def _scaled_and_features(self, inputs: Inputs | Recalled) -> tuple[Inputs, Tensor]:
         if isinstance(inputs, Recalled):
@@ -141,9 +145,10 @@ class QNetwork(nn.Module):
                 "of their episodes."
             )
         scaled = self.scaled(inputs)
-        return scaled, self._through_torso(scaled)
+        return scaled, self.through_torso(scaled)
 
-    def _through_torso(self, inputs: Inputs) -> Tensor:
+    def through_torso(self, inputs: Inputs) -> Tensor:
+        """The torso's features [B, F] of `inputs` that are scaled already."""
         if not (self.low_precision or self._large_torso):
             return self.torso(inputs)
         with fast_kernels(next(self.parameters()).device, self.low_precision):

@@ -1,6 +1,6 @@
 """What an update minimizes: the head's TD loss, and any further terms."""
 
 from dqn.objectives.loss_term import LossTerm, Prediction
-from dqn.objectives.objective import Objective
+from dqn.objectives.terms import LossTerms
 
-__all__ = ["LossTerm", "Objective", "Prediction"]
+__all__ = ["LossTerm", "LossTerms", "Prediction"]

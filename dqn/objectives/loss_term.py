@@ -4,9 +4,40 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from dqn.acting import Part
 from dqn.common.errors import UserError
 from dqn.data import Log
+from dqn.networks import QNetwork
+from dqn.networks.encoder import Inputs
 from dqn.replay import Batch
+from dqn.values import ActionValues
+
+
+class TermNetwork:
+    """One seed's network, as a loss term may call it on observations from its batch.
+
+    Those are standardized already, by the statistics of the network in training.
+
+    Attributes:
+        torso: From inputs to features.
+        head: From features to raw outputs.
+    """
+
+    def __init__(self, network: QNetwork) -> None:
+        self._network, self.torso, self.head = network, network.torso, network.head
+
+    def features(self, inputs: Inputs) -> Tensor:
+        """The features [B, F] of `inputs` [B, ...]."""
+        if self._network.state_size:
+            raise UserError(
+                "this agent has a memory, so a loss term cannot call its network on observations "
+                "that are taken out of their episodes."
+            )
+        return self._network.through_torso(inputs)
+
+    def q(self, inputs: Inputs) -> Tensor:
+        """The expected return of each action in the user's units, [B, A]."""
+        return ActionValues(self.head, self._network.through_head(self.features(inputs), inputs)).q
 
 
 class Prediction(NamedTuple):
@@ -18,21 +49,31 @@ class Prediction(NamedTuple):
         scaled_q: The same in units of the returns' spread, so that a term built on it needs no
             new weight when the rewards change their units.
         target: The expected return that the action taken is moved towards, [B].
+        network: The network in training, to call on other observations.
+        target_network: The one that lags behind it. If the run has none, it is the network in
+            training, in evaluation mode.
     """
 
     features: Tensor
     q: Tensor
     scaled_q: Tensor
     target: Tensor
+    network: TermNetwork
+    target_network: TermNetwork
 
 
-class LossTerm(nn.Module):
+class LossTerm(Part, nn.Module):
     """A term that is added to the TD loss. Its parameters are trained along with the network's.
 
     Each seed has a copy of its own, which sees only that seed's rows. The constructor gets those
     of `input_shape`, `features`, `num_actions`, `spaces` and `gamma` that it names. In the batch,
     `obs` and `next_obs` are inputs as the torso gets them.
+
+    Attributes:
+        window_steps: How many of the steps after each row it wants, as `batch.window`.
     """
+
+    window_steps = 0
 
     def forward(self, batch: Batch, prediction: Prediction) -> Tensor:
         """The loss of each row, [B]. It is weighted and averaged as the TD loss is.

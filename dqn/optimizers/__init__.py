@@ -1,5 +1,6 @@
-"""Optimizers that torch lacks. Any of torch's own will do as well."""
+"""How the weights take their steps, and optimizers that torch lacks."""
 
 from dqn.optimizers.centred_rmsprop import CentredRMSprop
+from dqn.optimizers.scheduled import ScheduledOptimizer
 
-__all__ = ["CentredRMSprop"]
+__all__ = ["CentredRMSprop", "ScheduledOptimizer"]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dqn.common.ranks import Reduce, Reduction
-from dqn.learners.gradient import GradientLearner
+from dqn.learners import DeepLearner
 from dqn.training.graphs.trace import Trace
 
 # The parts of a learner that are the same everywhere. The others belong to a rank's own envs.
@@ -35,9 +35,9 @@ class Exchange:
         reduce: Reduces tensors of one dtype over the ranks.
     """
 
-    def __init__(self, learner: GradientLearner, reduce: Reduce) -> None:
+    def __init__(self, learner: DeepLearner, reduce: Reduce) -> None:
         self._learner, self._reduce = learner, reduce
-        self._trained = learner.network, learner.objective.terms
+        self._trained = learner.network, learner.losses.modules
         # Running statistics, such as batch norm's. What no checkpoint holds is a constant.
         self._statistics = [
             tensor
@@ -49,11 +49,11 @@ class Exchange:
         self._count = torch.zeros((), dtype=torch.int64)
         self._made, self._watched = 0, False
         self._kept: dict[int, list[Tensor]] = {}
-        learner.descent.share_gradients = self._average
+        learner.optimizer.share_gradients = self._average
         _exchanges[id(self)] = self
 
     def close(self) -> None:
-        self._learner.descent.share_gradients = None
+        self._learner.optimizer.share_gradients = lambda weights: None
         del _exchanges[id(self)]
 
     def reduce(self, tensors: list[Tensor], how: Reduction) -> None:
@@ -108,7 +108,7 @@ class Exchange:
         """Something cheap that changes when a callback changes the shared parts."""
         modules = [part for part in self._parts().values() if isinstance(part, nn.Module)]
         weights: list[Tensor] = [weight for module in modules for weight in module.parameters()]
-        optimizer = tree_leaves(list(self._learner.descent.optimizer.state.values()))
+        optimizer = tree_leaves(list(self._learner.optimizer.inner.state.values()))
         tensors = itertools.chain(weights, self._statistics, optimizer)
         with torch.no_grad():  # A change through `.data` leaves the version as it was.
             norms = torch.stack(torch._foreach_norm(weights)).tolist()

@@ -14,6 +14,7 @@ from dqn.ranks.shares import Resources, require_same, share_of
 from dqn.ranks.team import Team, described
 from dqn.ranks.watch import RankLost
 from dqn.runs.folder import RunFolder
+from dqn.runs.migrations import migrated_share
 from dqn.runs.storage import load_tensors, save_tensors
 from dqn.training.console import diverted
 from dqn.training.loop import Loop
@@ -88,7 +89,7 @@ class Follower(Participant):
                 f"weights: dqn train init_from={folder.quoted}"
             )
         try:
-            state = load_tensors(file)["loop"]
+            state = migrated_share(load_tensors(file))["loop"]
         except UserError as error:
             return error
         self.loop.load_state_dict(state | {"learner": state["learner"] | shared, "plans": plans})

@@ -92,6 +92,13 @@ class SharedSource:
     def used_up(self) -> bool:
         return self._source.used_up
 
+    @property
+    def can_be_saved(self) -> bool:
+        return self._source.can_be_saved
+
+    def start(self, loop: Loop) -> None:
+        self._source.start(loop)
+
     def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
         return self._member.tick(self._source, clock, learn)
 

@@ -13,9 +13,8 @@ from dqn.common.hardware import free_host_memory, in_units
 from dqn.common.ranks import Place
 from dqn.config.settings import Settings
 from dqn.envs.batch import derive_seed
-from dqn.learners import Learner
-from dqn.learners.gradient import GradientLearner
-from dqn.replay import Recent, Sampler
+from dqn.learners import DeepLearner, Learner
+from dqn.replay import Recent
 from dqn.runs.incidental import INCIDENTAL
 from dqn.training.loop import Loop
 
@@ -69,29 +68,23 @@ def _device_of(name: str, place: Place) -> str:
     return f"cuda:{place.local_rank % gpus}" if name in ("auto", "cuda") and gpus > 1 else name
 
 
-def adapt(learner: Learner, place: Place) -> GradientLearner:
+def adapt(learner: Learner, place: Place) -> DeepLearner:
     """Refuse a learner that ranks cannot share, and let it count the envs of all ranks."""
-    if not isinstance(learner, GradientLearner):
+    if not isinstance(learner, DeepLearner):
         raise UserError(
             f"ranks share gradients, and {type(learner).__name__} has none. Leave torchrun out."
         )
-    for sampler in _innermost(getattr(learner, "sampler", None)):
+    for sampler in learner.replay.samplers():
         if isinstance(sampler, Recent):
             raise UserError(
                 "replay=none learns from each step in the order of one process's envs, which "
                 "ranks cannot share. Use another replay or learner=pqn, or leave torchrun out."
             )
         # The clock counts the steps of all ranks, and the first windows must be whole on each.
-        least = (sampler.ring.n_step + 1) * sampler.ring.envs * place.size
+        least = (sampler.ring.lookahead + 1) * sampler.ring.envs * place.size
         warmup = max(least, sampler.cadence.warmup_steps)
         sampler.cadence = dataclasses.replace(sampler.cadence, warmup_steps=warmup)
     return learner
-
-
-def _innermost(sampler: Sampler | None) -> list[Sampler]:
-    """A sampler may hand the drawing on to others, such as one for logged data and one for play."""
-    inner = [part for part in sampler.children() if isinstance(part, Sampler)] if sampler else []
-    return [each for part in inner for each in _innermost(part)] or ([sampler] if sampler else [])
 
 
 def require_same(settings: Settings, of_rank_0: dict[str, Any], rank: int) -> None:

@@ -1,24 +1,29 @@
-"""One ring of experience, and the samplers that choose its rows."""
+"""Stored experience: one ring, a sampler that chooses its rows, and a reader that makes batches."""
 
-from dqn.replay.batch import Batch, Rows, Timestep
+from dqn.replay.batch import Batch, Window
 from dqn.replay.hindsight import Hindsight
-from dqn.replay.priorities import Prioritized, Rank
-from dqn.replay.reader import Reader
-from dqn.replay.ring import Column, Ring
-from dqn.replay.samplers import Cadence, Recent, Sampler, Uniform
+from dqn.replay.reader import Needs, Reader, Transform
+from dqn.replay.replay import Replay
+from dqn.replay.sampling.priorities import Prioritized, Rank
+from dqn.replay.sampling.samplers import Cadence, Recent, Sampler, Uniform
+from dqn.replay.steps import Steps
+from dqn.replay.storage.ring import Ring, Rows
 
 __all__ = [
     "Batch",
     "Cadence",
-    "Column",
     "Hindsight",
+    "Needs",
     "Prioritized",
     "Rank",
     "Reader",
     "Recent",
+    "Replay",
     "Ring",
     "Rows",
     "Sampler",
-    "Timestep",
+    "Steps",
+    "Transform",
     "Uniform",
+    "Window",
 ]

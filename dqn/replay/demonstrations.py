@@ -12,14 +12,11 @@ from torch.utils._pytree import tree_map
 
 from dqn.common.checks import CountOrZero, checked
 from dqn.common.errors import UserError
-from dqn.replay.batch import Batch, Rows, Timestep
-from dqn.replay.logged import Evenly, Logged, LoggedRing
-from dqn.replay.reader import Reader
-from dqn.replay.ring import Ring
-from dqn.replay.samplers import Cadence, Sampler
+from dqn.replay.logged import LogReplay
+from dqn.replay.reader import Needs
+from dqn.replay.replay import Replay, Sample
+from dqn.replay.sampling.samplers import Cadence, Sampler, Uniform
 from dqn.schedules import Clock
-
-MakeData = Callable[..., LoggedRing]
 
 
 class Demonstrations:
@@ -37,116 +34,84 @@ class Demonstrations:
         self.pretrain_steps, self.share = pretrain_steps, share
 
 
-class Mixing(Sampler):
-    """Draws the first `shown` rows of each seed's batch from the data, and the others from replay.
+class MixedReplay(Replay):
+    """A replay of play, whose batches start with rows of the data.
 
-    Until the replay has warmed up, the whole batch is drawn evenly from the data.
+    Until it has warmed up, the whole batch is drawn evenly from the data.
 
     Args:
-        sampler: For the replay. A copy of it serves the data.
-        make_data: Makes the ring of the demonstrations, given its `device`.
-        settings: Their share, and the steps that are made before the env's first.
+        own: The replay of play, whose place this takes. A copy of its sampler serves the data.
+        make_logged: Makes a replay of the data from a sampler and a cadence.
+        settings: The data's share, and the steps that are made before the env's first.
     """
 
-    def __init__(self, sampler: Sampler, make_data: MakeData, settings: Demonstrations) -> None:
-        super().__init__(sampler.capacity)
-        self._make_data, self._settings = make_data, settings
-        self.own, self.logged, self.whole = sampler, Logged(copy.deepcopy(sampler)), Evenly()
-        # As a module, since a graph is captured anew when one is replaced.
-        self.phase = _Phase(mixed=False)
-
-    def plan(self, cadence: Cadence, envs: int) -> int:
-        size = cadence.batch_size
+    def __init__(
+        self,
+        own: Replay,
+        make_logged: Callable[[Sampler, Cadence], LogReplay],
+        settings: Demonstrations,
+    ) -> None:
+        self._whole, size = own.cadence, own.cadence.batch_size
         if size < 2:
             raise UserError("with demonstrations, batch_size must be at least 2.")
-        self.cadence = replace(cadence, warmup_steps=0)
-        self._shown = min(max(1, round(self._settings.share * size)), size - 1)
-        self.whole.plan(cadence, 1)
-        self.logged.plan(replace(cadence, batch_size=self._shown), 1)
-        return self.own.plan(replace(cadence, batch_size=size - self._shown), envs)
+        shown = min(max(1, round(settings.share * size)), size - 1)
+        cadence = replace(own.cadence, batch_size=size - shown)
+        super().__init__(own.spaces, own.envs, own.sampler, cadence, own.reader, own._kind)
+        self.logged = make_logged(copy.deepcopy(own.sampler), replace(cadence, batch_size=shown))
+        self._pretraining, self._settings = make_logged(Uniform(), self._whole), settings
+        # The readers in use are a module's children, since a graph starts anew when those change.
+        self._in_use = nn.ModuleList([self._pretraining.reader])
 
     @property
-    def shown(self) -> int:
-        return self._shown if self.phase.mixed else self.cadence.batch_size
+    def is_mixed(self) -> bool:
+        return len(self._in_use) > 1
 
-    def attach(self, ring: Ring) -> None:
-        super().attach(ring)
-        self.data = self._make_data(device=ring.device)
-        self.own.attach(ring)
-        self.logged.attach(self.data)
-        self.whole.attach(self.data)
+    def open(self, seeds: int, device: torch.device, needs: Needs) -> None:
+        super().open(seeds, device, needs)
+        for replay in (self.logged, self._pretraining):
+            replay.open(seeds, self.ring.device, needs)
+        self.cadence = replace(self._whole, warmup_steps=0)
 
-    def admit(self, new: Rows, expired: Rows) -> None:
-        self.own.admit(new, expired)
+    def advance(self, clock: Clock) -> int:
+        super().advance(clock)
+        played = replace(clock, steps=clock.steps - self._settings.pretrain_steps)
+        if not self.is_mixed and self.sampler.updates_earned(played):
+            self._in_use.append(self.reader)
+        self._pretraining.advance(clock)
+        return self.logged.advance(clock)
 
-    def sample(self) -> tuple[Tensor, Tensor | None]:
-        if not self.phase.mixed:
-            return self.whole.sample()
-        (shown, first), (own, second) = self.logged.sample(), self.own.sample()
-        weights = None if first is None or second is None else torch.cat([first, second], 1)
-        return torch.cat([shown, own], 1), weights
+    def draw(self) -> Sample:
+        if not self.is_mixed:
+            return _flagged(self._pretraining.draw(), True)
+        shown, own = _flagged(self.logged.draw(), True), _flagged(super().draw(), False)
+        return Sample(
+            torch.cat([shown.rows, own.rows], 1), *tree_map(self._joined, shown[1:], own[1:])
+        )
+
+    def _joined(self, shown: Tensor | None, own: Tensor | None) -> Tensor | None:
+        """Each seed's rows stay together."""
+        if shown is None or own is None:
+            return None
+        by_seed = [part.unflatten(0, (self.ring.members, -1)) for part in (shown, own)]
+        return torch.cat(by_seed, 1).flatten(0, 1)
 
     def reprioritize(self, rows: Tensor, priorities: Tensor) -> None:
-        if not self.phase.mixed:
-            return
-        for sampler, part in (
-            (self.logged, slice(self.shown)),
-            (self.own, slice(self.shown, None)),
-        ):
-            sampler.reprioritize(rows[:, part].contiguous(), priorities[:, part].contiguous())
+        if self.is_mixed:
+            sizes = [self.logged.cadence.batch_size, self.sampler.cadence.batch_size]
+            (shown, own), (first, second) = (
+                [part.contiguous() for part in each.view(self.ring.members, -1).split(sizes, 1)]
+                for each in (rows, priorities)
+            )
+            self.logged.reprioritize(shown, first)
+            super().reprioritize(own, second)
 
-    def advance(self, clock: Clock) -> None:
-        self.own.advance(clock)
-        self.logged.advance(clock)
-        played = replace(clock, steps=clock.steps - self._settings.pretrain_steps)
-        if not self.phase.mixed and self.own.updates_earned(played):
-            self.phase = _Phase(mixed=True)
+    def parts(self) -> dict[str, Any]:
+        return super().parts() | {"logged_sampler": self.logged.sampler}
 
-    def updates_earned(self, clock: Clock) -> int:
-        return self.logged.updates_earned(clock)
-
-    def metrics(self) -> dict[str, float]:
-        return self.own.metrics()
+    def components(self) -> list[object]:
+        inner = [*self.logged.components(), *self._pretraining.components()]
+        return [*super().components(), *inner, self._in_use]
 
 
-class _Phase(nn.Module):
-    def __init__(self, mixed: bool) -> None:
-        super().__init__()
-        self.mixed = mixed
-
-
-class MixedReader(Reader):
-    """Reads the rows that a `Mixing` drew. `reader` reads those of the replay."""
-
-    def __init__(self, mixing: Mixing, reader: Reader) -> None:
-        super().__init__()
-        self.reader, self.on_host = reader, reader.on_host
-        self._mixing = [mixing]  # not as a submodule, or checkpoints would hold its state twice
-
-    def ring_options(self) -> dict[str, Any]:
-        return self.reader.ring_options()
-
-    def attach(self, ring: Ring) -> None:
-        super().attach(ring)
-        self.reader.attach(ring)
-
-    def note(self, step: Timestep, action: Tensor) -> dict[str, Tensor]:
-        return self.reader.note(step, action)
-
-    def read(self, rows: Tensor) -> Batch:
-        [mixing], members = self._mixing, self.ring.members
-        by_seed, shown = rows.view(members, -1), mixing.shown
-        batch = mixing.data.gather(by_seed[:, :shown].flatten())
-        batch = batch._replace(demonstrated=torch.ones_like(batch.action, dtype=torch.bool))
-        if not mixing.phase.mixed:
-            return batch
-        own = self.reader.read(by_seed[:, shown:].flatten())
-        own = own._replace(demonstrated=torch.zeros_like(own.action, dtype=torch.bool))
-
-        def joined(*parts: Any) -> Tensor | None:
-            if parts[0] is None:
-                return None
-            return torch.cat([part.unflatten(0, (members, -1)) for part in parts], 1).flatten(0, 1)
-
-        mixed: Batch = tree_map(joined, batch, own)
-        return mixed
+def _flagged(sample: Sample, demonstrated: bool) -> Sample:
+    return sample._replace(content=sample.content.with_demonstrated(demonstrated))

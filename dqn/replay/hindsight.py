@@ -6,21 +6,22 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from dqn.acting import Timestep
 from dqn.common.checks import Fraction, checked
 from dqn.envs import Spaces
 from dqn.envs.goals import Goals
 from dqn.envs.trials.goal_checks import GoalSteps
-from dqn.replay.batch import Batch, Timestep
 from dqn.replay.goal_endings import GoalEndings
-from dqn.replay.reader import Reader
-from dqn.replay.returns import Window
-from dqn.replay.ring import Column, Ring
+from dqn.replay.reader import Transform
+from dqn.replay.steps import Steps
+from dqn.replay.storage.ring import Ring
 
 _STEPS_TO_CHECK = 1000
 
 
-class Hindsight(Reader):
+class Hindsight(Transform):
     """Gives drawn transitions a goal that was achieved later in their episode.
 
     Their rewards and terminations are worked out anew, step by step, before the n-step return. A
@@ -61,27 +62,23 @@ class Hindsight(Reader):
         prize = min(max(self.goals.prize, -1), 1) if self.clip_rewards else self.goals.prize
         return prize / (1 - gamma if stays and gamma < 1 else 1)
 
-    def ring_options(self) -> dict[str, Any]:
-        return {"columns": {"episode": Column((), "int64")}}
-
     def attach(self, ring: Ring) -> None:
         super().attach(ring)
         # Episodes are numbered as rows are. The ring cannot hold two that have the same number.
         self.episode = nn.Buffer(torch.arange(ring.width))
         self.newest = nn.Buffer(torch.zeros(ring.size, dtype=torch.int64))  # row of each episode
-        self.columns = nn.Buffer(torch.arange(ring.width), persistent=False)
         self.endings = GoalEndings(ring.members, self.goals.prize, self.goal_ends)
 
-    def note(self, step: Timestep, action: Tensor) -> dict[str, Tensor]:
+    def note(self, step: Timestep) -> dict[str, Tensor]:
         ring = self.ring
         self.episode.add_(step.first.to(ring.device), alpha=ring.width).remainder_(ring.size)
-        now = torch.add(self.columns, ring.ticks, alpha=ring.width).remainder_(ring.size)
-        self.newest.index_copy_(0, self.episode, now)
+        self.newest.index_copy_(0, self.episode, ring.next_rows())
         return {"episode": self.episode}
 
-    def read(self, rows: Tensor) -> Batch:
+    def forward(self, steps: Steps) -> Steps:
+        rows = steps.rows[:, 0]
         chosen = torch.rand(len(rows), device=rows.device) < self.share
-        return self.relabelled(rows, self.future(rows), chosen)
+        return self.relabelled(steps, self.future(rows), chosen)
 
     def future(self, rows: Tensor) -> Tensor:
         """For each of `rows` [B], one of the later rows that its episode has so far, evenly."""
@@ -91,49 +88,49 @@ class Hindsight(Reader):
         ticks = (torch.rand_like(rows, dtype=torch.float64) * later).long() + 1
         return torch.add(rows, ticks, alpha=ring.width) % ring.size
 
-    def relabelled(self, rows: Tensor, future: Tensor, chosen: Tensor) -> Batch:
-        """The transitions at `rows` [B]. Those `chosen` [B] aim at what `future` [B] achieved."""
+    def relabelled(self, steps: Steps, future: Tensor, chosen: Tensor) -> Steps:
+        """The windows `steps` [B, T]. Those `chosen` [B] aim at what `future` [B] achieved."""
         ring, goal = self.ring, self.ring.take(self._achieved, future)
-        real = ring.window(rows)
-        reward, terminal, in_doubt = self._outcomes(real, goal)
-        stops = terminal | real.cut | ring.cut_returns
+        reward, terminal, in_doubt = self._outcomes(steps, goal)
+        later = steps.between(1, steps.rows.shape[1])
+        # No action was chosen for the new goal, so none is known to be greedy for it.
+        stops = terminal | later["last"] | ("explored" in steps)
         counts = stops.cumsum(1) == stops.long()  # the steps up to the first stop
         new = chosen.unsqueeze(1) & ~(in_doubt & counts).any(1, keepdim=True)
-        window = real._replace(
-            reward=torch.where(new, reward, real.reward),
-            terminal=torch.where(new, terminal, real.terminal),
-            # No action was chosen for the new goal, so none is known to be greedy for it.
-            cut=real.cut | new if ring.cut_returns else real.cut,
-        )
-        batch = ring.gather(rows, window=window)
-        next_rows = ring.returns(rows, window)[0] if ring.stack > 1 else rows
-        for stacks, at in ((batch.obs, rows), (batch.next_obs, next_rows)):
-            stack, replaced = stacks[self.goals.desired], new
-            if ring.stack > 1:  # The zeros before an episode's start stay, as they do in acting.
-                ages = torch.arange(ring.stack - 1, -1, -1, device=ring.device)
-                replaced = new & (ring.take("age", at).unsqueeze(1) >= ages)
-            replaced = replaced.view(*replaced.shape, *[1] * (stack.ndim - 2))
-            stack.copy_(torch.where(replaced, goal.unsqueeze(1), stack))
-        return batch
+        outcomes = {"reward": reward, "discount": (~terminal).float()}
+        changed = {
+            name: torch.where(new, functional.pad(outcome, (1, 0)), steps[name])
+            for name, outcome in outcomes.items()
+        }
+        if "explored" in steps:
+            changed["explored"] = steps["explored"] | new
+        stack, replaced = steps.stack(self._desired), new.unsqueeze(2)
+        if ring.stack > 1:  # The zeros before an episode's start stay, as they do in acting.
+            ages = torch.arange(ring.stack - 1, -1, -1, device=ring.device)
+            replaced = replaced & (steps["age"].unsqueeze(2) >= ages)
+        replaced = replaced.view(*replaced.shape, *[1] * (stack.ndim - 3))
+        changed[self._desired] = torch.where(replaced, goal[:, None, None], stack)
+        return steps.replace(**changed)
 
-    def _outcomes(self, window: Window, goal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """What `window` would have had with `goal` [B, ...].
+    def _outcomes(self, steps: Steps, goal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What the windows `steps` [B, T] would have had with `goal` [B, ...].
 
         Returns:
-            The rewards, the terminations, and which of those are in doubt, each [B, n].
+            The rewards, the terminations, and which of those are in doubt, each [B, T − 1].
         """
-        ring = self.ring
-        achieved = ring.take(self._achieved, window.rows)
+        ring, count = self.ring, steps.rows.shape[1]
+        later = steps.between(1, count)
+        achieved, reward, terminal = later[self._achieved], later["reward"], later["discount"] == 0
         # The goal from before each step: an env may set the next as soon as one is reached.
-        desired = ring.take(self._desired, (window.rows - ring.width) % ring.size)
+        desired = steps.between(0, count - 1)[self._desired]
         goals = torch.stack([desired, goal.unsqueeze(1).expand_as(desired)])
         pairs = [x.flatten(0, 2).cpu().numpy() for x in (achieved.expand_as(goals), goals)]
 
         def real_and_new(compute: Callable[..., np.ndarray]) -> Tensor:
-            return torch.from_numpy(compute(*pairs)).to(ring.device).view(2, *window.rows.shape)
+            return torch.from_numpy(compute(*pairs)).to(ring.device).view(2, *later.rows.shape)
 
         # Only the first step of a window is sure to lie within the episode.
-        self._check(achieved[:, 0], desired[:, 0], window.reward[:, 0])
+        self._check(achieved[:, 0], desired[:, 0], reward[:, 0])
         rewards = real_and_new(self.goals.reward)
         if self.goals.terminated is not None:
             ends = real_and_new(self.goals.terminated).bool()
@@ -145,12 +142,12 @@ class Hindsight(Reader):
             else:  # Some goals may pay less than others.
                 exact = (achieved == goals).reshape(*rewards.shape, -1).all(-1)
                 scores = torch.where(exact, rewards.clamp(min=self.goals.prize), rewards)
-            self.endings.note(window.rows[:, 0], scores[0, :, 0], window.terminal[:, 0])
+            self.endings.note(later.rows[:, 0], scores[0, :, 0], terminal[:, 0])
             ends, in_doubt = self.endings(scores)
         real, new = rewards.clamp(-1, 1) if self.clip_rewards else rewards
         # What the real goal does not explain, such as a fine or a fall, holds for any goal.
-        terminal = window.terminal & ~ends[0] | ends[1]
-        return window.reward - real + new, terminal, window.terminal & in_doubt[0] | in_doubt[1]
+        doubts = terminal & in_doubt[0] | in_doubt[1]
+        return reward - real + new, terminal & ~ends[0] | ends[1], doubts
 
     def _check(self, *steps: Tensor) -> None:
         """Hold `compute_reward` against the first steps drawn, which show more than a trial."""

@@ -1,6 +1,6 @@
-"""Logged data in the place of a replay. It is never written to, and no checkpoint holds it."""
+"""A log as a replay that is filled already. It is never written to, and no checkpoint holds it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,86 +10,49 @@ from torch import Tensor, nn
 
 from dqn.common.errors import UserError
 from dqn.data import Log
-from dqn.envs import Spaces
-from dqn.replay.batch import Rows
-from dqn.replay.ring import Ring
-from dqn.replay.room import roomiest
-from dqn.replay.samplers import Cadence, Sampler, Uniform
+from dqn.replay.reader import Reader
+from dqn.replay.replay import Replay
+from dqn.replay.sampling.samplers import Cadence, Sampler, Uniform
+from dqn.replay.storage.ring import Ring, Rows
+from dqn.replay.storage.room import roomiest
 from dqn.schedules import Clock
 
 _ROWS_AT_ONCE = 2**14  # A sum tree's work space grows with the rows that it takes in one call.
 
 
 class LoggedRing(Ring):
-    """A ring over the columns of a log, which all seeds share. On the host it copies nothing.
+    """A ring of one env over a log's episodes, which all seeds share. On the host it copies little.
 
-    `columns` are episodes laid end to end: `frames0` and so on, `action`, `reward`, `terminal`,
-    `last`, and `mask` if there are masks.
+    Args:
+        log: The data.
+        lookahead: How many steps after a row are read. None of them is ever one that is held out.
+        members: The number of seeds.
+        device: Where it is kept, if it fits there.
+        clip_rewards: Clips them to ±1.
+        needs_next_action: Draws no window that ends where an episode was cut short.
 
     Attributes:
         starts: The rows that a transition may be drawn from.
     """
 
-    starts: Tensor
-
     def __init__(
         self,
-        spaces: Spaces,
-        columns: Mapping[str, np.ndarray],
-        n_step: int,
-        gamma: float,
+        log: Log,
+        lookahead: int = 1,
         members: int = 1,
         device: torch.device | str = "cpu",
+        clip_rewards: bool = False,
+        needs_next_action: bool = False,
     ) -> None:
-        self.cut_returns, self.envs, self.members, self.width = False, 1, members, 1
-        self.live_ticks = self.length = self.size = rows = len(columns["last"])
-        if spaces.frame_stack > 1:
-            first = np.roll(columns["last"], 1)
-            age = np.arange(rows) - np.maximum.accumulate(np.arange(rows) * first)
-            columns = {**columns, "age": age.clip(max=spaces.frame_stack).astype(np.uint8)}
+        self.envs, self.members, self.width = 1, members, 1
+        self.live_ticks = self.length = self.size = len(log)
+        columns = _columns(log, clip_rewards)
         self.nbytes = sum(column.nbytes for column in columns.values())
         self.device = roomiest(self.nbytes, torch.device(device))
         self.data = {name: torch.from_numpy(v).to(self.device) for name, v in columns.items()}
-        self._set_up(spaces, n_step, gamma)
-        self.ticks.fill_(rows)
-
-    @classmethod
-    def of(
-        cls,
-        log: Log,
-        n_step: int,
-        gamma: float,
-        clip_rewards: bool = False,
-        needs_next_action: bool = False,
-        members: int = 1,
-        device: torch.device | str = "cpu",
-    ) -> "LoggedRing":
-        """No window is drawn that has a step which is held out.
-
-        With `needs_next_action`, nor is one that ends where an episode was cut short.
-        """
-        columns = {f"frames{index}": frames for index, frames in enumerate(log.frames)}
-        columns |= {"action": log.action, "terminal": log.terminal, "last": log.last}
-        columns["reward"] = log.reward.clip(-1, 1) if clip_rewards else log.reward
-        if log.mask is not None:
-            columns["mask"] = log.mask
-        ring = cls(log.spaces, columns, n_step, gamma, members, device)
-        starts, ends = np.flatnonzero(~log.last), np.flatnonzero(log.last)
-        if log.held_out is not None:
-            before = np.append(0, log.held_out.cumsum())
-            stop = np.minimum(starts + n_step, ends[ends.searchsorted(starts)])
-            if not len(starts := starts[before[stop] == before[starts]]):
-                raise UserError(
-                    f"the data has too few episodes to hold some out with n_step={n_step}. Lower "
-                    "it, or add holdout.choose=0 holdout.estimate=0."
-                )
-        if needs_next_action:
-            end = ends[ends.searchsorted(starts)]
-            starts = starts[log.terminal[end] | (starts + n_step < end)]
-        if not len(starts):
-            raise UserError("Sarsa needs the action after each step, and this data holds none.")
-        ring.starts = torch.from_numpy(starts).to(ring.device)
-        return ring
+        self._set_up(log.spaces, lookahead)
+        self.ticks.fill_(len(log))
+        self.starts = torch.from_numpy(_starts(log, lookahead, needs_next_action)).to(self.device)
 
     def saved_bytes(self) -> int:
         return 0
@@ -99,6 +62,56 @@ class LoggedRing(Ring):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         pass
+
+
+def _columns(log: Log, clip_rewards: bool) -> dict[str, np.ndarray]:
+    columns = {f"frames{index}": frames for index, frames in enumerate(log.frames)}
+    columns |= {"action": log.action, "discount": (~log.terminal).astype("f"), "last": log.last}
+    columns["reward"] = log.reward.clip(-1, 1) if clip_rewards else log.reward
+    if log.mask is not None:
+        columns["mask"] = log.mask
+    if (stack := log.spaces.frame_stack) > 1:
+        rows = np.arange(len(log))
+        age = rows - np.maximum.accumulate(rows * log.first)
+        columns["age"] = age.clip(max=stack).astype(np.uint8)
+    return columns
+
+
+def _starts(log: Log, lookahead: int, needs_next_action: bool) -> np.ndarray:
+    starts, ends = np.flatnonzero(~log.last), np.flatnonzero(log.last)
+    if log.held_out is not None:
+        before = np.append(0, log.held_out.cumsum())
+        stop = np.minimum(starts + lookahead, ends[ends.searchsorted(starts)])
+        if not len(starts := starts[before[stop] == before[starts]]):
+            raise UserError(
+                f"the data has too few episodes to hold some out with n_step={lookahead}. Lower "
+                "it, or add holdout.choose=0 holdout.estimate=0."
+            )
+    if needs_next_action:
+        end = ends[ends.searchsorted(starts)]
+        starts = starts[log.terminal[end] | (starts + lookahead < end)]
+    if not len(starts):
+        raise UserError("Sarsa needs the action after each step, and this data holds none.")
+    return starts
+
+
+MakeData = Callable[[int, int, torch.device], LoggedRing]  # from lookahead, members and device
+
+
+class LogReplay(Replay):
+    """Replay from a log, of which any `sampler` is told as if all of it had just been played."""
+
+    ring: LoggedRing
+
+    def __init__(
+        self, log: Log, make_data: MakeData, sampler: Sampler, cadence: Cadence, reader: Reader
+    ) -> None:
+        super().__init__(log.spaces, 1, Logged(sampler), replace(cadence, warmup_steps=0), reader)
+        self._make_data = make_data
+
+    def _make_ring(self, seeds: int, device: torch.device) -> LoggedRing:
+        self.sampler.plan_reading(self.cadence, 1, self.reader)
+        return self._make_data(self.reader.lookahead, seeds, device)
 
 
 class Evenly(Sampler):
@@ -112,7 +125,7 @@ class Evenly(Sampler):
 
 
 class Logged(Sampler):
-    """Lets any `sampler` draw from a `LoggedRing`, as if all of it had just been played."""
+    """Lets any `sampler` draw from a `LoggedRing`."""
 
     ring: LoggedRing
 
@@ -121,9 +134,8 @@ class Logged(Sampler):
         self.sampler = Evenly() if type(sampler) is Uniform else sampler
 
     def plan(self, cadence: Cadence, envs: int) -> int:
-        self.cadence = Cadence(cadence.batch_size, cadence.steps_per_update)
-        self.sampler.plan(self.cadence, 1)
-        return self.capacity
+        self.sampler.plan(cadence, envs)
+        return super().plan(cadence, envs)
 
     def attach(self, ring: Ring) -> None:
         super().attach(ring)

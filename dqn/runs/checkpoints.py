@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from dqn.common.errors import UserError
 from dqn.common.ranks import Place
 from dqn.data.holdout import Holdout
-from dqn.replay.compressed import CompressedRing
+from dqn.replay.storage.compressed import CompressedRing
 from dqn.runs.disk import require_disk
 from dqn.runs.folder import RunFolder
 from dqn.runs.storage import weights_sha256

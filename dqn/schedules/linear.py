@@ -55,6 +55,16 @@ class Scheduled(nn.Module):
         self.number = float(self.schedule(Clock(total_steps=1)))
         self.tensor = nn.Buffer(torch.tensor(self.number), persistent=False)
 
+    @property
+    def is_constant(self) -> bool:
+        return type(line := self.schedule) is Linear and line.start == line.end
+
+    @property
+    def highest(self) -> float:
+        """The most that it can reach, which its schedule must declare by `start` and `end`."""
+        line: Any = self.schedule
+        return float(max(line.start, line.end))
+
     def advance(self, clock: Clock) -> None:
         number = self.at(clock)
         if number != self.number:

@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
+
+from dqn.acting import Part
 from dqn.exploration import Exploration
 from dqn.replay import Batch
 from dqn.values import ActionValues, Atoms
@@ -25,7 +29,7 @@ class Estimates(NamedTuple):
     behaviour: Exploration
 
 
-class TargetRule:
+class TargetRule(Part):
     """Says which return the value of each row's action is moved towards.
 
     A subclass gives `bootstrap`. One that also changes the reward overrides `__call__`. A rule runs
@@ -46,6 +50,20 @@ class TargetRule:
     def __call__(self, batch: Batch, estimates: Estimates) -> Atoms:
         """The target [B, M]: `batch.reward + batch.discount · bootstrap(batch, estimates)`."""
         return self.bootstrap(batch, estimates).backed_up(batch.reward, batch.discount)
+
+    @property
+    def changes_reward(self) -> bool:
+        return type(self).__call__ is not TargetRule.__call__
+
+    def target_and_reward(self, batch: Batch, estimates: Estimates) -> tuple[Atoms, Tensor]:
+        """The target [B, M], and its part [B] that is not the next state's value."""
+        if not self.changes_reward:
+            return self(batch, estimates), batch.reward
+        target = self(batch._replace(reward=batch.reward.clone()), estimates)
+        ending = batch._replace(
+            reward=batch.reward.clone(), discount=torch.zeros_like(batch.reward)
+        )
+        return target, self(ending, estimates).mean()
 
     def bootstrap(self, batch: Batch, estimates: Estimates) -> Atoms:
         """The return from `batch.next_obs` onward.

@@ -1,11 +1,9 @@
 """The one training loop: take a tick from a source, and run the updates that are due."""
 
 import contextlib
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from dqn.common.errors import UserError
@@ -23,8 +21,17 @@ __all__ = ["Episode", "Loop"]
 class Loop:
     """It seeds torch's generators, from which every part draws, and keeps them in its state.
 
-    Its sources are `reading`, if there is logged data, and then `playing`, unless the reading never
-    ends. A graph repeats tensor operations alone, and none of the Python around them.
+    A graph repeats tensor operations alone, and none of the Python around them.
+
+    Args:
+        envs: What the agent plays.
+        learner: The agent.
+        total_steps: When to stop.
+        clip_rewards: Whether the rewards of play are clipped to ±1.
+        cuda_graphs: Whether acting and updating run as graphs on a GPU.
+        say: Gets lines for the user.
+        cpu_graphs: The same for a CPU.
+        sources: Where the steps come from, in turn. The default is play alone.
     """
 
     def __init__(
@@ -36,27 +43,23 @@ class Loop:
         cuda_graphs: bool = True,
         say: Callable[[str], None] = print,
         cpu_graphs: bool = False,
-        reading: Reading | None = None,
+        sources: Sequence[Source] | None = None,
     ) -> None:
         self.envs, self.learner, self.clock = envs, learner, Clock(total_steps)
         self.after_update: Callable[[], None] | None = None
         self.check: Callable[[], None] = lambda: None  # may interrupt a playback
-        self.reading, self.playing = reading, None
-        if reading is None or reading.limit < math.inf:
-            self.playing = Playing(envs, learner, clip_rewards, say, lambda: self.check())
-        self.sources: list[Source] = [each for each in (reading, self.playing) if each]
-        self._say = say
+        self.sources = list(sources or [Playing(clip_rewards)])
+        self.reading = next((each for each in self.sources if isinstance(each, Reading)), None)
+        self.playing = next((each for each in self.sources if isinstance(each, Playing)), None)
+        self.say = say
         self._uses_graphs = cuda_graphs if learner.device.type == "cuda" else cpu_graphs
-        if self.playing:
-            actor = self.playing.actor
-            actor.choose = self.graphed(actor.choose, "Acting", learner.components)
         self._update: Callable[[], None] = learner.update
         if learner.update_fits_a_graph:
             self._update = self.graphed(learner.update, "The update", learner.components)
         self._generators: dict[str, torch.Tensor] | None = None
         self._seed_draws()
-        if self.playing:
-            self.playing.start()
+        for source in self.sources:
+            source.start(self)
 
     @property
     def finished(self) -> bool:
@@ -64,7 +67,7 @@ class Loop:
 
     @property
     def can_be_saved(self) -> bool:
-        return self.playing is None or self.playing.can_be_saved
+        return all(source.can_be_saved for source in self.sources)
 
     def graphed(
         self, function: Callable[[], None], name: str, parts: Callable[[], Iterable[object]]
@@ -72,7 +75,7 @@ class Loop:
         """`function`, as a graph if this run uses them. See `graphs.graphed` for the arguments."""
         if not self._uses_graphs:
             return function
-        return graphed(function, name, parts, self.learner.device, self._say)
+        return graphed(function, name, parts, self.learner.device, self.say)
 
     def tick(self) -> list[Episode]:
         """Make some steps, and the updates that they earn. Returns the episodes that ended."""
@@ -88,7 +91,7 @@ class Loop:
     def _learn(self) -> None:
         update = self._update
         for _ in range(self.learner.prepare(self.clock)):
-            self.learner.draw()
+            self.learner.replay.prefetch()
             update()
             self.learner.finish_update()
             if self.after_update:
@@ -102,11 +105,6 @@ class Loop:
         while not self.finished:
             episodes += self.tick()
         return episodes
-
-    def end_episodes(self, which: np.ndarray) -> None:
-        """Cut the episodes of the envs flagged in `which` [envs] short. They are not logged."""
-        if self.playing:
-            self.playing.end_episodes(which)
 
     def check_weights(self) -> None:
         """Raise if training has diverged."""

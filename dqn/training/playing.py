@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from dqn.acting import State
 from dqn.common.errors import UserError
-from dqn.envs import Envs, Step
+from dqn.envs import Step
 from dqn.envs.batch import Purpose
-from dqn.learners import Learner
 from dqn.schedules import Clock
 from dqn.training.actor import Actor
 from dqn.training.sources import Episode
+
+if TYPE_CHECKING:
+    from dqn.training.loop import Loop
 
 
 class Playing:
@@ -21,26 +24,19 @@ class Playing:
 
     used_up = False
 
-    def __init__(
-        self,
-        envs: Envs,
-        learner: Learner,
-        clip_rewards: bool,
-        say: Callable[[str], None],
-        check: Callable[[], None],
-    ) -> None:
-        """`check` may interrupt a playback."""
-        self._envs, self._learner, self._say, self._check = envs, learner, say, check
-        self.actor = Actor(learner, envs.spaces, envs.count, clip_rewards)
-        self.play_back = True
+    def __init__(self, clip_rewards: bool = False) -> None:
+        self._clip_rewards, self.play_back = clip_rewards, True
         self.can_be_saved = True  # but not with a tick half stored
         self._actions: np.ndarray | None = None  # chosen and stored, and not answered yet
         self._behind = False  # the envs are not yet where the loaded state says
         self._steps_of_all = 0
-        self._returns, self._lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
 
-    def start(self) -> None:
-        self.step = self._naming_the_step(lambda: self._envs.reset(Purpose.TRAINING), 0)
+    def start(self, loop: "Loop") -> None:
+        self._loop, self._envs, envs, learner = loop, loop.envs, loop.envs, loop.learner
+        self.actor = Actor(learner, envs.spaces, envs.count, self._clip_rewards)
+        self.actor.choose = loop.graphed(self.actor.choose, "Acting", learner.components)
+        self._returns, self._lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
+        self.step = self._naming_the_step(lambda: envs.reset(Purpose.TRAINING), 0)
 
     @property
     def steps(self) -> int:
@@ -81,18 +77,18 @@ class Playing:
         """Play the envs back to the loaded state, unless they are there."""
         if not self._behind:
             return
-        lost, reason = self._envs.play_back(self.step, self.play_back, self._check)
+        lost, reason = self._envs.play_back(self.step, self.play_back, self._loop.check)
         self._behind = False
         if lost.any():
             self.end_episodes(lost)
-            self._say(
+            self._loop.say(
                 f"{lost.sum()} of {len(lost)} envs {reason}. "
                 "Their episodes end here as truncated, and are not logged."
             )
 
     def _send_again(self, actions: np.ndarray) -> None:
         # The step is in the ring already, so an episode that was cut since must end there too.
-        ring = self._learner.ring
+        ring = self._loop.learner.ring
         last = ring.data["last"].view(ring.length, ring.width)[(int(ring.ticks) - 1) % ring.length]
         last |= torch.from_numpy(self.step.ended).to(last.device)
         self._envs.send(actions)
@@ -125,7 +121,7 @@ class Playing:
                 for key, value in vars(replace(self.step, infos=None)).items()
             },
             "actions": _as_tensor(self._actions),
-            "history": self.actor.history.stacks,
+            "acting": self.actor.state._asdict(),
             "returns": _as_tensor(self._returns),
             "lengths": _as_tensor(self._lengths),
         }
@@ -133,7 +129,7 @@ class Playing:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The envs are played back at the next tick, so not at all if there is none."""
         self._steps_of_all = state["steps_of_all"]
-        self.actor.history.load(state["history"])
+        self.actor.state.copy_(State(**state["acting"]))
         self._returns, self._lengths = _as_array(state["returns"]), _as_array(state["lengths"])
         self.step = Step(**{key: _as_array(value) for key, value in state["step"].items()})
         self._envs.load_state_dict({key: _as_array(value) for key, value in state["envs"].items()})

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from dqn.common.errors import UserError
 from dqn.data import Log
 from dqn.schedules import Clock
+
+if TYPE_CHECKING:
+    from dqn.training.loop import Loop
 
 # Callbacks and schedules cost little beside these, and a stop is still soon.
 _UPDATES_PER_TICK = 16
@@ -40,6 +43,12 @@ class Source(Protocol):
     @property
     def used_up(self) -> bool: ...
 
+    @property
+    def can_be_saved(self) -> bool: ...
+
+    def start(self, loop: "Loop") -> None:
+        """Get ready for the first tick."""
+
     def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
         """Make some steps, call `learn` for the updates that are due, and return what ended."""
 
@@ -58,6 +67,8 @@ class Reading:
         limit: The steps after which it is used up.
     """
 
+    can_be_saved = True
+
     def __init__(self, log: Log, steps_per_update: float, limit: float = math.inf) -> None:
         self.log, self.limit, self.steps = log, limit, 0
         self._stride = math.ceil(_UPDATES_PER_TICK * steps_per_update)
@@ -65,6 +76,9 @@ class Reading:
     @property
     def used_up(self) -> bool:
         return self.steps >= self.limit
+
+    def start(self, loop: "Loop") -> None:
+        pass
 
     def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
         # On multiples of the stride, so that an extended run ticks where a longer one would.

@@ -43,6 +43,17 @@ class ActionValues:
         """Expected returns, [B, A]."""
         return self._returns(self.head.expected(self.outputs))
 
+    def is_best(self, actions: Tensor, mask: Tensor | None) -> Tensor:
+        """Whether no legal action has a higher value than each of `actions` [B]."""
+        # In the head's units, since in the user's all values are 0 until the first update.
+        q = only_legal(self.head.expected(self.outputs), mask)
+        return q.gather(1, actions.unsqueeze(1)).squeeze(1) >= q.amax(1)
+
+    def figures(self, outputs: Tensor, error: Tensor) -> dict[str, Tensor]:
+        """The value of `outputs` [B, K] and its `error` [B], in the user's units, to log."""
+        in_returns = error if self._scale is None else error * self.unit(error)
+        return {"q": self._returns(self.head.expected(outputs)), "td_error": in_returns}
+
     def in_units(self, values: Tensor) -> Tensor:
         """`values` [B, ...] as multiples of the typical spread of returns, where one is kept."""
         return values if self._scale is None else values / self.unit(values).clamp(min=_TINY)

@@ -26,6 +26,10 @@ class Atoms(NamedTuple):
             return self.values.squeeze(-1) if self.values.shape[-1] == 1 else self.values.mean(-1)
         return (self.values * self.weights).sum(-1)
 
+    def detach(self) -> "Atoms":
+        """The same returns, through which no gradient flows."""
+        return Atoms(self.values.detach(), None if self.weights is None else self.weights.detach())
+
     def probabilities(self) -> Tensor:
         """The weights [..., K], filled in where they are None."""
         if self.weights is None:

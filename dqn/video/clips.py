@@ -6,36 +6,13 @@ What draws them is imported on use, because it brings Pillow.
 import io
 from collections.abc import Callable
 
-import torch
-from torch import Tensor
-
+from dqn.acting import QFunction
 from dqn.envs import EnvSpec
 from dqn.envs.batch import Purpose
-from dqn.networks import QFunction
 from dqn.training.callbacks import Callback
 from dqn.training.console import say
 from dqn.training.evaluation import Cap, Evaluation, Greedy
 from dqn.training.live_run import LiveRun
-
-
-class _Member(QFunction):
-    """One agent of a population, which answers only for all of its members at once."""
-
-    def __init__(self, whole: QFunction, index: int) -> None:
-        super().__init__(whole.encoder, whole.network)
-        self._index = index
-
-    def forward(self, stacks: tuple[Tensor, ...]) -> Tensor:
-        return super().forward(self._for_all(stacks))[self._index, None]
-
-    def step(
-        self, stacks: tuple[Tensor, ...], state: Tensor, reward: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        q, cell_state = super().step(self._for_all(stacks), *self._for_all((state, reward)))
-        return q[self._index, None], cell_state[self._index, None]
-
-    def _for_all(self, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return tuple(torch.cat([tensor] * self.network.size) for tensor in tensors)
 
 
 class Clips(Callback):
@@ -63,7 +40,7 @@ class Clips(Callback):
         play = (Purpose.REVIEW,), 1, Cap(self._steps), self._epsilon
         try:
             with run.loop.paused(), gif_writer(file, self._camera.fps) as write:
-                player = Greedy(_Member(self._q, member), run.learner.device)
+                player = Greedy(self._q.of_seed(member), run.learner.device)
                 self._camera.film(player, write, run.seeds[member], *play, run.check)
         except Exception as error:  # A fault in drawing must not cost the run.
             self._broken = True

@@ -6,8 +6,8 @@ import torch
 from harness import loop_of, settings
 from small_games import STONES, Nim, minimax
 
+from dqn.acting import QFunction
 from dqn.envs import Envs, TwoPlayerEnv
-from dqn.networks import QFunction
 
 GAMMA = 0.9
 NIM = ("env=two_player", "env.id=small_games:Nim", f"gamma={GAMMA}", "num_envs=32")

@@ -9,12 +9,12 @@ import pytest
 import torch
 from harness import settings
 
+from dqn.acting import History
 from dqn.config.building.build import build_learner
 from dqn.envs import Spaces
 from dqn.envs.spaces import Actions, fields_of
 from dqn.replay import Timestep
 from dqn.schedules import Clock
-from dqn.training.history import History
 from dqn.values import ActionValues
 
 CPU = torch.device("cpu")

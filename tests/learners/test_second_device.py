@@ -11,10 +11,10 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from dqn.acting import QFunction
 from dqn.config.building.build import build_learner
 from dqn.config.building.parts import build_env
 from dqn.envs import Envs, GymEnv
-from dqn.networks import QFunction
 from dqn.targets import Online
 from dqn.training.evaluation import Cap, Greedy, evaluate
 from dqn.training.graphs.trace import Trace, obstacle_to_capture
@@ -64,7 +64,7 @@ def pictures():
 
 @pytest.fixture(params=[META, CPU], ids=["ring on the device", "ring on the host"])
 def check(request, monkeypatch):
-    monkeypatch.setattr("dqn.replay.ring.place", lambda *_: request.param)
+    monkeypatch.setattr("dqn.replay.storage.ring.place", lambda *_: request.param)
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", id)
 
     def check(config, spec):

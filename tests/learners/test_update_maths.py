@@ -3,12 +3,12 @@ import math
 
 import pytest
 import torch
+from dqn.learners.descent import clip_gradients, weighted_loss
 from harness import TINY, loop_of, settings
 from torch import nn
 
 from dqn.common.errors import UserError
 from dqn.exploration import Boltzmann, EpsilonGreedy, Persistent
-from dqn.learners.descent import clip_gradients, weighted_loss
 from dqn.networks import Readout, ScalarHead
 from dqn.networks.heads.readout import combine
 from dqn.networks.torsos.standardize import Standardize

@@ -7,8 +7,8 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from harness import TINY, loop_of, settings
 
+from dqn.acting import QFunction
 from dqn.envs import GymEnv
-from dqn.networks import QFunction
 
 AGENTS = [
     "head=scalar",

@@ -7,9 +7,9 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from harness import settings
 
+from dqn.acting import QFunction
 from dqn.config.building.build import build_loop
 from dqn.envs import Envs, GymEnv
-from dqn.networks import QFunction
 
 HEADS = ["scalar", "logistic", "categorical", "quantile", "implicit"]
 

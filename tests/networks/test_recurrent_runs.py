@@ -9,11 +9,11 @@ from harness import TINY, loop_of, settings, train
 from memory_parts import LSTM, Bandit, Cue, Elman, Forgetful, Noise
 
 import dqn
+from dqn.acting import QFunction
 from dqn.common.errors import UserError
 from dqn.config.building.build import build_loop
 from dqn.config.building.parts import build_env
 from dqn.envs import Envs, GymEnv
-from dqn.networks import QFunction
 from dqn.training.evaluation import Cap, Greedy, evaluate
 
 NOISE = ("env=gym", "env.id=memory_parts:Noise", "memory=gru", "torso.hidden=[8]", *TINY)

@@ -12,11 +12,12 @@ from harness import TINY, loop_of, settings
 from torch import nn
 
 import dqn
+from dqn.acting import QFunction
 from dqn.config.building.build import build_learner
 from dqn.envs import GymEnv, Spaces
 from dqn.envs.spaces import Actions, fields_of
 from dqn.learners import DeepLearner
-from dqn.networks import Encoder, Head, QFunction, Readout, ScalarHead
+from dqn.networks import Encoder, Head, Readout, ScalarHead
 from dqn.values import Atoms
 
 OWN_ENV = (*TINY, "env=gym", "env.id=CartPole-v1")

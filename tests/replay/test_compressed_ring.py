@@ -12,9 +12,9 @@ from dqn.config.building.build import build_loop
 from dqn.envs import Envs, Spaces
 from dqn.envs.spaces import Actions, fields_of
 from dqn.replay import Cadence, Prioritized, Ring, Sampler, Timestep, Uniform
-from dqn.replay.compressed import CompressedRing, ring_for
-from dqn.replay.samplers import drop
+from dqn.replay.sampling.samplers import drop
 from dqn.replay.sequences import BySequence
+from dqn.replay.storage.compressed import CompressedRing, ring_for
 from dqn.runs.storage import load_tensors, save_tensors
 from dqn.schedules import Clock
 
@@ -60,7 +60,7 @@ def assert_same_batches(sampler, one, other):
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr("dqn.replay.blocks.PAGE_BYTES", 1000)
+    monkeypatch.setattr("dqn.replay.storage.blocks.PAGE_BYTES", 1000)
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import torch
 from harness import TINY, loop_of, settings
 from scripted import counting, number_spaces, ring_of, tick
 
+from dqn.acting import History
 from dqn.common.errors import UserError
 from dqn.envs import AtariEnv
 from dqn.replay import Cadence, Ring, Timestep, Uniform
-from dqn.training.history import History
 
 
 def target_of(ring, row, q):
@@ -125,8 +125,8 @@ def test_the_ring_agrees_with_a_list_of_episodes(seed):
 
 
 def test_a_million_atari_transitions_take_at_most_7_3_gb(monkeypatch):
-    monkeypatch.setattr("dqn.replay.ring.zeros", without_memory)
-    monkeypatch.setattr("dqn.replay.room.free_host_memory", lambda: 10**10)
+    monkeypatch.setattr("dqn.replay.storage.ring.zeros", without_memory)
+    monkeypatch.setattr("dqn.replay.storage.room.free_host_memory", lambda: 10**10)
     ring = Ring(AtariEnv().make(1).spaces, 1_000_000, envs=64, n_step=3)
     assert 84 * 84 * 10**6 < sum(part.nbytes for part in ring.data.values()) < ring.nbytes <= 7.3e9
 
@@ -142,6 +142,6 @@ def test_a_ring_that_cannot_fit_is_refused():
 
 def test_a_ring_that_only_the_gpu_could_hold_is_refused_before_its_first_checkpoint(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (10**12, 10**12))
-    monkeypatch.setattr("dqn.replay.room.free_host_memory", lambda: 10**6)
+    monkeypatch.setattr("dqn.replay.storage.room.free_host_memory", lambda: 10**6)
     with pytest.raises(UserError, match="cannot fit"):
         Ring(number_spaces(), 10**6, envs=1, device="cuda")

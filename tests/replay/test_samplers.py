@@ -5,7 +5,7 @@ from harness import TINY, loop_of, settings
 from scripted import counting, ring_of, tick
 
 from dqn.replay import Cadence, Prioritized, Rank
-from dqn.replay.sum_tree import SumTree
+from dqn.replay.sampling.sum_tree import SumTree
 from dqn.schedules import Clock
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from dqn.replay.returns import Window, n_step_return
 from scripted import number_spaces, tick
 
 from dqn.replay import Column, Ring
 from dqn.replay.logged import LoggedRing
-from dqn.replay.returns import Window, n_step_return
 
 ACTION = torch.zeros(1, dtype=torch.int64)
 

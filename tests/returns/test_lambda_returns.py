@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from dqn.learners.lambda_returns import lambda_returns
+from dqn.returns.lambda_returns import lambda_returns
 from dqn.values import Atoms
 
 

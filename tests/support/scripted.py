@@ -6,9 +6,10 @@ import gymnasium
 import numpy as np
 import torch
 
+from dqn.acting import Timestep
 from dqn.envs import GymEnv, Spaces
 from dqn.envs.spaces import Actions, fields_of
-from dqn.replay import Ring, Timestep
+from dqn.replay import Reader, Ring
 
 NUMBER = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
 
@@ -19,8 +20,16 @@ def number_spaces(stack=1, masked=False):
 
 def tick(obs, reward=0.0, terminal=False, last=False, first=False):
     """One env's tick."""
-    flags = (torch.tensor([flag]) for flag in (terminal, last or terminal, first))
-    return Timestep((torch.tensor([[float(obs)]]),), torch.tensor([float(reward)]), *flags, None)
+    numbers = (torch.tensor([float(number)]) for number in (reward, not terminal))
+    flags = (torch.tensor([flag]) for flag in (first, last or terminal))
+    return Timestep((torch.tensor([[float(obs)]]),), *numbers, *flags)
+
+
+def reader_of(ring, gamma=0.99, **options):
+    """Reads returns as long as the ring's lookahead."""
+    reader = Reader(ring.lookahead, gamma, **options)
+    reader.attach(ring)
+    return reader
 
 
 def ring_of(ticks, capacity=100, stack=1, sampler=None, **options):

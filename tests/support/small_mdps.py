@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from harness import settings
 
-from dqn.networks import QFunction
+from dqn.acting import QFunction
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 GAMMA = 0.7

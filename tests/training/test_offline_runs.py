@@ -8,10 +8,10 @@ from harness import settings
 from logged_tasks import Corridor, cartpole, corridor, save
 
 import dqn
+from dqn.acting import QFunction
 from dqn.config.building.build import build_loop
 from dqn.envs import Envs, GymEnv
 from dqn.envs.none import NoEnv
-from dqn.networks import QFunction
 from dqn.report.grouping import group_runs
 from dqn.report.runs import load_runs
 from dqn.report.sections import compose

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from dqn.acting import Stepper
 from dqn.api.policies.policy import Policy
 from dqn.data.matching import matched_actions, matched_entries
 from dqn.data.rows import observations_of
 from dqn.envs import Envs, Step
 from dqn.training.evaluation.players import Generators, Player
-from dqn.training.history import Stepper
 
 
 class TablePlayer(Player):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dqn.acting import Stepper
 from dqn.common.errors import UserError
-from dqn.training.history import Stepper
 
 
 @dataclass

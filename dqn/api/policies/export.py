@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dqn.acting import State
 from dqn.api.policies.policy import Policy
 from dqn.common.errors import UserError
 from dqn.common.files import new_file, require_new
@@ -66,12 +67,14 @@ class ExportedAgent(nn.Module):
         valid = [check(stack) for check, stack in zip(self.checks, stacks, strict=True)]
         if mask is not None:
             valid.append(mask.any(1))
-        if self.state_size:
-            state, reward = inputs[-2:]
-            valid += [state.isfinite().all(1), ~reward.isinf()]
-            q, cell_state = self.q_function.step(stacks, state, reward)
-        else:
-            q = self.q_function(stacks)
+        memory, reward = inputs[-2:] if self.state_size else (None, torch.empty(0))
+        if memory is not None:
+            valid += [memory.isfinite().all(1), ~reward.isinf()]
+        # The caller starts an episode by passing a blank state.
+        values, seen = self.q_function.see(
+            State((), memory), stacks, reward, torch.zeros_like(valid[0])
+        )
+        q = values.q
         best, answered = greedy(q, mask), functools.reduce(torch.logical_and, valid)
         answered = answered & ~q.isnan().any(1)
         if self.critic is not None:
@@ -82,8 +85,7 @@ class ExportedAgent(nn.Module):
             _rows_or(answered, q, torch.nan),
             _rows_or(answered, self.actions.index_select(0, best), NO_ACTION),
         ]
-        if self.state_size:
-            next_state = self.q_function.with_action(cell_state, best)
+        if (next_state := self.q_function.taking(seen, best).memory) is not None:
             outputs.append(_rows_or(answered, next_state, torch.nan))
         return tuple(outputs)
 

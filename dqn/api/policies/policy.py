@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dqn.acting import QFunction, Stepper
 from dqn.api.policies.episodes import OneCaller, Remembered, ThreadCallers
 from dqn.api.policies.observations import ObservationReader
 from dqn.common.errors import UserError
@@ -19,9 +20,8 @@ from dqn.data.holdout import Holdout
 from dqn.data.masks import RowMask, mask_of_row, masks_of_rows
 from dqn.data.names import MASK, action_names, listed
 from dqn.envs import Spaces
-from dqn.networks import QFunction, StateIndex
+from dqn.networks import StateIndex
 from dqn.networks.critic import Critic
-from dqn.training.history import Stepper
 
 # In the place of an action mask, it allows every action.
 ALL = "all"
@@ -168,7 +168,7 @@ class Policy:
         q = kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)
         values = torch.from_numpy(q).to(self.device)
         if self.critic is not None:
-            _, stacks = kept.single.inputs(arrays, kept.first, stacked)
+            stacks = kept.single.stacks(arrays, kept.first, stacked)
             values = self.critic.returns(stacks, values)
         elif self.to_returns is not None:
             legal = self._legal_one(action_mask, obs, arrays, stacked)

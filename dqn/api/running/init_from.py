@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dqn.acting import QFunction, Stepper
 from dqn.common.errors import UserError
 from dqn.config.building.network import (
     build_encoder,
@@ -25,10 +26,9 @@ from dqn.data.matching import (
 )
 from dqn.data.names import has_keys, listed
 from dqn.envs import Spaces
-from dqn.networks import Encoder, Population, QFunction, QNetwork
+from dqn.networks import Encoder, Population, QNetwork
 from dqn.networks.rearrange import Moves, move_actions, move_inputs
 from dqn.runs.folder import RunFolder
-from dqn.training.history import Stepper
 
 Weights = dict[str, Tensor]
 Pairs = Sequence[tuple[InputSlot, InputSlot]]  # the source's entry, and the new run's

@@ -4,6 +4,7 @@ from typing import Any
 
 from dqn.config.building.logged import has_env
 from dqn.config.settings import Settings
+from dqn.replay.demonstrations import MixedReplay
 from dqn.runs.folder import RunFolder
 from dqn.training.estimation import Estimate
 from dqn.training.loop import Loop
@@ -14,8 +15,8 @@ def banner_rows(settings: Settings, loop: Loop, rows: dict[str, Any]) -> dict[st
     assert loop.reading is not None
     log, limit = loop.reading.log, loop.reading.limit
     lines = log.describe()
-    sampler: Any = getattr(loop.learner, "sampler", None)
-    ring: Any = sampler.data if loop.playing else loop.learner.ring
+    replay = loop.learner.replay
+    ring: Any = replay.logged.ring if isinstance(replay, MixedReplay) else replay.ring
     if held := 0 if log.held_out is None else int(log.held_out.sum()):
         lines.append(f"{held:,} transitions are held out, to choose the weights and to judge them")
     if unused := log.transitions - held - len(ring.starts):

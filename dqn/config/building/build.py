@@ -1,6 +1,5 @@
 """Builds an agent from settings. Each part is offered what it may need, and takes it by name."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,27 +7,29 @@ import torch
 from torch import nn
 
 from dqn.common.errors import UserError
-from dqn.config.building.hindsight import build_hindsight
 from dqn.config.building.instantiate import call, parameters_of
-from dqn.config.building.logged import experience_with, reading_of
-from dqn.config.building.memory import learner_parts
+from dqn.config.building.logged import sources_of
 from dqn.config.building.network import (
     build_encoder,
     build_exploration,
     build_network,
     load_weights,
 )
-from dqn.config.building.parts import of_kind, part, part_factory
+from dqn.config.building.parts import of_kind, part, part_factory, unused_keys
+from dqn.config.building.replay import build_replay, ring_kind
 from dqn.config.building.trials import try_out, weights_within_memory
 from dqn.config.settings import Settings
 from dqn.data import Log
 from dqn.envs import Envs, EnvSpec, Spaces
 from dqn.envs.batch import Purpose, derive_seed
 from dqn.exploration import Exploration
-from dqn.learners import Descent, Learner
+from dqn.learners import Learner
 from dqn.networks import Population
-from dqn.replay import Cadence, Recent, Ring, Sampler
-from dqn.replay.compressed import ring_for
+from dqn.objectives import LossTerm
+from dqn.optimizers import ScheduledOptimizer
+from dqn.replay import Ring
+from dqn.returns import Returns
+from dqn.targets import TargetRule
 from dqn.training.device import choose_threads
 from dqn.training.loop import Loop
 from dqn.training.precision import usable_precision
@@ -52,7 +53,7 @@ def _build_members(
             load_weights(network, weights[index], f"init_from={settings.init_from}")
         for name, copies in terms.items():
             term = part(settings, f"losses.{name}", features=network.num_features, **offered)
-            copies.append(of_kind(term, f"losses.{name}", nn.Module))
+            copies.append(of_kind(term, f"losses.{name}", LossTerm))
     return Population(members), {name: Population(copies) for name, copies in terms.items()}
 
 
@@ -61,7 +62,9 @@ def _refuse_what_the_learner_lacks(
 ) -> None:
     if settings.losses and "losses" not in taken:
         raise UserError("this learner takes no further loss terms, so losses must be empty.")
-    if exploration.needs_replay and not {"replay", "descent"} <= taken:
+    if settings.memory and "memory" in unused_keys(settings):
+        raise UserError("this learner cannot have a memory.")
+    if exploration.needs_replay and not {"replay", "optimizer"} <= taken:
         raise UserError(
             f"the exploration {type(exploration).__name__} tells new states from old ones by what "
             "a network has learnt from a replay, and this learner lacks one of the two. Use "
@@ -81,63 +84,47 @@ def build_learner(
     settings = settings.changed(precision=usable_precision(settings.precision, device))
     exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
     make = part_factory(settings, "learner")
-    replay = of_kind(part(settings, "replay"), "replay", Sampler)
-    _refuse_what_the_learner_lacks(settings, set(parameters_of(make)), exploration)
-    ring = Ring
-    stores = log is None or settings.demonstrations
-    if stores and "replay" in parameters_of(make) and not isinstance(replay, Recent):
-        # Before the network: huge frames make that huge too, but this is the cause to name.
-        ring = ring_for(spaces, replay.capacity, settings.seeds, settings.compress_replay)
+    taken = set(parameters_of(make)) - set(unused_keys(settings))
+    _refuse_what_the_learner_lacks(settings, taken, exploration)
+    # Before the network: huge frames make that huge too, but the ring is the cause to name.
+    ring = ring_kind(settings, spaces) if "replay" in taken else Ring
     # On a CPU each weight has a gradient, a target copy and Adam's two averages beside it.
     with weights_within_memory(copies=5 if device.type == "cpu" else 1):
         network, terms = _build_members(settings, spaces, encoder, exploration, weights)
     try_out(network, terms, encoder, spaces)
-    make_ring = functools.partial(
-        ring,
-        spaces,
-        envs=settings.num_envs,
-        n_step=settings.n_step,
-        gamma=settings.gamma,
-        members=settings.seeds,
-        cut_returns=settings.cut_returns,
-        device=device,
-    )
+    for term in terms.values() if log is not None else ():
+        term.network.see_data(log)
     schedule = settings.lr_schedule
     if isinstance(schedule, dict) and "_target_" in schedule:
         schedule = part(settings, "lr_schedule")
     optimizer = part_factory(settings, "optimizer")
     if "lr" in optimizer.keywords:
         raise UserError("the learning rate is the key lr, not optimizer.lr.")
-    parts: dict[str, Any] = {
-        "network": network,
-        "encoder": encoder,
-        "exploration": exploration,
-        "target": part(settings, "target", gamma=settings.gamma),
-        "target_sync": part(settings, "target_sync"),
-        "replay": replay,
-        "augmentation": settings.augmentation
+    target = of_kind(part(settings, "target", gamma=settings.gamma), "target", TargetRule)
+    return call(
+        make,
+        "learner",
+        network=network,
+        encoder=encoder,
+        exploration=exploration,
+        target=target,
+        target_sync=part(settings, "target_sync"),
+        replay=build_replay(settings, spaces, ring, network, target, log, env),
+        returns=of_kind(part(settings, "returns"), "returns", Returns),
+        augmentation=settings.augmentation
         and part(settings, "augmentation", input_shape=encoder.shape),
-        "losses": terms,
-        "make_ring": make_ring,
-        "cadence": Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps),
-        "descent": Descent(
+        losses=terms,
+        optimizer=ScheduledOptimizer(
             optimizer, settings.lr, schedule, settings.max_grad_norm, settings.action_lr
         ),
-        "bound_targets": settings.bound_targets,
-        "lr": settings.lr,
-        "lr_schedule": schedule,
-        "num_envs": settings.num_envs,
-        "gamma": settings.gamma,
-        "spaces": spaces,
-        "device": device,
-    }
-    if settings.memory:
-        parts |= learner_parts(settings, spaces, network.network.state_size, replay)
-    if settings.hindsight:
-        parts["reader"] = build_hindsight(settings, spaces, replay, network, env)
-    if log is not None:
-        parts |= experience_with(log, settings, device, parts)
-    return call(make, "learner", **parts)
+        bound_targets=settings.bound_targets,
+        lr=settings.lr,
+        lr_schedule=schedule,
+        num_envs=settings.num_envs,
+        gamma=settings.gamma,
+        spaces=spaces,
+        device=device,
+    )
 
 
 def build_loop(
@@ -159,5 +146,5 @@ def build_loop(
         cuda_graphs=settings.cuda_graphs and not settings.deterministic,
         cpu_graphs=settings.cpu_graphs,
         say=say,
-        reading=None if log is None else reading_of(log, settings),
+        sources=None if log is None else sources_of(log, settings),
     )

@@ -2,26 +2,18 @@
 
 import contextlib
 import dataclasses
-import functools
-import math
 from typing import Any
 
-import torch
-
 from dqn.common.errors import UserError
-from dqn.config.building.instantiate import parameters_of
-from dqn.config.building.parts import part
+from dqn.config.building.parts import part, unused_keys
 from dqn.config.settings import Settings
 from dqn.data import Log
 from dqn.data.holdout import Holdout, Split
 from dqn.envs import Envs, EnvSpec
 from dqn.envs.none import NoEnv
-from dqn.objectives import LossTerm
-from dqn.replay import Reader, Recent, Sampler
-from dqn.replay.demonstrations import MixedReader, Mixing
-from dqn.replay.logged import Logged, LoggedRing
-from dqn.targets import Sarsa
-from dqn.training.sources import Reading
+from dqn.replay import Recent
+from dqn.training.playing import Playing
+from dqn.training.sources import Reading, Source
 
 _ABOUT_PLAYING = ("num_envs", "warmup_steps", "replay.capacity", "log_info")
 _ABOUT_EVALUATION = ("eval", "stop_at_return")
@@ -68,8 +60,7 @@ def _conflict(settings: Settings) -> str | None:
         return "data goes with experiment=offline or experiment=demonstrations. Add one of them."
     if settings.memory:
         return "memory needs the state that the agent had in acting, which logged data lacks."
-    learner = parameters_of(_target(settings, "learner"))
-    if not {"replay", "reader"} <= set(learner):
+    if "data" in unused_keys(settings):
         return f"learner={settings.choices.get('learner')} cannot learn from logged data."
     if _target(settings, "replay") is Recent:
         return "logged data is read many times over, so it needs a replay: replay=uniform."
@@ -118,30 +109,9 @@ def held_out(log: Log, settings: Settings) -> tuple[Log, Holdout, Split]:
     return dataclasses.replace(log, held_out=split.choose | split.estimate), holdout, split
 
 
-def experience_with(
-    log: Log, settings: Settings, device: torch.device, offered: dict[str, Any]
-) -> dict[str, Any]:
-    """The learner's `replay`, `reader` and `make_ring`, given what it would be `offered`."""
-    for term in offered["losses"].values():
-        if isinstance(term.network, LossTerm):
-            term.network.see_data(log)
-    replay: Sampler = offered["replay"]
-    make_data = functools.partial(
-        LoggedRing.of,
-        log,
-        settings.n_step,
-        settings.gamma,
-        settings.clip_rewards,
-        isinstance(offered["target"], Sarsa),
-        settings.seeds,
-    )
-    if settings.demonstrations:
-        mixing = Mixing(replay, make_data, part(settings, "demonstrations"))
-        return {"replay": mixing, "reader": MixedReader(mixing, offered.get("reader") or Reader())}
-    return {"replay": Logged(replay), "make_ring": lambda *_, **__: make_data(device)}
-
-
-def reading_of(log: Log, settings: Settings) -> Reading:
-    """The loop's source of steps on `log`."""
-    limit = part(settings, "demonstrations").pretrain_steps if settings.demonstrations else math.inf
-    return Reading(log, settings.steps_per_update, limit)
+def sources_of(log: Log, settings: Settings) -> list[Source]:
+    """The loop's sources of steps in a run on `log`."""
+    if not settings.demonstrations:
+        return [Reading(log, settings.steps_per_update)]
+    limit = part(settings, "demonstrations").pretrain_steps
+    return [Reading(log, settings.steps_per_update, limit), Playing(settings.clip_rewards)]

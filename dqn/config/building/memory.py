@@ -1,18 +1,14 @@
 """The parts that `memory=` adds to an agent, and the settings that cannot go with it."""
 
 from collections.abc import Callable
-from typing import Any
 
 from dqn.common.errors import UserError
 from dqn.config.building.instantiate import parameters_of
 from dqn.config.building.parts import part, part_factory
 from dqn.config.settings import Settings
 from dqn.envs import Spaces
-from dqn.learners.recurrence import Recurrence
 from dqn.networks.recurrent.cell import Cell
 from dqn.networks.recurrent.memory import Memory
-from dqn.replay import Sampler
-from dqn.replay.sequences import BySequence
 
 
 def memory_maker(settings: Settings, spaces: Spaces) -> Callable[[int], Memory] | None:
@@ -32,19 +28,6 @@ def memory_maker(settings: Settings, spaces: Spaces) -> Callable[[int], Memory] 
     return lambda features: Memory(cell, features, spaces.actions.count, settings.clip_rewards)
 
 
-def learner_parts(
-    settings: Settings, spaces: Spaces, state_size: int, replay: Sampler
-) -> dict[str, Any]:
-    """The arguments that a learner gets for a network with a memory."""
-    recurrence = Recurrence(state_size, settings.num_envs, settings.seeds)
-    sizes = settings.sequence_length, settings.burn_in
-    return {
-        "recurrence": recurrence,
-        "reader": recurrence.reader(*sizes),
-        "replay": BySequence(replay, spaces, *sizes, settings.n_step),
-    }
-
-
 def _refuse_pairs(settings: Settings, spaces: Spaces) -> None:
     if settings.hindsight is not None:
         raise UserError(
@@ -56,6 +39,5 @@ def _refuse_pairs(settings: Settings, spaces: Spaces) -> None:
             "memory cannot go with a game of two players: one network plays both sides, so each "
             "would remember what only the other has seen."
         )
-    for key, needed in (("network", "memory"), ("learner", "recurrence")):
-        if needed not in parameters_of(part_factory(settings, key)):
-            raise UserError(f"this {key} cannot have a memory: it takes no argument `{needed}`.")
+    if "memory" not in parameters_of(part_factory(settings, "network")):
+        raise UserError("this network cannot have a memory: it takes no argument `memory`.")

@@ -39,6 +39,11 @@ def of_kind(made: Any, key: str, base: type) -> Any:
     return made
 
 
+def unused_keys(settings: Settings) -> tuple[str, ...]:
+    """The settings for which the learner has declared that it has no use."""
+    return getattr(settings.sources.target(settings.learner, ("learner",)), "unused_keys", ())
+
+
 def build_env(settings: Settings) -> EnvSpec:
     made = settings.sources.recognised.pop(repr(settings.env), None) or part(settings, "env")
     spec: EnvSpec = of_kind(made, "env", EnvSpec)

@@ -6,18 +6,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils._pytree import tree_map_only
 
+from dqn.acting import Decision
 from dqn.common.errors import UserError
 from dqn.common.hardware import free_host_memory, in_units
 from dqn.envs import Spaces
 from dqn.networks import Population
 from dqn.networks.population import CannotBatch
 from dqn.networks.q_network import blank_inputs
-from dqn.objectives import Objective
-from dqn.replay import Batch
-from dqn.values import Atoms
+from dqn.objectives import LossTerms
+from dqn.replay import Batch, Window
+from dqn.values import ActionValues, Atoms
 
 _ROWS = 3  # for each seed
 
@@ -56,7 +58,7 @@ def try_out(
         return
     network, terms = copy.deepcopy((network, terms))
     rows = _ROWS * network.size
-    inputs = blank_inputs(encoder.shape, rows)
+    inputs = blank = blank_inputs(encoder.shape, rows)
     with _under_vmap(network.size, "the network"):
         for training in (False, True):
             network.train(training)(_recalled(network, inputs, rows))
@@ -65,10 +67,27 @@ def try_out(
         return
     action, number = torch.zeros(rows, dtype=torch.int64), torch.zeros(rows)
     mask = torch.ones(rows, spaces.actions.count, dtype=torch.bool) if spaces.masked else None
+    no = torch.zeros(rows, dtype=torch.bool)
     batch = Batch(inputs, action, number, number, inputs, action, mask, mask)
     with _under_vmap(network.size, "a loss term"), torch.no_grad():
-        objective = Objective(network, terms)
-        objective(batch, Atoms(objective.reward(batch).unsqueeze(1)))
+        decision = Decision(blank, action, network.values(inputs).q, number + 1, mask, no, no)
+        for term in terms.values():
+            batch = batch._replace(extras=batch.extras | term.call("extras", decision))
+        losses = LossTerms(terms, network, network.view())
+        if steps := losses.window_steps:
+            batch = batch._replace(window=_standing_still(batch, steps))
+        outputs, features = network.call("with_features", batch.obs)
+        target = Atoms(losses.with_bonuses(batch).reward.unsqueeze(1))
+        losses(batch, ActionValues(network.network.head, outputs), features, target)
+
+
+def _standing_still(batch: Batch, steps: int) -> Window:
+    def repeated(count: int, *columns: Any) -> Any:
+        return tree_map_only(Tensor, lambda x: torch.stack([x] * count, 1), columns)
+
+    seen = repeated(steps + 1, batch.obs, batch.action, batch.mask, batch.extras)
+    between = repeated(steps, batch.reward, batch.discount, batch.reward == 0)
+    return Window._make((*seen, *between, batch.action + 1))
 
 
 def _recalled(network: Population, inputs: Any, rows: int) -> Any:

@@ -11,20 +11,21 @@ from omegaconf import OmegaConf
 
 from dqn.common.errors import UserError
 from dqn.config.building.instantiate import parameters_of
+from dqn.config.building.parts import unused_keys
 from dqn.config.composing.folders import IN_USE
 from dqn.config.settings import Settings
 
 GROUPS = (
     *("env", "learner", "torso", "head", "target", "target_sync", "replay", "exploration"),
-    *("optimizer", "augmentation", "memory", "hindsight"),
+    *("optimizer", "augmentation", "memory", "hindsight", "returns"),
 )
 # A learner or a network that has an argument of this name also uses these keys.
 _CARRIED_BY = {
-    "descent": ("optimizer", "lr", "lr_schedule", "action_lr", "max_grad_norm", "scale_values"),
-    "cadence": ("batch_size", "steps_per_update", "warmup_steps"),
-    "make_ring": ("n_step",),
-    "replay": ("compress_replay", "cut_returns", "sequence_length", "burn_in"),
-    "reader": ("hindsight",),
+    "optimizer": ("lr", "lr_schedule", "action_lr", "max_grad_norm", "scale_values"),
+    "replay": (
+        *("batch_size", "steps_per_update", "warmup_steps", "n_step", "cut_returns"),
+        *("compress_replay", "sequence_length", "burn_in", "hindsight"),
+    ),
     "head": ("dueling", "stream_hidden", "action_filter"),
     "bfloat16": ("precision",),
 }
@@ -33,6 +34,7 @@ _OFF: dict[str, list[Any]] = {
     **{key: [None] for key in ("augmentation", "memory", "hindsight", "action_filter")},
     **{key: [False] for key in ("scale_inputs", "scale_values", "cut_returns")},
     "replay": [{"_target_": "dqn.replay.Recent"}],
+    "returns": [{"_target_": "dqn.returns.NStep"}],
     "compress_replay": [False, "auto"],
     "precision": ["float32", "auto"],
     "bound_targets": [False, "auto"],
@@ -59,6 +61,7 @@ def without_unused_choices(settings: Settings, typed: set[str], hydra: Any) -> S
     for key in ("learner", "network"):
         taken |= set(parameters_of(settings.sources.target(getattr(settings, key), (key,))))
     taken |= {key for name, keys in _CARRIED_BY.items() if name in taken for key in keys}
+    taken -= set(unused_keys(settings))
     optional = {*GROUPS, *_OFF, *(key for keys in _CARRIED_BY.values() for key in keys)}
     unused = {key for key in optional - taken if getattr(settings, key) not in _OFF.get(key, [])}
     usual = all(getattr(settings, k) == Settings.model_fields[k].default for k in _OF_A_MEMORY)
@@ -80,7 +83,7 @@ def without_unused_choices(settings: Settings, typed: set[str], hydra: Any) -> S
 
 
 def _mend(key: str) -> str:
-    if key not in _OFF or key == "losses":
+    if key not in _OFF or key in ("losses", "returns"):
         return "Leave it out"
     off = "none" if key in GROUPS else json.dumps(_OFF[key][0]).strip('"')
     return f"Set {key}={off}"

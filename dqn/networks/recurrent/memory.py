@@ -16,14 +16,14 @@ _LEAST_SUMMARY = 32
 
 
 class Context(NamedTuple):
-    """What a memory needs beside the observations of T steps of B envs, in rows of step · B + env.
+    """What a memory needs beside the observations of T steps of B envs.
 
     Attributes:
         state: That before the first step, [B, S].
-        reward: What came with each observation, [T · B].
-        known: Whether the agent is told that reward, [T · B].
-        first: Whether the observation starts an episode, [T · B].
-        action: What was done on seeing it, [T · B].
+        reward: What came with each observation, [B, T].
+        known: Whether the agent is told that reward, [B, T].
+        first: Whether the observation starts an episode, [B, T].
+        action: What was done on seeing it, [B, T].
     """
 
     state: Tensor
@@ -91,13 +91,18 @@ class Memory(nn.Module):
         return torch.cat([cell_state, self._flags(action)], 1)
 
     def unroll(self, features: Tensor, context: Context) -> Tensor:
-        """The head's features [T · B, F] for the torso's, as T calls of `forward` give them."""
+        """The head's features [B · T, F] for the torso's, as T calls of `forward` give them."""
+        shape = context.first.shape
+        # A cell takes the steps in order, so time goes first in here.
+        features = features.unflatten(0, shape).transpose(0, 1).flatten(0, 1)
+        context = Context(context.state, *(column.T.flatten() for column in context[1:]))
         own, action = context.state.split(self.sizes, 1)
         envs, keep = len(own), (~context.first).float().unsqueeze(1)
         actions = torch.cat([action, self._flags(context.action[:-envs])]) * keep
         inputs = self._inputs(features, actions, context.reward, context.known)
         outputs = self.cell.unroll(inputs.unflatten(0, (-1, envs)), own, keep.view(-1, envs, 1))
-        return self.join(torch.cat([features, outputs.flatten(0, 1)], 1))
+        joined = self.join(torch.cat([features, outputs.flatten(0, 1)], 1))
+        return joined.unflatten(0, shape[::-1]).transpose(0, 1).flatten(0, 1)
 
     def _flags(self, action: Tensor) -> Tensor:
         return (action.unsqueeze(1) == self.actions).float()

@@ -4,18 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dqn.runs import FORMAT_VERSION
-from dqn.runs.migrations import agent, data, env, evaluation, trainer
+from dqn.runs.migrations import agent, data, env, evaluation, replay, trainer
 
 Step = Callable[[dict[str, Any]], dict[str, Any]]
 
 # For each format, the steps that lead to the next one.
 _CONFIG: dict[int, Sequence[Step]] = {
     1: [agent.config_from_1, env.config_from_1, trainer.config_from_1],
-    2: [agent.config_from_2, data.config_from_2],
+    2: [agent.config_from_2, data.config_from_2, replay.config_from_2],
 }
 _CHECKPOINT: dict[int, Sequence[Step]] = {
     1: [agent.checkpoint_from_1, trainer.checkpoint_from_1],
-    2: [env.checkpoint_from_2, agent.checkpoint_from_2, evaluation.checkpoint_from_2],
+    2: [replay.checkpoint_from_2, agent.checkpoint_from_2, evaluation.checkpoint_from_2],
+}
+_SHARE: dict[int, Sequence[Step]] = {
+    2: [replay.checkpoint_from_2],
 }
 _POLICY: dict[int, Sequence[Step]] = {
     1: [],
@@ -31,6 +34,11 @@ def migrated_config(config: dict[str, Any]) -> dict[str, Any]:
 def migrated_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
     """The content of a `checkpoint.pt`, whose `agent` is a part of the config."""
     return _migrated(state, _CHECKPOINT)
+
+
+def migrated_share(state: dict[str, Any]) -> dict[str, Any]:
+    """The content of the file that a rank other than 0 keeps beside a checkpoint."""
+    return _migrated(state, _SHARE)
 
 
 def migrated_policy(content: dict[str, Any]) -> dict[str, Any]:

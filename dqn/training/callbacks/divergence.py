@@ -1,7 +1,7 @@
 """The key `stop_if_diverged`."""
 
 from dqn.common.errors import UserError
-from dqn.learners.gradient import GradientLearner
+from dqn.learners import DeepLearner
 from dqn.training.callbacks.base import Callback
 from dqn.training.live_run import LiveRun
 
@@ -18,7 +18,7 @@ class StopIfDiverged(Callback):
 
     def on_log(self, run: LiveRun, step: int, scalars: dict[str, float]) -> None:
         learner, member, q = run.learner, run.member or 0, scalars.get("learn/q")
-        if q is None or not isinstance(learner, GradientLearner) or run.finished:
+        if q is None or not isinstance(learner, DeepLearner) or run.finished:
             return
         # Values that came with the weights prove nothing until they grow.
         if abs(q) <= 2 * self._first.setdefault(member, abs(q)):
@@ -29,7 +29,7 @@ class StopIfDiverged(Callback):
             return
         if learner.network.network.head.return_scale is None:
             size = max(size, 1.0)  # Such a network's own noise does not shrink with the rewards.
-        is_plain = possible.holds_targets and not learner.objective.terms
+        is_plain = possible.holds_targets and not learner.losses
         margin = size * (_MARGIN if is_plain else _MARGIN_OF_OTHERS)
         if not low - margin <= q <= high + margin:
             whose = f" of seed {run.seeds[member]}" if len(run.seeds) > 1 else ""

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dqn.acting import QFunction
 from dqn.data import Log
 from dqn.data.holdout import Split
-from dqn.networks import Population, QFunction
+from dqn.networks import Population
 from dqn.networks.critic import Critic
 from dqn.training.callbacks import Callback
 from dqn.training.console import say

@@ -10,11 +10,12 @@ from torch.nn import functional
 
 from dqn.envs.none import NoEnv
 from dqn.exploration import EpsilonGreedy
-from dqn.learners import DeepLearner, Descent
+from dqn.learners import DeepLearner
 from dqn.networks import Encoder, Population, QNetwork, Readout, ScalarHead, auto
 from dqn.objectives.conservative import repeats
-from dqn.replay import Batch, Cadence, Reader
-from dqn.replay.logged import Evenly, Logged, LoggedRing
+from dqn.optimizers import ScheduledOptimizer
+from dqn.replay import Batch, Cadence, Reader, Steps, Transform, Uniform
+from dqn.replay.logged import LoggedRing, LogReplay
 from dqn.schedules import Linear
 from dqn.target_sync import PeriodicCopy
 from dqn.targets import Estimates, TargetRule
@@ -30,31 +31,30 @@ _HIDDEN, _BATCH_SIZE, _LR, _UPDATES_PER_TARGET = (64, 64), 64, 3e-3, 3
 _N_STEP, _MANY_REPEATS = 4, 20
 
 
-class _Following(Reader):
-    """Reads transitions whose `next_action` is the policy's.
+class _OnPolicy(Transform):
+    """Gives each window the policy's actions after its first step.
 
     A return runs on only while the log takes the policy's actions, so its length adds no bias.
     """
 
-    ring: LoggedRing
-
     def __init__(self, data: Transitions, chosen: Tensor, rows: Tensor) -> None:
         super().__init__()
-        n_step = 1 if repeats(data.log) >= _MANY_REPEATS else _N_STEP
-        self.ring = LoggedRing.of(data.log, n_step, data.gamma)
-        self.ring.starts = rows
         stops = torch.ones_like(chosen, dtype=torch.bool)
         stops[rows] = chosen[rows] != data.action[rows]
         self.chosen, self.stops = (nn.Buffer(x, persistent=False) for x in (chosen, stops))
 
-    def read(self, rows: Tensor) -> Batch:
-        ring = self.ring
-        window = ring.window(rows)
-        window = window._replace(cut=window.cut | self.stops.take(window.rows))
-        after, reward, discount = ring.returns(rows, window)
-        action, next_action = ring.take("action", rows), self.chosen.take(after)
-        obs, next_obs = ring.stacks(rows), ring.stacks(after)
-        return Batch(obs, action, reward, discount, next_obs, next_action, None, None)
+    def forward(self, steps: Steps) -> Steps:
+        action = torch.cat([steps["action"][:, :1], self.chosen.take(steps.rows[:, 1:])], 1)
+        return steps.replace(action=action, last=steps["last"] | self.stops.take(steps.rows))
+
+
+def _replay(data: Transitions, chosen: Tensor, rows: Tensor) -> LogReplay:
+    """Draws only `rows`, and stays on the CPU."""
+    n_step = 1 if repeats(data.log) >= _MANY_REPEATS else _N_STEP
+    ring = LoggedRing(data.log, n_step)
+    ring.starts = rows
+    reader = Reader(n_step, data.gamma, transforms=[_OnPolicy(data, chosen, rows)])
+    return LogReplay(data.log, lambda *_: ring, Uniform(), Cadence(_BATCH_SIZE, 1), reader)
 
 
 class _NextAction(TargetRule):
@@ -71,11 +71,11 @@ def backed_up(data: Transitions, chosen: Tensor, rows: Tensor, updates: int) -> 
         rows: Those to learn from.
         updates: Of the network.
     """
-    _, reward, discount = data.ring.returns(rows)
+    _, reward, discount = data.steps_from(rows)
     if not np.any(discount.numpy()):
         return reward
-    following, encoder = _Following(data, chosen, rows), Encoder(data.log.spaces, rescale=False)
-    network = _trained(data, following, encoder, updates)
+    replay, encoder = _replay(data, chosen, rows), Encoder(data.log.spaces, rescale=False)
+    network = _trained(data, replay, encoder, updates)
 
     def read(stacks: tuple[Tensor, ...], action: Tensor) -> tuple[Tensor, Tensor]:
         outputs, features = network.with_features(encoder(stacks))
@@ -83,7 +83,7 @@ def backed_up(data: Transitions, chosen: Tensor, rows: Tensor, updates: int) -> 
         return q.double(), functional.pad(features, (0, 1), value=1.0)
 
     def backups() -> Iterator[tuple[Tensor, Backups]]:
-        for batch in map(following.read, data.in_parts(rows)):
+        for batch in map(replay.reader.read, data.in_parts(rows)):
             q, features = read(batch.obs, batch.action)
             next_q, next_features = read(batch.next_obs, batch.next_action)
             target = batch.reward + batch.discount * next_q
@@ -99,7 +99,7 @@ def backed_up(data: Transitions, chosen: Tensor, rows: Tensor, updates: int) -> 
     return torch.cat(targets).float()
 
 
-def _trained(data: Transitions, following: _Following, encoder: Encoder, updates: int) -> QNetwork:
+def _trained(data: Transitions, replay: LogReplay, encoder: Encoder, updates: int) -> QNetwork:
     """The network, on the CPU."""
     spaces = data.log.spaces
     readout = functools.partial(Readout, num_actions=spaces.actions.count, dueling="mean")
@@ -116,13 +116,9 @@ def _trained(data: Transitions, following: _Following, encoder: Encoder, updates
         EpsilonGreedy(0.0),
         _NextAction(),
         PeriodicCopy(_UPDATES_PER_TARGET),
-        Logged(Evenly()),
-        lambda *_, **__: following.ring,
-        Cadence(_BATCH_SIZE, 1),
-        1,
-        Descent(lr=_LR, lr_schedule=Linear(1, 0)),
+        replay,
+        ScheduledOptimizer(lr=_LR, lr_schedule=Linear(1, 0)),
         data.device,
-        reader=following,
     )
     envs = NoEnv().stand_in("", spaces, [int(torch.randint(2**31, ()))])
     loop = Loop(
@@ -132,7 +128,7 @@ def _trained(data: Transitions, following: _Following, encoder: Encoder, updates
         cuda_graphs=False,
         say=lambda line: None,
         cpu_graphs=True,
-        reading=Reading(data.log, 1),
+        sources=[Reading(data.log, 1)],
     )
     while not loop.finished:
         data.check()

@@ -93,7 +93,7 @@ def value_on(data: Transitions, critic: Critic, chosen: Tensor, flags: np.ndarra
     rows = rows_of(flags & (chosen == data.action).numpy(), _MOST_STEPS)
     # A log of few episodes has no first observations to spare.
     starts = rows_of(data.log.first & (flags | (not data.split.by_episode)), _MOST_STEPS)
-    after, reward, discount = data.ring.returns(rows)
+    after, reward, discount = data.steps_from(rows)
     every = torch.cat([rows, after, starts])
     read = data.read(critic, every, chosen[every])
     sizes = [len(rows), len(rows), len(starts)]

@@ -46,7 +46,7 @@ class Transitions:
         check: Callable[[], None] = lambda: None,
     ) -> None:
         self.log, self.split, self.gamma, self.device, self.check = log, split, gamma, device, check
-        self.ring, self.piece = LoggedRing.of(log, 1, gamma), torch.from_numpy(split.piece)
+        self.ring, self.piece = LoggedRing(log), torch.from_numpy(split.piece)
         self.action = self.ring.data["action"]
         size = sum(frames[0].nbytes for frames in log.frames) * log.spaces.frame_stack
         self._rows_per_pass = max(1, min(_MOST_ROWS_PER_PASS, _BYTES_PER_PASS // size))
@@ -59,6 +59,15 @@ class Transitions:
 
     def stacks(self, rows: Tensor) -> tuple[Tensor, ...]:
         return tuple(stack.to(self.device) for stack in self.ring.stacks(rows))
+
+    def steps_from(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Where the step from each of `rows` [N] arrives, its reward, and its discount with γ."""
+        after = rows + 1
+        return (
+            after,
+            self.ring.take("reward", after),
+            self.ring.take("discount", after) * self.gamma,
+        )
 
     def choices(self, policy: Values, rows: Tensor | None = None) -> Tensor:
         """The policy's best legal action on each of `rows` [N], or on every row."""
@@ -76,7 +85,7 @@ class Transitions:
 
     def targets(self, critic: Critic, rows: Tensor, chosen: Tensor) -> Tensor:
         """r + γ Q(s', π(s')) for the steps from `rows` [N], where π is `chosen` [R]."""
-        after, reward, discount = self.ring.returns(rows)
+        after, reward, discount = self.steps_from(rows)
         return reward + discount * self.read(critic, after, chosen[after]).value
 
 

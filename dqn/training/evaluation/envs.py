@@ -85,7 +85,8 @@ class EvaluationEnvs:
     def _envs(self) -> Envs:
         training = self._loop.envs
         if self.cuts_episodes:
-            self._loop.end_episodes(np.ones(training.count, bool))
+            if playing := self._loop.playing:
+                playing.end_episodes(np.ones(training.count, bool))
             return self._own or Envs(self.spec, self._per_seed, training.seeds, training.backend)
         if self._own is None:
             try:

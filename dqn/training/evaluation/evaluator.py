@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from dqn.acting import QFunction
 from dqn.envs import EnvSpec
 from dqn.envs.batch import Purpose
 from dqn.envs.stepping.generators import loaded_generators, preserved
-from dqn.networks import QFunction
 from dqn.training.callbacks import Callback
 from dqn.training.evaluation.budget import Budget, Protocol, steps_of
 from dqn.training.evaluation.calibration import Calibration

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from dqn.acting import QFunction, Stepper
 from dqn.common.errors import UserError
 from dqn.envs import Envs, Step
 from dqn.envs.backend import copied
 from dqn.envs.spaces import Actions, Field
 from dqn.envs.stepping.serial import SerialBackend
-from dqn.training.history import Stepper
 
 Generators = dict[int, np.random.Generator]  # of the envs that are playing, one for each episode
 
@@ -35,9 +35,9 @@ class Player:
 
 
 class Greedy(Player):
-    """A `QFunction`, or any function from stacks to values."""
+    """An agent."""
 
-    def __init__(self, q_function: Any, device: torch.device | str = "cpu") -> None:
+    def __init__(self, q_function: QFunction, device: torch.device | str = "cpu") -> None:
         self._q_function, self.device = q_function, torch.device(device)
 
     def start(self, envs: Envs) -> None:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from dqn.acting import QFunction
 from dqn.common.errors import UserError
 from dqn.exploration import EpsilonGreedy
-from dqn.networks import QFunction
 from dqn.training.evaluation.evaluator import Figures, Gauge
 from dqn.training.loop import Loop
 

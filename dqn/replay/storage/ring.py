@@ -1,19 +1,25 @@
 """The one store of experience: a ring of rows, time × env, each holding a single frame."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dqn.acting import Timestep
 from dqn.envs.spaces import Spaces
-from dqn.replay.batch import Batch, Rows, Timestep
-from dqn.replay.returns import Window, n_step_return
-from dqn.replay.room import place, zeros
+from dqn.replay.storage.room import place, require, zeros
 
 _SAMPLER_BYTES_PER_ROW = 24  # what the largest built-in sampler adds
+
+
+class Rows(NamedTuple):
+    """One tick's rows, as [members, envs], and which of them start a transition."""
+
+    rows: Tensor
+    valid: Tensor
 
 
 class Column(NamedTuple):
@@ -37,15 +43,13 @@ class Ring:
         spaces: What the envs show.
         capacity: For each member.
         envs: For each member.
-        n_step: The length of a transition.
-        gamma: The discount.
+        lookahead: How many steps after a row must be stored before it can be drawn.
         members: The number of seeds.
         device: Where it is kept, if it fits there.
         capacity_key: The setting to name if it fits nowhere.
-        cut_returns: Ends a window before an action that was not greedy (Watkins, 1989).
-        columns: Further columns, whose values `add` takes by name.
 
     Attributes:
+        fields: The names of the columns that hold the observations.
         on_host: Whether reading is work for the host, which no graph can hold.
         intact_from: The ticks before this one have lost their frames early, for lack of memory.
         warning: What the user should know, if anything.
@@ -60,77 +64,81 @@ class Ring:
         spaces: Spaces,
         capacity: int,
         envs: int,
-        n_step: int = 1,
-        gamma: float = 0.99,
+        lookahead: int = 1,
         members: int = 1,
         device: torch.device | str = "cpu",
         capacity_key: str = "replay.capacity",
-        cut_returns: bool = False,
-        columns: Mapping[str, Column] | None = None,
     ) -> None:
-        self.cut_returns = cut_returns and n_step > 1
         self.envs, self.members, self.width = envs, members, envs * members
         # Two ticks at least, since one may hold nothing but last observations.
         self.live_ticks = max(2, math.ceil(capacity / envs))
-        self.length = self.live_ticks + n_step + spaces.frame_stack
+        self.length = self.live_ticks + lookahead + spaces.frame_stack
         self.size = self.length * self.width
 
-        self._layout = _layout(spaces, self.cut_returns) | dict(columns or {})
+        self._layout, self._asked = _layout(spaces), (capacity, capacity_key)
         row_bytes = sum(column.nbytes for column in self._layout.values())
         self.nbytes = self.size * (row_bytes + _SAMPLER_BYTES_PER_ROW)
-        self._allocate(torch.device(device), capacity, capacity_key)
+        self._allocate(torch.device(device))
         self.data["last"].fill_(True)  # so that unwritten rows start nothing
-        self._set_up(spaces, n_step, gamma)
+        self._set_up(spaces, lookahead)
 
-    def _allocate(self, device: torch.device, capacity: int, key: str) -> None:
-        self.device = place(self.nbytes, device, capacity, key)
+    def _allocate(self, device: torch.device) -> None:
+        self.device = place(self.nbytes, device, *self._asked)
         self.data = {
             name: zeros((self.size, *shape), kind, self.device)
             for name, (shape, kind) in self._layout.items()
         }
 
-    def _set_up(self, spaces: Spaces, n_step: int, gamma: float) -> None:
-        self.spaces = spaces
-        self.n_step, self.stack, device = n_step, spaces.frame_stack, self.device
-        self._frames = [f"frames{index}" for index in range(len(spaces.fields))]
-        self.ticks = torch.zeros((), dtype=torch.int64, device=device)
-        lags = torch.tensor([0, 1, n_step, n_step + self.live_ticks], device=device)
+    def _set_up(self, spaces: Spaces, lookahead: int) -> None:
+        self.spaces, self.lookahead, self.stack = spaces, lookahead, spaces.frame_stack
+        self.fields = [f"frames{index}" for index in range(len(spaces.fields))]
+        self.ticks = torch.zeros((), dtype=torch.int64, device=self.device)
+        lags = torch.tensor([0, 1, lookahead, lookahead + self.live_ticks], device=self.device)
         self._lagged_columns = self._steps(0, self.width) - lags[:, None] * self.width
-        # As tensors, because torch would turn a Python number into one at every use.
-        self._size, self._zero = self._steps(0, 1) + self.size, torch.zeros(1, device=device)
-        self._next = self._steps(0, 1) + self.width
+        # As a tensor, because torch would turn a Python number into one at every use.
+        self._size = self._steps(0, 1) + self.size
         self._stack_ages = -self._steps(1 - self.stack, 1)
-        self._powers = (gamma ** self._steps(0, n_step + 1).double()).float()
 
-    def _steps(self, start: int, stop: int) -> Tensor:
-        return torch.arange(start, stop, device=self.device)
+    def _steps(self, start: int, stop: int, size: int = 1) -> Tensor:
+        return torch.arange(start * size, stop * size, size, device=self.device)
 
     def add(self, step: Timestep, action: Tensor, **columns: Tensor) -> tuple[Rows, Rows]:
-        """Store a tick. Returns the rows whose window is now whole, and those that expire.
+        """Store a tick, with further `columns` [width, ...].
 
-        With `cut_returns`, the column `explored` [width] says which actions were not greedy.
+        Returns:
+            The rows whose window is now whole, and those that expire.
         """
         lagged = torch.add(self._lagged_columns, self.ticks, alpha=self.width) % self.size
-        now = lagged[0]
-        values = dict(zip(self._frames, step.frames, strict=True))
+        values = dict(zip(self.fields, step.frames, strict=True)) | columns
         values |= {"action": action, "reward": step.reward}
-        values |= {"terminal": step.terminal, "last": step.last} | columns
+        values |= {"discount": step.discount, "last": step.last}
         if step.mask is not None:
             values["mask"] = step.mask
-        if step.passed is not None:
-            values["passed"] = step.passed
         if self.stack > 1:
             age = (self.data["age"].index_select(0, lagged[1]) + 1).clamp_(max=self.stack)
             values["age"] = age.masked_fill_(step.first.to(self.device), 0)
         for name, value in values.items():
-            self._write(name, now, value.to(self.device))
+            self.write(name, lagged[0], value)
         self.ticks += 1
         changed = lagged[2:].view(2, self.members, self.envs)
         valid = self.can_start(changed)
         return Rows(changed[0], valid[0]), Rows(changed[1], valid[1])
 
-    def _write(self, name: str, rows: Tensor, value: Tensor) -> None:
-        self.data[name].index_copy_(0, rows, value)
+    def next_rows(self) -> Tensor:
+        """The rows [width] that the next `add` will write."""
+        return torch.add(self._lagged_columns[0], self.ticks, alpha=self.width) % self.size
+
+    def write(self, name: str, rows: Tensor, value: Tensor) -> None:
+        """Put `value` [B, ...] into a column at `rows` [B]. A new name makes a new column."""
+        self._column(name, value).index_copy_(0, rows, value.to(self.device))
+
+    def _column(self, name: str, like: Tensor) -> Tensor:
+        if name not in self.data:
+            column = Column(tuple(like.shape[1:]), str(like.dtype).removeprefix("torch."))
+            require(self.size * column.nbytes, *self._asked)
+            self._layout[name], self.nbytes = column, self.nbytes + self.size * column.nbytes
+            self.data[name] = zeros((self.size, *column.shape), column.dtype, self.device)
+        return self.data[name]
 
     def settle(self) -> list[Rows]:
         """Do the host's part of the last `add`. Returns any rows that have to expire early."""
@@ -139,7 +147,7 @@ class Ring:
     def expire(self, start: int, stop: int) -> list[Rows]:
         """Let the ticks from `start` to `stop` expire early. Returns the rows of those in use."""
         expired = []
-        for tick in range(max(start, int(self.ticks) - self.n_step - self.live_ticks), stop):
+        for tick in range(max(start, int(self.ticks) - self.lookahead - self.live_ticks), stop):
             rows = self._steps(0, self.width).view(-1, self.envs) + tick % self.length * self.width
             expired.append(Rows(rows, self.can_start(rows)))
             self.data["last"][rows] = True
@@ -154,8 +162,8 @@ class Ring:
         return newest - (newest - rows // self.width) % self.length
 
     def around(self, rows: Tensor, start: int, stop: int) -> Tensor:
-        """The rows [B, stop − start] of the same envs, from `start` ticks after `rows` [B]."""
-        return (rows.unsqueeze(1) + self._steps(start, stop) * self.width).remainder_(self._size)
+        """The rows [..., stop − start] of the same envs, from `start` ticks after `rows` [...]."""
+        return (rows.unsqueeze(-1) + self._steps(start, stop, self.width)).remainder_(self._size)
 
     def take(self, name: str, rows: Tensor) -> Tensor:
         """A copy of what the column `name` holds at `rows` [...], as [..., *its shape]."""
@@ -168,45 +176,18 @@ class Ring:
         """The legal actions [B, A] at `rows` [B], or None if the env has no masks."""
         return self.take("mask", rows) if "mask" in self.data else None
 
-    def window(self, rows: Tensor) -> Window:
-        """The `n_step` steps that follow each of `rows` [B]."""
-        after = self.around(rows, 1, self.n_step + 1)
-        cut = self.take("last", after)
-        if self.cut_returns:
-            cut |= self.take("explored", after)
-        passed = self.take("passed", after) if "passed" in self.data else None
-        return Window(after, self.take("reward", after), self.take("terminal", after), cut, passed)
-
-    def gather(self, rows: Tensor, window: Window | None = None) -> Batch:
-        """The transitions that start at `rows` [B], with raw stacked frames as observations.
-
-        A `window` takes the place of their own.
-        """
-        next_rows, reward, discount = self.returns(rows, window)
-        obs, next_obs = self.stacks(rows), self.stacks(next_rows)
-        action, next_action = self.take("action", rows), self.take("action", next_rows)
-        mask, next_mask = self.mask(rows), self.mask(next_rows)
-        return Batch(obs, action, reward, discount, next_obs, next_action, mask, next_mask)
-
-    def returns(self, rows: Tensor, window: Window | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """`n_step_return` of the window of `rows` [B]: the next rows, rewards and discounts."""
-        if window is not None or self.n_step > 1 or "passed" in self.data:
-            return n_step_return(window or self.window(rows), self._powers)
-        # The same in a third of the kernels, which shows in a small network's update.
-        after = (rows + self._next).remainder_(self._size)
-        discount = torch.where(self.take("terminal", after), self._zero, self._powers[1:])
-        return after, self.take("reward", after), discount
-
     def stacks(self, rows: Tensor) -> tuple[Tensor, ...]:
-        """Each field as [B, stack, ...], oldest frame first, zeros before the episode's start."""
+        """The observations at `rows` [...]: each field as `stack_of` gives it."""
+        return tuple(self.stack_of(name, rows) for name in self.fields)
+
+    def stack_of(self, name: str, rows: Tensor) -> Tensor:
+        """One field as [..., stack, *its shape]: oldest first, and zeros before an episode."""
         if self.stack == 1:
-            return tuple(self.take(name, rows).unsqueeze(1) for name in self._frames)
-        index = self.around(rows, 1 - self.stack, 1)
-        seen = self.take("age", rows).unsqueeze(1) >= self._stack_ages
-        stacks = tuple(self.take(name, index) for name in self._frames)
-        for stack in stacks:
-            stack.view(seen.numel(), -1).mul_(seen.view(-1, 1))
-        return stacks
+            return self.take(name, rows).unsqueeze(rows.ndim)
+        stack = self.take(name, self.around(rows, 1 - self.stack, 1))
+        seen = self.take("age", rows).unsqueeze(-1) >= self._stack_ages
+        stack.view(seen.numel(), -1).mul_(seen.view(-1, 1))
+        return stack
 
     def to_local(self, rows: Tensor) -> Tensor:
         """Rows [members, B] numbered within each member, from 0 to length · envs."""
@@ -234,25 +215,17 @@ class Ring:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.ticks.fill_(state["ticks"])
-        for name, tensor in self.data.items():
-            rows = state["rows"][name]
-            tensor[: len(rows)].copy_(rows)
+        for name, rows in state["rows"].items():
+            self._column(name, rows)[: len(rows)].copy_(rows)
 
 
-def _layout(spaces: Spaces, cut_returns: bool) -> dict[str, Column]:
-    flag = Column((), "bool")
+def _layout(spaces: Spaces) -> dict[str, Column]:
+    number = Column((), "float32")
     layout = {f"frames{i}": Column(f.shape, f.dtype) for i, f in enumerate(spaces.fields)}
-    layout |= {"action": Column((), "int64"), "reward": Column((), "float32")}
-    layout |= {"terminal": flag, "last": flag}
+    layout |= {"action": Column((), "int64"), "reward": number, "discount": number}
+    layout["last"] = Column((), "bool")
     if spaces.frame_stack > 1:
         layout["age"] = Column((), "uint8")  # frames since the episode's first, up to the stack
-    if cut_returns:
-        layout["explored"] = flag
     if spaces.masked:
         layout["mask"] = Column((spaces.actions.count,), "bool")
-    if spaces.two_player:
-        layout["passed"] = flag
     return layout
-
-
-MakeRing = Callable[..., Ring]  # from the capacity; the learner's builder knows the rest

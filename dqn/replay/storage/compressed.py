@@ -9,10 +9,9 @@ from torch import Tensor
 from dqn.common.errors import UserError
 from dqn.common.hardware import free_host_memory
 from dqn.envs.spaces import Field, Spaces
-from dqn.replay.batch import Rows
-from dqn.replay.blocks import Blocks
-from dqn.replay.ring import Column, Ring
-from dqn.replay.room import place, require, roomiest, zeros
+from dqn.replay.storage.blocks import Blocks
+from dqn.replay.storage.ring import Column, Ring, Rows
+from dqn.replay.storage.room import place, require, roomiest, zeros
 
 # Below this many bytes of images, the memory saved is not worth the time.
 WORTH_COMPRESSING = 500_000_000
@@ -43,8 +42,8 @@ class CompressedRing(Ring):
         self._pictures = [f"frames{i}" for i, f in enumerate(spaces.fields) if is_picture(f)]
         super().__init__(spaces, *arguments, **options)
 
-    def _allocate(self, device: torch.device, capacity: int, key: str) -> None:
-        self._asked, self._free = (capacity, key), free_host_memory()
+    def _allocate(self, device: torch.device) -> None:
+        self._free = free_host_memory()
         self._blocks: dict[str, Blocks] = {}
         self._most_pages = 0
         raw = self.size * sum(self._layout[name].nbytes for name in self._pictures)
@@ -55,7 +54,7 @@ class CompressedRing(Ring):
             self.device = device
         else:
             self.nbytes, self.on_host = self._assumed_bytes, True
-            self.device = place(self.nbytes, torch.device("cpu"), capacity, key)
+            self.device = place(self.nbytes, torch.device("cpu"), *self._asked)
             self._blocks = {name: self._empty(name) for name in self._pictures}
         self.data = {
             name: zeros((self.size, *shape), kind, self.device)
@@ -66,11 +65,12 @@ class CompressedRing(Ring):
     def _empty(self, name: str) -> Blocks:
         return Blocks(self._layout[name].nbytes, self.width, self.length)
 
-    def _write(self, name: str, rows: Tensor, value: Tensor) -> None:
+    def write(self, name: str, rows: Tensor, value: Tensor) -> None:
         if (blocks := self._blocks.get(name)) is None:
-            super()._write(name, rows, value)
+            super().write(name, rows, value)
         else:
-            blocks.open.index_copy_(0, (self.ticks % blocks.span).view(1), _as_bytes(value)[None])
+            slot = (self.ticks % blocks.span).view(1)
+            blocks.open.index_copy_(0, slot, _as_bytes(value.to(self.device))[None])
 
     def take(self, name: str, rows: Tensor) -> Tensor:
         if name not in self._blocks:
@@ -107,7 +107,7 @@ class CompressedRing(Ring):
     def _forget_oldest(self) -> list[Rows]:
         """Give back the pages that the machine has no room for."""
         ticks, stores = int(self.ticks), self._blocks.values()
-        least = self.stack + self.n_step + 2  # Two ticks must stay drawable, as in any ring.
+        least = self.stack + self.lookahead + 2  # Two ticks must stay drawable, as in any ring.
         start = kept = max(ticks - self.length, *(blocks.start for blocks in stores))
         step = max(blocks.span for blocks in stores)
         while self._pages() > self._most_pages and kept + step + least <= ticks:
@@ -147,7 +147,7 @@ class CompressedRing(Ring):
             if name in self._blocks:
                 self._compress(rows, self._blocks[name])
             else:
-                self.data[name][: len(rows)].copy_(rows)
+                self._column(name, rows)[: len(rows)].copy_(rows)
         for name, stored in state.get("blocks", {}).items():
             blocks = self._blocks.get(name) or self._empty(name)
             blocks.load_state_dict(stored)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from dqn.common.checks import Count, checked
-from dqn.replay.batch import Rows
-from dqn.replay.ring import Ring
+from dqn.replay.reader import Reader
+from dqn.replay.storage.ring import Ring, Rows
 from dqn.schedules import Clock
 
 
@@ -32,6 +32,8 @@ class Sampler(nn.Module):
         capacity: How many transitions to keep for each seed.
     """
 
+    capacity_key = "replay.capacity"  # the setting to name if the ring does not fit
+
     @checked
     def __init__(self, capacity: Count = 100_000) -> None:
         super().__init__()
@@ -41,6 +43,15 @@ class Sampler(nn.Module):
         """Take note of the cadence, and return the number of transitions to keep."""
         self.cadence = cadence
         return self.capacity
+
+    def plan_reading(self, cadence: Cadence, envs: int, reader: Reader) -> int:
+        """As `plan`, for a sampler that must know how its rows are read."""
+        return self.plan(cadence, envs)
+
+    def innermost(self) -> list["Sampler"]:
+        """Itself, or the samplers to which it hands the drawing on."""
+        inner = [part for part in self.children() if isinstance(part, Sampler)]
+        return [each for part in inner for each in part.innermost()] or [self]
 
     def attach(self, ring: Ring) -> None:
         """Make the buffers that depend on the ring's size. They are moved to its device after."""
@@ -66,11 +77,11 @@ class Sampler(nn.Module):
         """
 
     def advance(self, clock: Clock) -> None:
-        """Work on the host between updates, such as following a schedule."""
+        """Work on the host between updates. Any `Scheduled` that it holds has advanced already."""
 
     def updates_earned(self, clock: Clock) -> int:
         """How many updates the run should have made by now."""
-        start = max(self.cadence.warmup_steps, (self.ring.n_step + 1) * self.ring.envs)
+        start = max(self.cadence.warmup_steps, (self.ring.lookahead + 1) * self.ring.envs)
         return max(0, int((clock.steps - start) // self.cadence.steps_per_update))
 
     def metrics(self) -> dict[str, float]:
@@ -133,5 +144,5 @@ class Recent(Sampler):
         return rows, ring.can_start(rows).float()
 
     def updates_earned(self, clock: Clock) -> int:
-        whole_rows = (clock.ticks - self.ring.n_step) * self.ring.envs
+        whole_rows = (clock.ticks - self.ring.lookahead) * self.ring.envs
         return max(0, whole_rows // self.cadence.batch_size)

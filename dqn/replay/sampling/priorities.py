@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from dqn.common.checks import Count, Fraction, NonNegative, checked
-from dqn.replay.batch import Rows
-from dqn.replay.ring import Ring
-from dqn.replay.samplers import Sampler
-from dqn.replay.sum_tree import SumTree
+from dqn.replay.sampling.samplers import Sampler
+from dqn.replay.sampling.sum_tree import SumTree
+from dqn.replay.storage.ring import Ring, Rows
 from dqn.schedules import Clock, Scheduled
 
 
@@ -68,9 +67,6 @@ class Prioritized(Sampler):
     def reprioritize(self, rows: Tensor, priorities: Tensor) -> None:
         # A diverged network is reported elsewhere; here it must only not corrupt the tree.
         self._record(self.ring.to_local(rows), priorities.nan_to_num(0, 0))
-
-    def advance(self, clock: Clock) -> None:
-        self.beta.advance(clock)
 
     def metrics(self) -> dict[str, float]:
         return {"beta": self.beta.number}

@@ -1,4 +1,4 @@
-"""One step of gradient descent on a loss, for every learner that has a network."""
+"""A torch optimizer with its learning rate's schedule, and the clipping of gradients."""
 
 import copy
 import inspect
@@ -13,7 +13,7 @@ from dqn.common.checks import explain
 from dqn.common.errors import UserError
 from dqn.networks.heads.readout import FEW_ACTIONS, Readout
 from dqn.networks.population import CannotBatch
-from dqn.optimizers import CentredRMSprop
+from dqn.optimizers.centred_rmsprop import CentredRMSprop
 from dqn.schedules import Clock, ScheduleLike
 from dqn.schedules.linear import LearningRate
 
@@ -23,12 +23,6 @@ _ELEMENTWISE = (
     *(optim.Adadelta, optim.Adagrad, optim.Adam, optim.Adamax, optim.AdamW, optim.NAdam),
     *(optim.RAdam, optim.RMSprop, optim.SGD, CentredRMSprop),
 )
-
-
-def weighted_loss(losses: Tensor, weights: Tensor | None, members: int = 1) -> Tensor:
-    """Σ over members of mean_i(w_i · loss_i), so each member gets the gradient it would alone."""
-    mean = (losses if weights is None else losses * weights).mean()
-    return mean if members == 1 else mean * members
 
 
 def clip_gradients(gradients: list[Tensor], limit: float | None, members: int) -> Tensor:
@@ -55,8 +49,8 @@ def _takes_a_tensor_lr(optimizer: Any) -> bool:
     return bool(fused or getattr(optimizer, "capturable", False)) or kind is CentredRMSprop
 
 
-class Descent:
-    """Takes the optimizer's steps.
+class ScheduledOptimizer:
+    """Takes the steps of gradient descent, for every learner that has a network.
 
     Args:
         optimizer: Makes a torch optimizer from the weights and `lr`.
@@ -70,10 +64,10 @@ class Descent:
             values, and with it the next errors.
 
     Attributes:
-        share_gradients: With several ranks, it makes each weight's `grad` the mean of theirs.
+        inner: The torch optimizer.
+        share_gradients: Gets the weights before their gradients are used. Processes that train
+            together average them here.
     """
-
-    share_gradients: Callable[[list[Tensor]], None] | None = None
 
     def __init__(
         self,
@@ -84,6 +78,7 @@ class Descent:
         action_lr: float | Literal["auto"] = "auto",
     ) -> None:
         self._action_lr = action_lr
+        self.share_gradients: Callable[[list[Tensor]], None] = lambda weights: None
         self._make_optimizer, self._peak_lr, self._limit = optimizer, lr, max_grad_norm
         self._factor = LearningRate("lr_schedule", lr_schedule)
         self.lr = lr * self._factor.number
@@ -106,18 +101,18 @@ class Descent:
         wanted = {"fused": not unfused, "capturable": on_gpu}
         options = {key: on for key, on in wanted.items() if on and key in unset - set(chosen)}
         try:
-            self.optimizer = self._make_optimizer(self._weights, lr=self.lr, **options)
+            self.inner = self._make_optimizer(self._weights, lr=self.lr, **options)
         except ValidationError as error:
             raise UserError(explain(error, "optimizer")) from None
         except (ValueError, TypeError) as error:
             raise UserError(f"optimizer: {error}") from None
-        name = type(self.optimizer).__name__
-        if isinstance(self.optimizer, optim.LBFGS | optim.SparseAdam):
+        name = type(self.inner).__name__
+        if isinstance(self.inner, optim.LBFGS | optim.SparseAdam):
             raise UserError(f"optimizer: {name} cannot take a step from one dense gradient.")
-        if members > 1 and type(self.optimizer) not in _ELEMENTWISE:
+        if members > 1 and type(self.inner) not in _ELEMENTWISE:
             raise CannotBatch(f"{name} is not known to treat each weight on its own")
         self._lr_tensor = None
-        if on_gpu or _takes_a_tensor_lr(self.optimizer):
+        if on_gpu or _takes_a_tensor_lr(self.inner):
             dtype = torch.float32 if on_gpu else torch.float64
             self._lr_tensor = torch.zeros((), dtype=dtype, device=self._weights[0].device)
         # A graph sees the learning rate change only in a tensor.
@@ -135,36 +130,35 @@ class Descent:
             self._publish_lr()
 
     def _publish_lr(self) -> None:
-        for group in self.optimizer.param_groups:
+        for group in self.inner.param_groups:
             group["lr"] = self.lr if self._lr_tensor is None else self._lr_tensor.fill_(self.lr)
 
-    def step(self, losses: Tensor, weights: Tensor | None) -> Tensor:
-        """Descend on the mean of `losses` [B] times `weights` [B]. Returns the gradients' norms."""
+    def zero_grad(self) -> None:
         for weight in self._weights:
             weight.grad = None
-        with torch.enable_grad():
-            weighted_loss(losses, weights, self._members).backward()
-        with torch.no_grad():
-            if self.share_gradients:
-                self.share_gradients(self._weights)
-            gradients = [weight.grad for weight in self._weights if weight.grad is not None]
-            norms = clip_gradients(gradients, self._limit, self._members)
-            # A layer holds the state value's rows too, so no group of parameters would do.
-            slowed = [
-                (rows, rows.clone(), factor)
-                for readout, factor in self._slowed
-                for rows in readout.action_weights(stacked=self._members > 1)
-            ]
-            self.optimizer.step()
-            for rows, before, factor in slowed:
-                rows.lerp_(before, 1 - factor)
-        return norms
+
+    def clip_gradients(self) -> Tensor:
+        """Apply `max_grad_norm`. Returns each seed's norm from before."""
+        self.share_gradients(self._weights)
+        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+        return clip_gradients(gradients, self._limit, self._members)
+
+    def step(self) -> None:
+        # A layer holds the state value's rows too, so no group of parameters would do.
+        slowed = [
+            (rows, rows.clone(), factor)
+            for readout, factor in self._slowed
+            for rows in readout.action_weights(stacked=self._members > 1)
+        ]
+        self.inner.step()
+        for rows, before, factor in slowed:
+            rows.lerp_(before, 1 - factor)
 
     def state_dict(self) -> dict[str, Any]:
         # Not the options: `fused`, `capturable` and the learning rate's form depend on the device.
-        return self.optimizer.state_dict()["state"]
+        return self.inner.state_dict()["state"]
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        groups = self.optimizer.state_dict()["param_groups"]
-        self.optimizer.load_state_dict({"state": copy.deepcopy(state), "param_groups": groups})
+        groups = self.inner.state_dict()["param_groups"]
+        self.inner.load_state_dict({"state": copy.deepcopy(state), "param_groups": groups})
         self._publish_lr()

@@ -1,0 +1,1 @@
+"""Samplers choose the rows of each batch."""
