@@ -81,7 +81,8 @@ eval:
   env: {}
 
 # Defaults for whichever parts are chosen. Presets set these rather than a part's own keys, so that
-# a part can be swapped without inheriting the arguments of another.
+# a part can be swapped without inheriting the arguments of another. The keys are listed in
+# dqn/config/composing/presets.py.
 preset: {}
 
 hydra:

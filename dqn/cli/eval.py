@@ -61,10 +61,11 @@ def main(argv: list[str]) -> None:
         print(json.dumps({key: getattr(scores, key) for key in keys}))
         return
     count = len(scores.returns)
+    played, legend = ("episodes", "; ± is the standard error") if count > 1 else ("episode", "")
     print(
         f"return {shown(scores.return_mean, scores.return_se, scores.capped)} over {count} "
-        f"episode{'s' * (count != 1)} (from {min(scores.returns):.5g} to "
-        f"{max(scores.returns):.5g}{'; ± is the standard error' * (count > 1)})"
+        f"{played} (from {min(scores.returns):.5g} to "
+        f"{max(scores.returns):.5g}{legend})"
     )
     if scores.cut:
         print(scores.cut_note)

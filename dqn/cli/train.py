@@ -110,7 +110,8 @@ def _show_resolved(overrides: list[str], options: argparse.Namespace) -> None:
         if (shown := OmegaConf.select(config, key)) is None:
             raise UserError(f"--package {key} names nothing in this config.")
         if OmegaConf.is_config(shown):
-            shown = f"# @package {key}\n" * bool(key) + OmegaConf.to_yaml(shown, resolve=True)
+            header = f"# @package {key}\n" if key else ""
+            shown = header + OmegaConf.to_yaml(shown, resolve=True)
     print(str(shown).rstrip("\n"))
 
 

@@ -1,4 +1,7 @@
-"""Every key of a config, and the values it may take. The defaults are in `configs/`."""
+"""Every key of a config, and the values it may take. The defaults are in `configs/` alone.
+
+A key may be left out only where that means "none". What older runs lack, their migrations add.
+"""
 
 import re
 from typing import Annotated, Any, Literal
@@ -77,7 +80,7 @@ class EvalSettings(_Strict):
     num_envs: Annotated[int, _between(1, 4096)]
     epsilon: Fraction
     max_steps: Annotated[Any, _auto_or(1, 10**15)]
-    clip_steps: Annotated[int, _between(0, 10_000)] = 0
+    clip_steps: Annotated[int, _between(0, 10_000)]
     env: dict[str, Any] = {}  # changes to the `env` node
     baseline: Annotated[Node | None, BeforeValidator(_function)] = None
 
@@ -97,9 +100,9 @@ class Settings(_Strict):
     device: Annotated[str, AfterValidator(_device)]
     threads: AutoOrCount
     precision: Literal["auto", "float32", "bfloat16"]
-    compress_replay: bool | Literal["auto"] = "auto"
+    compress_replay: bool | Literal["auto"]
     cuda_graphs: bool
-    cpu_graphs: bool = True
+    cpu_graphs: bool
     deterministic: bool
     run_dir: OptionalPath
     init_from: OptionalPath
@@ -107,9 +110,9 @@ class Settings(_Strict):
     log_every: Count
     log_info: list[str] = []
     stop_at_return: float | None = None
-    stop_if_diverged: bool = True
-    play_back: bool = True
-    extra_steps: bool = True
+    stop_if_diverged: bool
+    play_back: bool
+    extra_steps: bool
     eval: EvalSettings
 
     total_steps: Count
@@ -120,11 +123,11 @@ class Settings(_Strict):
     ]
     warmup_steps: CountOrZero
     n_step: Annotated[int, _between(1, 1000)]
-    cut_returns: bool = False
+    cut_returns: bool
     gamma: Fraction
     clip_rewards: bool
-    scale_inputs: bool = False
-    scale_values: bool = False
+    scale_inputs: bool
+    scale_values: bool
     lr: NonNegative
     lr_schedule: Any
     action_lr: Positive | Literal["auto"]
@@ -132,8 +135,8 @@ class Settings(_Strict):
     max_grad_norm: Positive | None
     dueling: Literal["none", "mean", "max"]
     stream_hidden: Annotated[int, _between(0, 65_536)]
-    sequence_length: Annotated[int, _between(1, 10_000)] = 64
-    burn_in: Annotated[int, _between(0, 10_000)] = 8
+    sequence_length: Annotated[int, _between(1, 10_000)]
+    burn_in: Annotated[int, _between(0, 10_000)]
 
     env: Node
     learner: Node

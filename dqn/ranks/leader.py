@@ -54,8 +54,8 @@ class Leader(Participant):
     def describe(self) -> str:
         """For the lines shown at the start."""
         size, envs = self.team.place.size, self.loop.envs.count
-        text = f"{size}, joined by {self.team.transport}"
-        text += f", with {envs} envs each" * bool(envs)
+        each = f", with {envs} envs each" if envs else ""
+        text = f"{size}, joined by {self.team.transport}{each}"
         return f"{text}; the batch and the memory above are those of one rank"
 
     def tick(self, source: Source, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
@@ -160,12 +160,17 @@ def leading(team: Team, result: Callable[[], Any]) -> Iterator[None]:
         yield
     except BaseException as error:
         if team.in_step:
-            stops = isinstance(error, KeyboardInterrupt | SystemExit)
-            status = getattr(error, "code", None)
-            passed = SystemExit(status) if isinstance(error, SystemExit) else KeyboardInterrupt()
-            _end(team, passed if stops else RankLost(f"rank 0 has stopped: {described(error)}"))
+            _end(team, _as_the_others_get_it(error))
         raise
     _end(team, result())
+
+
+def _as_the_others_get_it(error: BaseException) -> BaseException:
+    if isinstance(error, SystemExit):
+        return SystemExit(error.code)
+    if isinstance(error, KeyboardInterrupt):
+        return KeyboardInterrupt()
+    return RankLost(f"rank 0 has stopped: {described(error)}")
 
 
 def _end(team: Team, outcome: Any) -> None:

@@ -79,14 +79,14 @@ class Participant:
 class SharedSource:
     """A source whose ticks all ranks make together. The loop cannot tell it from another."""
 
-    def __init__(self, source: Source, member: Participant) -> None:
-        self._source, self._member = source, member
-        self._plays = source is member.loop.playing
+    def __init__(self, source: Source, rank: Participant) -> None:
+        self._source, self._rank = source, rank
+        self._plays = source is rank.loop.playing
 
     @property
     def steps(self) -> int:
         # Every rank reads all of the logged data, but plays only its own envs.
-        return self._source.steps + self._plays * self._member.steps_of_others
+        return self._source.steps + (self._rank.steps_of_others if self._plays else 0)
 
     @property
     def used_up(self) -> bool:
@@ -100,14 +100,14 @@ class SharedSource:
         self._source.start(loop)
 
     def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
-        return self._member.tick(self._source, clock, learn)
+        return self._rank.tick(self._source, clock, learn)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._source.state_dict() | self._member.state_dict()
+        return self._source.state_dict() | self._rank.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._source.load_state_dict(state)
-        self._member.load_state_dict(state)
+        self._rank.load_state_dict(state)
 
 
 def sendable(info: dict[str, Any]) -> dict[str, Any]:

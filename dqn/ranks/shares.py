@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from dqn.common.dotted import dotted
 from dqn.common.errors import UserError
 from dqn.common.hardware import free_host_memory, in_units
 from dqn.common.ranks import Place
@@ -31,10 +32,10 @@ def share_of(settings: Settings, place: Place) -> Settings:
     in_sequences = settings.memory is not None and "rollout_steps" not in settings.learner
     batch, piece = settings.batch_size, settings.sequence_length if in_sequences else 1
     if batch % (multiple := size * piece):
+        how = f" in sequences of {piece}" if in_sequences else ""
         raise UserError(
-            f"batch_size={batch} cannot be split evenly among {size} ranks"
-            f"{f' in sequences of {piece}' * in_sequences}. Use a multiple of {multiple}, such as "
-            f"batch_size={math.ceil(batch / multiple) * multiple}."
+            f"batch_size={batch} cannot be split evenly among {size} ranks{how}. Use a multiple of "
+            f"{multiple}, such as batch_size={math.ceil(batch / multiple) * multiple}."
         )
     envs = math.ceil(settings.num_envs / size)
     changes: dict[str, Any] = {"num_envs": envs, "batch_size": batch // size}
@@ -89,21 +90,14 @@ def adapt(learner: Learner, place: Place) -> DeepLearner:
 
 def require_same(settings: Settings, of_rank_0: dict[str, Any], rank: int) -> None:
     """Machines may differ in how they carry a run out, but not in what it is."""
-    ours, theirs = _flat(settings.model_dump()), _flat(of_rank_0)
+    ours, theirs = dotted(settings.model_dump()), dotted(of_rank_0)
     for key in sorted((ours.keys() | theirs.keys()) - INCIDENTAL - {"precision"}):
-        if (own := ours.get(key)) != theirs.get(key) and not key.startswith("callbacks."):
+        own, other = ours.get(key, "not set"), theirs.get(key, "not set")
+        if own != other and not key.startswith("callbacks."):
             raise UserError(
-                f"{key} is {own!r:.80} on rank {rank}, and {theirs.get(key)!r:.80} on rank 0. The "
-                "ranks train one run, so give them all the same settings, `seed` too."
+                f"{key} is {own!r:.80} on rank {rank}, and {other!r:.80} on rank 0. The ranks "
+                "train one run, so give them all the same settings, `seed` too."
             )
-
-
-def _flat(config: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        inner = isinstance(value, dict)
-        flat |= {f"{key}.{name}": part for name, part in value.items()} if inner else {key: value}
-    return flat
 
 
 class Resources(NamedTuple):

@@ -126,18 +126,19 @@ class Watch:
         def doing(task: Task) -> Callable[[], object]:
             return lambda: present if (present := self._task)[0] == task else None
 
-        # Each sign must keep changing, or be None.
         unreachable = f"rank {rank} has waited in vain to exchange data with the others. {hint}"
-        signs: dict[str, Callable[[], object]] = {
+        # By the message for it, each thing that can stand still. Its function gives a value that
+        # changes whenever there is progress, or None while nothing of that kind is going on.
+        progress: dict[str, Callable[[], object]] = {
             f"the first machine has not answered for {wait}.": lambda: self._answers,
             f"rank {self._next} has given no sign of life for {wait}.": lambda: self._heard,
             f"an env of rank {rank} has not answered for {wait}. {hint}": _present_env_step,
             f"rank {rank} has been stuck in one step for {wait}. {hint}": doing("step"),
             unreachable: doing("exchange"),
         }
-        unchanged = dict.fromkeys(signs, (object(), 0.0))
+        unchanged = dict.fromkeys(progress, (object(), 0.0))
         while self.lost is None and not self._over.wait(self._beat):
-            for reason, look in signs.items():
+            for reason, look in progress.items():
                 now, (before, seconds) = look(), unchanged[reason]
                 seconds = seconds + self._beat if now is not None and now == before else 0.0
                 unchanged[reason] = now, seconds

@@ -4,6 +4,7 @@ import json
 import zlib
 from typing import Any
 
+from dqn.common.dotted import dotted
 from dqn.runs.incidental import INCIDENTAL
 
 _NO_EFFECT_ON_LEARNING = {*INCIDENTAL, "format_version", "seed", "seeds", "deterministic"}
@@ -13,19 +14,17 @@ _JSON = json.JSONEncoder(separators=(",", ":"), default=str, skipkeys=True)
 
 
 def flatten(node: dict[Any, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in node.items():
-        if f"{prefix}{key}" == "env.data":  # a whole MDP, as data or as JSON text
-            text = value if isinstance(value, str) else _JSON.encode(value)
-            flat["env.data"] = f"{zlib.crc32(text.encode()):08x}"
-        elif isinstance(value, dict):
-            flat |= flatten(value, f"{prefix}{key}.")
-        elif value is None or isinstance(value, bool):
-            flat[f"{prefix}{key}"] = "null" if value is None else str(value).lower()
-        else:
-            whole = isinstance(value, float) and value.is_integer()  # 1e5 is 100000
-            flat[f"{prefix}{key}"] = str(int(value) if whole else value)
-    return flat
+    return {key: _text(key, value) for key, value in dotted(node, prefix).items()}
+
+
+def _text(key: str, value: Any) -> str:
+    if key == "env.data":  # a whole MDP, as data or as JSON text
+        text = value if isinstance(value, str) else _JSON.encode(value)
+        return f"{zlib.crc32(text.encode()):08x}"
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    whole = isinstance(value, float) and value.is_integer()  # 1e5 is 100000
+    return str(int(value) if whole else value)
 
 
 def changes_the_task(key: str) -> bool:

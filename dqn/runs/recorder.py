@@ -1,12 +1,12 @@
 """Each seed's history: TensorBoard events, `episodes.csv` and `evaluations.csv`."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.summary import hparams
 
+from dqn.common.dotted import dotted
 from dqn.common.errors import UserError
 from dqn.runs.folder import RunFolder
 from dqn.runs.logs import EventLog, GrowingFile
@@ -35,7 +35,7 @@ class Recorder(Callback):
             self._histories.append(history := _History(member.path, sizes, run.step))
             # `add_hparams` would put them in a subfolder, which TensorBoard shows as another run.
             # Of the `Experiment` summaries it would take one run's, and show only those columns.
-            _experiment, start, _end = hparams(dict(_flattened(config)), {})
+            _experiment, start, _end = hparams(_hyperparameters(config), {})
             history.board.add(0, summary=start)
             history.flush()
 
@@ -119,12 +119,9 @@ def check_tables(folder: Path, sizes: dict[str, int] | None) -> dict[str, int]:
     return kept
 
 
-def _flattened(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        name = f"{prefix}{key}"
-        if name == "env.data":  # a whole MDP
-            continue
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{name}.")
-        else:
-            yield name, value if isinstance(value, int | float | str) else str(value)
+def _hyperparameters(config: dict[str, Any]) -> dict[str, int | float | str]:
+    return {
+        key: value if isinstance(value, int | float | str) else str(value)
+        for key, value in dotted(config).items()
+        if key != "env.data"  # a whole MDP
+    }

@@ -1,6 +1,7 @@
 """Composing a config: the user's folders, `preset:` keys, and what is left of Hydra afterwards."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ from omegaconf import OmegaConf
 from dqn.cli.train import main
 from dqn.common.errors import UserError
 from dqn.config.composing.loading import composed
-from dqn.config.composing.mistakes import refuse_unread_presets
+from dqn.config.composing.presets import READERS, refuse_unread_presets
 
 HEADER = "# @package _global_\n"
 
@@ -68,6 +69,14 @@ def test_shipped_files_have_their_header_first_where_hydra_looks_for_it():
     files = list((Path(__file__).parents[2] / "configs").rglob("*.yaml"))
     assert files
     assert [file for file in files if file.read_text("utf-8").find("# @package") > 0] == []
+
+
+def test_the_declared_preset_keys_are_those_that_each_group_reads():
+    read = {}
+    for file in (Path(__file__).parents[2] / "configs").glob("*/*.yaml"):
+        for key in re.findall(r"oc\.select:preset\.(\w+)", file.read_text("utf-8")):
+            read.setdefault(file.parent.name, set()).add(key)
+    assert read == {group: set(keys.split()) for group, keys in READERS.items() if "." not in group}
 
 
 def test_a_preset_key_may_be_for_a_part_of_the_users_that_is_not_chosen(tmp_path):

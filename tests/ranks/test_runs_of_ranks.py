@@ -175,7 +175,7 @@ def test_the_others_stop_when_a_rank_is_lost(tmp_path, monkeypatch, fault, victi
     def work(rank):
         def strike(loop):
             if fault != "dies":  # Only now, so that a slow start cannot pass for the fault.
-                loop.sources[0]._member.team.watch._timeout = 1
+                loop.sources[0]._rank.team.watch._timeout = 1
             if rank == victim:
                 actions = {"dies": die, "hangs": lambda *_: time.sleep(300)}
                 actions["freezes"] = lambda *_: os.kill(os.getpid(), signal.SIGSTOP)

@@ -35,7 +35,8 @@ def banner(
     device = f"{learner.device.type}, threads={torch.get_num_threads()}"
     if learner.device.type == "cuda":
         device = torch.cuda.get_device_name(learner.device)
-    device += ", bfloat16" * getattr(learner.network.network, "low_precision", False)
+    if getattr(learner.network.network, "low_precision", False):
+        device += ", bfloat16"
     seeds = f" for each of {settings.seeds} seeds" if settings.seeds > 1 else ""
     start = f", from step {loop.clock.steps:,}" if loop.clock.steps else ""
     stored = "rollouts" if rolls_out else "replay"

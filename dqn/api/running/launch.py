@@ -6,7 +6,7 @@ from typing import Any
 
 from dqn.api.running.assembly import Parts, own_callbacks, source_of
 from dqn.api.running.banner import banner, closing_lines
-from dqn.api.running.together import Alone, Summaries, launched
+from dqn.api.running.processes import SingleProcess, Summaries, launched
 from dqn.common.errors import UserError
 from dqn.common.ranks import Place
 from dqn.config.building.parts import build_env
@@ -24,20 +24,22 @@ def start(
     settings: Settings, on_folder: Callable[[RunFolder], None] = lambda folder: None
 ) -> Summaries:
     """Train a new run. `on_folder` gets its folder, whose `path` follows any move."""
-    return launched(settings, lambda ranks: _start(settings, on_folder, ranks), on_folder)
+    return launched(settings, lambda process: _start(settings, on_folder, process), on_folder)
 
 
-def _start(settings: Settings, on_folder: Callable[[RunFolder], None], ranks: Alone) -> Summaries:
+def _start(
+    settings: Settings, on_folder: Callable[[RunFolder], None], process: SingleProcess
+) -> Summaries:
     restarts, versions = Restarts(settings), present_versions()
     if earlier := restarts.earlier_run():
         on_folder(earlier)
         # A later call of the same script may have extended it.
         planned = max(settings.total_steps, earlier.load_config()["total_steps"])
-        return _resume(earlier, settings.changed(total_steps=planned), ranks, versions)
+        return _resume(earlier, settings.changed(total_steps=planned), process, versions)
     place = RunFolder(settings.run_dir or RUNS)
     if settings.run_dir:
         place.require_unused()
-    with ranks.assembled(settings, fresh=True) as parts:
+    with process.assembled(settings, fresh=True) as parts:
         name = settings.experiment or build_env(settings).name
         if parts:
             require_disk(parts.loop, place)
@@ -48,7 +50,7 @@ def _start(settings: Settings, on_folder: Callable[[RunFolder], None], ranks: Al
             on_folder(folder)
             if parts is None:
                 return _train_in_turn(settings, folder, versions)
-            return _train(parts, folder, ranks, versions)
+            return _train(parts, folder, process, versions)
 
 
 def resume(folder: RunFolder, settings: Settings) -> Summaries:
@@ -60,11 +62,13 @@ def resume(folder: RunFolder, settings: Settings) -> Summaries:
         folder.path = to.path
 
     return launched(
-        settings, lambda ranks: _resume(folder, settings, ranks, present_versions()), moved
+        settings, lambda process: _resume(folder, settings, process, present_versions()), moved
     )
 
 
-def _resume(folder: RunFolder, settings: Settings, ranks: Alone, versions: Versions) -> Summaries:
+def _resume(
+    folder: RunFolder, settings: Settings, process: SingleProcess, versions: Versions
+) -> Summaries:
     for member in folder.members(settings.seeds):
         if member is not folder and member.path.is_symlink():
             raise UserError(f"{member.path} is a link. Resuming would write where it points.")
@@ -88,7 +92,7 @@ def _resume(folder: RunFolder, settings: Settings, ranks: Alone, versions: Versi
         fresh = not folder.checkpoint.exists()
         if fresh:
             _require_no_progress(folder)
-        with ranks.assembled(settings, fresh) as parts:
+        with process.assembled(settings, fresh) as parts:
             folder.follow()  # A simulator may take minutes to start.
             if parts is None and not fresh:
                 raise UserError(
@@ -100,7 +104,7 @@ def _resume(folder: RunFolder, settings: Settings, ranks: Alone, versions: Versi
             for member in members if fresh else ():
                 _require_no_progress(member, folder)
             require_disk(parts.loop, folder)
-            return _train(parts, folder, ranks, versions)
+            return _train(parts, folder, process, versions)
 
 
 def _is_finished(summary: dict[str, Any], settings: Settings) -> bool:
@@ -129,11 +133,13 @@ def _how_to_extend(folder: RunFolder, summary: dict[str, Any]) -> str:
     return f"It was stopped by {stop}, and goes on if that is changed or taken away. {text}"
 
 
-def _train(parts: Parts, folder: RunFolder, ranks: Alone, versions: Versions) -> Summaries:
+def _train(
+    parts: Parts, folder: RunFolder, process: SingleProcess, versions: Versions
+) -> Summaries:
     settings = parts.settings
     members = folder.members(settings.seeds)
     run, checkpoints = parts.run_in(folder, members)
-    of_ranks = ranks.start(run, checkpoints, folder)
+    of_ranks = process.start(run, checkpoints, folder)
     with contextlib.ExitStack() as stack:
         _save_config(settings.model_dump(), folder)
         for index, member in enumerate(members if settings.seeds > 1 else ()):
@@ -149,15 +155,17 @@ def _train(parts: Parts, folder: RunFolder, ranks: Alone, versions: Versions) ->
 
 def _train_in_turn(settings: Settings, folder: RunFolder, versions: Versions) -> Summaries:
     _save_config(settings.model_dump(), folder)
-    alone = [_alone(settings, index, folder.member(index)) for index in range(settings.seeds)]
+    of_seeds = [
+        _settings_of_seed(settings, index, folder.member(index)) for index in range(settings.seeds)
+    ]
     summaries = []
-    for index, own in enumerate(alone):
+    for index, own in enumerate(of_seeds):
         folder.follow()
-        summaries += _resume(folder.member(index), own, Alone(), versions)
+        summaries += _resume(folder.member(index), own, SingleProcess(), versions)
     return summaries
 
 
-def _alone(settings: Settings, index: int, member: RunFolder) -> Settings:
+def _settings_of_seed(settings: Settings, index: int, member: RunFolder) -> Settings:
     """Settings for one seed of a group that cannot be batched, with its folder made ready."""
     alone = settings.of_member(index)
     if settings.init_from:

@@ -41,7 +41,7 @@ def closing_lines(summaries: list[dict[str, Any]], first: RunFolder) -> str:
     lines = ["With no env, nothing was measured. This is estimated from held-out data:"]
     for index, summary in enumerate(summaries):
         found = Estimate(**summary["estimate"] | {"notes": ()})  # The opening lines had those.
-        lines += [f"seed_{index}"] * (len(summaries) > 1) + [str(found)]
+        lines += [f"seed_{index}", str(found)] if len(summaries) > 1 else [str(found)]
     return "\n".join(
         [*lines, f"To estimate it on other data: {first.command('estimate')} --data FILE"]
     )

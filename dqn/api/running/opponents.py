@@ -55,7 +55,8 @@ def _opponent(given: Any, game: TwoPlayerEnv, trust: bool) -> Opponent:
             folder, best = RunFolder.of_policy(Path(given))
             if not folder.path.is_dir():
                 raise UserError("it is not random, module:function or an existing run folder.")
-            name, player = folder.path.name + "_best" * best, load(folder.path, best, trust=trust)
+            name = f"{folder.path.name}_best" if best else folder.path.name
+            player = load(folder.path, best, trust=trust)
         elif isinstance(given, str):
             try:
                 player = resolve(given)

@@ -8,6 +8,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from dqn.common.dotted import dotted
 from dqn.common.errors import UserError
 from dqn.common.import_path import allow_imports_from
 from dqn.common.shipped import SHIPPED
@@ -16,11 +17,14 @@ from dqn.config.building.logged import refuse_what_data_rules_out
 from dqn.config.composing.budget import with_budget
 from dqn.config.composing.folders import IN_USE
 from dqn.config.composing.loading import composed
-from dqn.config.composing.mistakes import refuse_hidden_files, refuse_unread_presets
+from dqn.config.composing.mistakes import refuse_hidden_files
+from dqn.config.composing.presets import refuse_unread_presets
 from dqn.config.composing.syntax import key_of
 from dqn.config.composing.unused import GROUPS, without_unused_choices
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
+from dqn.data import DataSet
+from dqn.envs import EnvSpec
 from dqn.runs.foreign import shipped_nodes
 
 
@@ -40,8 +44,8 @@ def compose(
     """
     with composed(overrides, folders) as (config, hydra):
         with open_dict(config):
-            typed = _assign(config, values or {})
-        return settings_of(config, hydra, typed, Sources(objects=objects or {}))
+            _assign(config, values or {})
+        return settings_of(config, hydra, dotted(values or {}), Sources(objects=objects or {}))
 
 
 def options_of(folders: Iterable[Path] = ()) -> dict[str, list[str]]:
@@ -92,20 +96,17 @@ def settings_of(
     return _self_contained(settings)
 
 
-def _assign(config: DictConfig, values: Mapping[Any, Any], prefix: str = "") -> set[str]:
-    """Set `values` before interpolations are resolved, and return the keys that were set."""
-    keys = set()
+def _assign(config: DictConfig, values: Mapping[Any, Any], nested: bool = False) -> None:
+    """Set `values`, before interpolations are resolved."""
     for key, value in values.items():
         if isinstance(value, dict):
             # A part's own node stays, for `_without_replaced_arguments` to choose from.
-            replaces = "_target_" in value and (prefix or key == "lr_schedule")
+            replaces = "_target_" in value and (nested or key == "lr_schedule")
             if replaces or not isinstance(config.get(key), DictConfig):
                 config[key] = {}
-            keys |= _assign(config[key], value, f"{prefix}{key}.")
+            _assign(config[key], value, nested=True)
         else:
             config[key] = _literal(value)
-            keys.add(f"{prefix}{key}")
-    return keys
 
 
 def _literal(value: Any) -> Any:
@@ -142,9 +143,9 @@ def _without_replaced_arguments(
     # A subclass of a built-in part means the same by the same name.
     related = {
         name
-        for base in getattr(target, "__mro__", [target])
-        if str(getattr(base, "__module__", "")).startswith("dqn.")
-        and ("__init__" in vars(base) or inspect.isfunction(base))
+        for base in (target.__mro__ if inspect.isclass(target) else [target])
+        if (inspect.isfunction(base) or (inspect.isclass(base) and "__init__" in vars(base)))
+        and str(base.__module__).startswith("dqn.")
         for name in inspect.signature(base).parameters
     }
     kept = {key.split(".")[1] for key in typed if key.startswith(f"{group}.")}
@@ -166,10 +167,11 @@ def _refuse_unasked_replay(settings: Settings, typed: set[str]) -> None:
 
 def _self_contained(settings: Settings) -> Settings:
     """So that the run opens from any folder, whatever becomes of the files that it began with."""
-    for key in ("env", "data"):
-        node = getattr(settings, key)
-        if embed := node and getattr(settings.sources.target(node, (key,)), "embed", None):
-            settings = settings.changed(**{key: embed(node)})
+    changes: dict[str, Any] = {}
+    for key, node in {"env": settings.env, "data": settings.data}.items():
+        make = node and settings.sources.target(node, (key,))
+        if node and inspect.isclass(make) and issubclass(make, EnvSpec | DataSet):
+            changes[key] = make.embed(node)
     if settings.init_from:
-        settings = settings.changed(init_from=str(Path(settings.init_from).expanduser().resolve()))
-    return settings
+        changes["init_from"] = str(Path(settings.init_from).expanduser().resolve())
+    return settings.changed(**changes)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dqn.common.dotted import dotted
 from dqn.common.errors import UserError, suggestion
 from dqn.config.building.parts import FUNCTIONS, build_env
 from dqn.config.composing.arguments import LISTS, PARTS, Arguments
@@ -73,11 +74,11 @@ def settings_from(
     arguments = Arguments(others)
     typed = set(map(key_of, overrides))
     if "id" in arguments.values.get("env", {}) and "env" not in typed:
-        keys = (key.removeprefix("env.") for key in {*typed, *_dotted(arguments.values)})
+        keys = (key.removeprefix("env.") for key in {*typed, *dotted(arguments.values)})
         options["env"] = kind_asked_by(keys) or env_kind
     if "memory" in others and "memory" not in typed:
         options["memory"] = "gru"  # for the settings that any cell needs
-    if twice := sorted(typed & {*options, *_dotted(arguments.values)}):
+    if twice := sorted(typed & {*options, *dotted(arguments.values)}):
         raise UserError(f"{twice[0]} is given twice: as an argument, and in overrides.")
     return compose(
         *(f"{group}={option}" for group, option in options.items()),
@@ -149,11 +150,3 @@ def _within(given: Any, stored: Any) -> bool:
 
 def _shown(node: Any) -> str:
     return ascii([inner["_target_"] for _, inner in nodes_of(node)] or [node])[1:-1]
-
-
-def _dotted(values: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}"

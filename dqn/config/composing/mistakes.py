@@ -1,16 +1,13 @@
 """One clear message for each mistake that Hydra finds in a config, or would let pass."""
 
 import contextlib
-import difflib
-import functools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import (
     ConfigAttributeError,
     ConfigKeyError,
@@ -20,7 +17,7 @@ from omegaconf.errors import (
 
 from dqn.common.errors import UserError, suggestion
 from dqn.common.shipped import SHIPPED
-from dqn.config.composing.folders import IN_USE, PROVIDER
+from dqn.config.composing.folders import PROVIDER
 from dqn.config.settings import KEYS
 
 _EXTRAS = {
@@ -29,7 +26,6 @@ _EXTRAS = {
     "hydra/launcher/submitit_local": "slurm",
     "hydra/sweeper/optuna": "optuna",
 }
-_PRESET = re.compile(r"preset\.(\w+)")
 
 
 @contextlib.contextmanager
@@ -149,34 +145,3 @@ def refuse_hidden_files(hydra: Any) -> None:
                 f"{folder / 'experiment' / 'NAME.yaml'}, with `# @package _global_` as the first "
                 "line, and add experiment=NAME."
             )
-
-
-def refuse_unread_presets(config: DictConfig) -> None:
-    """A `preset:` key is set in one file and read in another, and either may misspell it."""
-    given = config.get("preset") or {}
-    if not isinstance(given, DictConfig | dict):
-        raise UserError("preset must hold keys and values, such as `preset: {capacity: 5000}`.")
-    read = set(_PRESET.findall(str(OmegaConf.to_container(config))))
-    # The part that reads a key need not be among those chosen.
-    own = _presets_in(file for folder in IN_USE.get() for file in folder.glob("*/*.yaml"))
-    for key in given:
-        if key not in (known := _shipped_presets() | own | read):
-            hint = suggestion(f"preset.{key!s}", (f"preset.{name}" for name in known))
-            raise UserError(f"unknown key 'preset.{key!s}'.{hint}")
-    meant = _shipped_presets() | set(map(str, given))
-    for key in sorted(read - meant):
-        if close := difflib.get_close_matches(key, meant, n=1, cutoff=0.85):
-            raise UserError(
-                f"a config reads 'preset.{key}', which nothing sets. Did you mean "
-                f"'preset.{close[0]}'? If not, give it a value under preset."
-            )
-
-
-@functools.cache
-def _shipped_presets() -> frozenset[str]:
-    return _presets_in(SHIPPED.rglob("*.yaml"))
-
-
-def _presets_in(files: Iterable[Path]) -> frozenset[str]:
-    texts = (file.read_text("utf-8", errors="replace") for file in files if file.is_file())
-    return frozenset(name for text in texts for name in _PRESET.findall(text))

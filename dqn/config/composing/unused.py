@@ -1,15 +1,18 @@
 """Refuses a part or a setting that the learner would not use, wherever it was asked for."""
 
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
 
+import yaml
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from dqn.common.errors import UserError
+from dqn.common.shipped import SHIPPED
 from dqn.config.building.instantiate import parameters_of
 from dqn.config.building.parts import unused_keys
 from dqn.config.composing.folders import IN_USE
@@ -64,7 +67,7 @@ def without_unused_choices(settings: Settings, typed: set[str], hydra: Any) -> S
     taken -= set(unused_keys(settings))
     optional = {*GROUPS, *_OFF, *(key for keys in _CARRIED_BY.values() for key in keys)}
     unused = {key for key in optional - taken if getattr(settings, key) not in _OFF.get(key, [])}
-    usual = all(getattr(settings, k) == Settings.model_fields[k].default for k in _OF_A_MEMORY)
+    usual = all(getattr(settings, k) == _shipped_defaults()[k] for k in _OF_A_MEMORY)
     # Reading the files again takes time, and the default learner takes everything.
     files = dict(_asked_in_files(hydra)) if unused or not usual else {}
     for key in _OF_A_MEMORY if settings.memory is None else ():
@@ -80,6 +83,11 @@ def without_unused_choices(settings: Settings, typed: set[str], hydra: Any) -> S
                 f"{_mend(key)}, or choose another learner."
             )
     return settings.changed(choices={g: o for g, o in settings.choices.items() if g in taken})
+
+
+@functools.cache
+def _shipped_defaults() -> Any:
+    return yaml.safe_load((SHIPPED / "config.yaml").read_bytes())
 
 
 def _mend(key: str) -> str:

@@ -1,16 +1,22 @@
-"""Format 1's state of the envs, evaluations and logs."""
+"""Earlier formats' settings of a run, and state of the envs, evaluations and logs."""
 
 from typing import Any
 
 # Format 1 shortened these defaults for a short run, which only `auto` does now.
 _DEFAULT_CAPS = (10_000, 27_000)
+_UNKNOWN_TO_1 = {"compress_replay": "auto", "cpu_graphs": True, "play_back": True}
+_UNKNOWN_TO_1 |= {"sequence_length": 64, "burn_in": 8}
 
 
 def config_from_1(config: dict[str, Any]) -> dict[str, Any]:
-    protocol = config.get("eval")
+    config, protocol = _UNKNOWN_TO_1 | config, config.get("eval")
     if isinstance(protocol, dict) and protocol.get("max_steps") in _DEFAULT_CAPS:
         return config | {"eval": protocol | {"max_steps": "auto"}}
     return config
+
+
+def config_from_2(config: dict[str, Any]) -> dict[str, Any]:
+    return {"stop_if_diverged": True, "extra_steps": True} | config
 
 
 def checkpoint_from_1(state: dict[str, Any]) -> dict[str, Any]:

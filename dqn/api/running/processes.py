@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from dqn.api.running.assembly import Parts, assembled
@@ -20,8 +21,8 @@ from dqn.training.loop import Loop
 Summaries = list[dict[str, Any]]  # one per seed
 
 
-class Alone:
-    """What a launch asks of its ranks, as a lone process answers it."""
+class SingleProcess:
+    """Builds and starts a run that has no other ranks."""
 
     def assembled(
         self, settings: Settings, fresh: bool
@@ -33,12 +34,17 @@ class Alone:
         return ""
 
 
-class Together(Alone):
-    """As rank 0 answers it."""
+class RankZero(SingleProcess):
+    """Builds its share of a run, and has the other ranks build and start theirs."""
 
     def __init__(self, team: Team) -> None:
         self._team = team
-        self.folder: RunFolder | None = None
+        self._folder: RunFolder | None = None
+
+    @property
+    def path(self) -> Path | None:
+        """Where the run is now, once it has started."""
+        return self._folder.path.absolute() if self._folder else None
 
     @contextlib.contextmanager
     def assembled(self, settings: Settings, fresh: bool) -> Iterator[Parts]:
@@ -56,17 +62,19 @@ class Together(Alone):
                 yield dataclasses.replace(parts, settings=settings.changed(**settled))
 
     def start(self, run: LiveRun, checkpoints: Checkpoints, folder: RunFolder) -> str:
-        self.folder, checkpoints.others = folder, self._leader
+        self._folder, checkpoints.others = folder, self._leader
         self._leader.start(run, folder, checkpoints.latest)
         return f"\n{'ranks':<8}{self._leader.describe()}"
 
 
 def launched(
-    settings: Settings, launch: Callable[[Alone], Summaries], on_folder: Callable[[RunFolder], None]
+    settings: Settings,
+    launch: Callable[[SingleProcess], Summaries],
+    on_folder: Callable[[RunFolder], None],
 ) -> Summaries:
     """Call `launch`, unless this is a rank other than 0, which gives `on_folder` the run's."""
     if (place := Place.here()).size == 1:
-        return launch(Alone())
+        return launch(SingleProcess())
     share_of(settings, place)  # Each rank refuses this by itself, without waiting for the others.
     with joined(place) as team:
         if place.rank:
@@ -74,9 +82,9 @@ def launched(
             if path is not None:
                 on_folder(RunFolder(path))
             return summaries
-        ranks = Together(team)
-        with leading(team, lambda: (summaries, ranks.folder and ranks.folder.path.absolute())):
-            summaries = launch(ranks)
+        process = RankZero(team)
+        with leading(team, lambda: (summaries, process.path)):
+            summaries = launch(process)
         return summaries
 
 
