@@ -7,6 +7,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from harness import settings
+from scripted import valuing
 from test_policy_masks import policy_for, policy_with, random_weights
 
 import dqn
@@ -175,9 +176,8 @@ def test_a_tables_policy_is_evaluated_by_name(names):
     frame = frame.rename(columns=dict(zip(["price", "stock"], names, strict=True)))
     policy, seen = policy_for(of_table(frame, actions=[2, 0, 1])), []
     # The first action if the first column is high, and else the second.
-    policy.q_function.register_forward_hook(
-        lambda _, given, q: torch.eye(3)[(given[0][0][:, 0, 0] < 250).long()]
-    )
+    agent = valuing(lambda stacks: torch.eye(3)[(stacks[0][:, 0, 0] < 250).long()])
+    policy.q_function.values = agent.values
     dqn.evaluate(policy, lambda: Shop(names[0] == "price", seen), 12)
     assert {(stock >= 250, action) for _, stock, action in seen[-12:]} == {(True, 2), (False, 0)}
     with pytest.raises(UserError, match=r"data\.actions=.*in the env's order"):

@@ -101,7 +101,7 @@ def test_uniform_draws_reach_every_valid_row_and_count_in_the_weights():
     loop = loop_of(config.changed(replay=replay, **sizes))
     for _ in range(60):  # The ring goes round several times.
         loop.tick()
-    sampler = loop.learner.sampler
+    sampler = loop.learner.replay.sampler
     valid = sampler.tree.leaves > 0
     favourite = valid.long().argmax(1, keepdim=True)
     sampler.reprioritize(sampler.ring.from_local(favourite), torch.full((2, 1), 9.0))

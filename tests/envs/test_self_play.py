@@ -8,6 +8,7 @@ from small_games import STONES, Nim, minimax
 
 from dqn.acting import QFunction
 from dqn.envs import Envs, TwoPlayerEnv
+from dqn.replay import Steps
 
 GAMMA = 0.9
 NIM = ("env=two_player", "env.id=small_games:Nim", f"gamma={GAMMA}", "num_envs=32")
@@ -107,10 +108,11 @@ def test_pqns_whole_returns_change_sign_with_the_turn():
     loop = loop_of(settings(*NIM, *pqn, "+env.kwargs={again: false, stones: 4}", "gamma=1"))
     loop.run()
     learner = loop.learner
-    rows = learner._rows_from(0)
-    assert learner.ring.ticks <= learner.ring.length
-    targets = learner._returns(rows).values.view(len(rows) - 1, -1)[0]
-    moves = learner.ring.data["terminal"][rows].int().argmax(0)  # of each env's first game
+    ring = learner.ring
+    rollout = Steps(ring, ring.around(torch.arange(ring.width), 0, learner.rollouts.ticks + 1))
+    assert ring.ticks <= ring.length
+    targets = learner._returns(rollout).values.view(ring.width, -1)[:, 0]
+    moves = (rollout["discount"] == 0).int().argmax(1)  # of each env's first game
     assert set(moves.tolist()) >= {2, 3}
     assert targets.tolist() == [1 if count % 2 else -1 for count in moves.tolist()]
 

@@ -31,7 +31,7 @@ def test_no_target_rests_on_an_illegal_action(rule):
     loop = loop_of(settings(*TINY, *TAXI, f"target={rule}", "replay=uniform", "batch_size=64"))
     loop.run()
     learner, taxi = loop.learner, gymnasium.make("Taxi-v4").unwrapped
-    raw = learner.ring.gather(learner.sampler.sample()[0].view(-1))
+    raw = learner.replay.draw().content
     batch = raw._replace(obs=learner.encoder(raw.obs), next_obs=learner.encoder(raw.next_obs))
     legal = [taxi.action_mask(state).tolist() for state in raw.next_obs[0].view(-1).tolist()]
     assert raw.next_mask.int().tolist() == legal

@@ -10,6 +10,7 @@ import torch
 from pettingzoo.classic.rps import rps
 from pettingzoo.classic.tictactoe import tictactoe
 from run_tools import stopped_at
+from scripted import valuing
 from small_games import Nim, perfect, takes_one, takes_three
 
 import dqn
@@ -37,7 +38,7 @@ def scores_of(agent, game, opponents, episodes=4, at_once=3):
         ]
 
     envs = Envs(as_evaluated(game, opponents), at_once)
-    [scores] = evaluate(Greedy(values), envs, (0,), episodes, Cap(100))
+    [scores] = evaluate(Greedy(valuing(values)), envs, (0,), episodes, Cap(100))
     envs.close()
     return scores
 

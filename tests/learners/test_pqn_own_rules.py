@@ -49,7 +49,8 @@ def test_a_rule_sees_the_present_values_of_every_row():
     while not learner.updates:
         loop.tick()
     learner.fit = lambda *arguments: None
-    while learner.updates == learner.rollout_updates:
+    while learner.updates == learner.rollouts.updates:
         loop.tick()
-    second_rollout = learner.encoder(learner.ring.stacks(learner._rows))
+    rows = learner.ring.around(learner.rollouts.completed(loop.clock), 0, learner.rollouts.ticks)
+    second_rollout = learner.encoder(learner.ring.stacks(rows.flatten()))
     torch.testing.assert_close(learner.rule.seen, learner.acting.values(second_rollout).q)

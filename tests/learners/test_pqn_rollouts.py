@@ -9,11 +9,10 @@ import pytest
 import torch
 from harness import settings
 
-from dqn.acting import History
+from dqn.acting import State, Timestep
 from dqn.config.building.build import build_learner
 from dqn.envs import Spaces
 from dqn.envs.spaces import Actions, fields_of
-from dqn.replay import Timestep
 from dqn.schedules import Clock
 from dqn.values import ActionValues
 
@@ -43,15 +42,14 @@ class Feed:
         def each(value, dtype, *shape):
             return torch.as_tensor(value, dtype=dtype).expand(self.width, *shape)
 
-        flags = (each(flag, torch.bool) for flag in (terminal, last, first))
+        numbers = (each(number, torch.float32) for number in (reward, not terminal))
+        flags = (each(flag, torch.bool) for flag in (first, last))
         frames = (each(obs, torch.float32).unsqueeze(1),)
-        step = Timestep(
-            frames, each(reward, torch.float32), *flags, mask and each(mask, torch.bool, 2)
-        )
+        step = Timestep(frames, *numbers, *flags, mask and each(mask, torch.bool, 2))
         outputs = torch.tensor(q, dtype=torch.float32).view(2, -1).expand(self.width, -1, -1)
         learner = self.learner
         values = ActionValues(learner.acting.network.head, outputs)
-        learner.store(step, each(action, torch.int64), values)
+        learner.store(step, each(action, torch.int64), values, State(()), {})
         self.clock.ticks += 1
         for _ in range(learner.prepare(self.clock)):
             learner.update()
@@ -152,12 +150,12 @@ def test_each_member_meets_each_of_its_transitions_once_per_epoch(batch_size, st
 
 def test_stacks_are_those_that_the_actor_saw():
     feed, rng = Feed(ticks=5, stack=3), np.random.default_rng(0)
-    history = History(Spaces(FIELDS, Actions.of(gymnasium.spaces.Discrete(2)), 3, False), 1, CPU)
+    stack = torch.zeros(1, 3, 1)
     expected, first = [], True
     for obs in range(1, 42):
         last, action = not first and rng.random() < 0.25, int(rng.integers(2))
         step = feed(obs, action=action, last=last, first=first)
-        (stack,) = history.push(step.frames, step.first)
+        (stack,) = State((stack,)).stacks(step.frames, step.first)
         if not last and obs <= 40:
             expected.append((stack.flatten().tolist(), action))
         first = last

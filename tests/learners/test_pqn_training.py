@@ -100,7 +100,7 @@ def test_acting_and_updating_could_be_cuda_graphs(mix):
 
 
 def tensors_of(learner):
-    return [x for x in (*vars(learner).values(), *learner._targets) if torch.is_tensor(x)]
+    return [*learner.ring.data.values(), *learner.rollouts.buffers()]
 
 
 @pytest.mark.gpu

@@ -65,7 +65,7 @@ def test_toy_envs_default_to_q_learning_on_a_table():
 def test_sarsa_alone_learns_from_fresh_data_at_the_users_rate(overrides):
     config = settings(*overrides, "lr=0.125", "num_envs=1")
     learner = loop_of(config).learner
-    assert learner.rule.on_policy and type(learner.sampler).__name__ == "Recent"
+    assert learner.rule.on_policy and type(learner.replay.sampler).__name__ == "Recent"
     assert learner.schedules()["lr"] == 0.125
 
 

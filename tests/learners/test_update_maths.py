@@ -3,19 +3,20 @@ import math
 
 import pytest
 import torch
-from dqn.learners.descent import clip_gradients, weighted_loss
 from harness import TINY, loop_of, settings
 from torch import nn
 
 from dqn.common.errors import UserError
 from dqn.exploration import Boltzmann, EpsilonGreedy, Persistent
+from dqn.learners.deep import weighted_loss
 from dqn.networks import Readout, ScalarHead
 from dqn.networks.heads.readout import combine
 from dqn.networks.torsos.standardize import Standardize
 from dqn.optimizers import CentredRMSprop
+from dqn.optimizers.scheduled import clip_gradients
 from dqn.replay import Batch
 from dqn.schedules import Clock, Linear, Scheduled
-from dqn.target_sync import WeightCopier
+from dqn.target_sync import TargetFollower
 from dqn.targets import Double, Estimates, ExpectedSarsa, Network, Sarsa
 from dqn.values import ActionValues, Atoms
 
@@ -84,8 +85,7 @@ def test_one_update_is_a_hand_written_step_of_double_q_learning():
     weight, bias = (part.detach().clone() for part in learner.network.parameters())
     old_weight, old_bias = learner.target_network.parameters()
     torch.manual_seed(1)
-    (rows,), (importance,) = learner.sampler.sample()
-    batch = learner.ring.gather(rows)
+    (rows,), importance, batch = learner.replay.draw()
     states, successors = learner.encoder(batch.obs), learner.encoder(batch.next_obs)
     expected, errors = weight.clone(), []
     for i, (state, action, after) in enumerate(zip(states, batch.action, successors, strict=True)):
@@ -96,7 +96,7 @@ def test_one_update_is_a_hand_written_step_of_double_q_learning():
     torch.manual_seed(1)
     learner.update()
     assert torch.allclose(next(learner.network.parameters()), expected, atol=1e-6)
-    masses = learner.sampler.tree.leaves[0, rows] / learner.sampler.unit
+    masses = learner.replay.sampler.tree.leaves[0, rows] / learner.replay.sampler.unit
     assert torch.allclose(masses, torch.stack(errors).abs() ** 0.6, atol=1e-4)
 
 
@@ -105,7 +105,7 @@ def test_the_target_period_counts_agent_steps(envs):
     config = settings(*TINY, "target_sync.period=101")
     loop = loop_of(config.changed(num_envs=envs, n_step=1, steps_per_update=10, total_steps=1010))
     rates = []
-    loop.learner._follower.move = rates.append
+    loop.learner._follower._move = rates.append
     loop._update = lambda: None
     loop.run()
     assert abs(sum(rates) - 10) <= 1
@@ -116,9 +116,9 @@ def test_the_target_network_follows_buffers_too():
     online, target = (nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)) for _ in range(2))
     online(torch.randn(5, 2))
     before = target[1].running_var.clone()
-    WeightCopier(target, online).move(0.25)
+    TargetFollower(target, online, None)._move(0.25)
     assert torch.allclose(target[1].running_var, 0.75 * before + 0.25 * online[1].running_var)
-    WeightCopier(target, online).move(1)
+    TargetFollower(target, online, None)._move(1)
     torch.testing.assert_close(target.state_dict(), online.state_dict(), rtol=0, atol=0)
 
 

@@ -9,7 +9,7 @@ from harness import TINY, loop_of, settings, train
 from memory_parts import LSTM, Bandit, Cue, Elman, Forgetful, Noise
 
 import dqn
-from dqn.acting import QFunction
+from dqn.acting import QFunction, State
 from dqn.common.errors import UserError
 from dqn.config.building.build import build_loop
 from dqn.config.building.parts import build_env
@@ -115,9 +115,9 @@ def test_evaluation_gives_the_values_that_training_acts_on():
     q_function = QFunction(learner.encoder, learner.network.view(noisy=False))
     envs = Envs(GymEnv(Noise, frame_stack=2), config.num_envs, [0, 1])
     evaluate(Greedy(q_function), envs, (5,), config.num_envs, Cap(20), 0.5, watch=moves.append)
-    learner.recurrence.told.fill_(False)  # so that it is told in the episodes that now start
+    loop.playing.actor.state.told.fill_(False)  # so that it is told in the episodes that now start
     acted = []
-    learner.store = lambda step, action, values: acted.append(values.q.numpy())
+    learner.store = lambda step, action, values, *_: acted.append(values.q.numpy())
     for move in moves:
         step, taken = move.before, torch.from_numpy(move.actions)
         learner.exploration.choose = lambda q, mask, taken=taken: taken
@@ -170,15 +170,18 @@ def test_an_exported_agent_plays_the_same_episodes(policy, tmp_path):
 
 
 def test_a_seed_is_filmed_with_its_own_memory(folder):
-    from dqn.video.clips import _Member
-
     loop = loop_of(settings(*REPLAYED, "seeds=2"))
     loop.run()
     whole = QFunction(loop.learner.encoder, loop.learner.network.view(noisy=False))
     inputs = torch.randn(2, 1, 3), torch.randn(2, whole.state_size), torch.randn(2)
-    stacks, state, reward = (each[1:] for each in inputs)
-    own = _Member(whole, 1).step((stacks,), state, reward)
-    torch.testing.assert_close(own, tuple(x[1:] for x in whole.step(inputs[:1], *inputs[1:])))
+
+    def seen(q_function, stacks, memory, reward):
+        first = torch.zeros_like(reward, dtype=torch.bool)
+        values, state = q_function.see(State((), memory), (stacks,), reward, first)
+        return values.q[-1], state.memory[-1]
+
+    own = seen(whole.of_seed(1), *(each[1:] for each in inputs))
+    torch.testing.assert_close(own, seen(whole, *inputs))
     assert any(b"eval/clip" in file.read_bytes() for file in folder.rglob("events.*"))
 
 

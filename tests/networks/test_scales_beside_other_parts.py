@@ -120,7 +120,9 @@ def test_a_head_that_asks_for_no_scale_works_in_the_users_units(head):
 class ByHand(DeepLearner):
     def learn(self, batch, weights):
         error = self.network.values(batch.obs).atoms_of(batch.action).mean() - batch.reward
-        self.descent.step(error.square(), weights)
+        self.optimizer.zero_grad()
+        error.square().mean().backward()
+        self.optimizer.step()
         return error.detach().abs()
 
 

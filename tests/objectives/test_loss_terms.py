@@ -38,7 +38,7 @@ def test_each_seed_trains_weights_of_its_own_on_its_own_rows(learner):
     for index, env in enumerate(loop.envs.backend.envs):
         env.reward = 2.0 if index < 4 else -3.0
     loop.run()
-    (means,) = loop.learner.objective.terms.parameters()
+    (means,) = loop.learner.losses.modules.parameters()
     assert means.tolist() == pytest.approx([2, -3], abs=0.1)
 
 

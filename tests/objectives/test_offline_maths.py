@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from logged_tasks import cartpole, corridor
+from scripted import ends_of_returns
 
 from dqn.networks import Readout, ScalarHead
 from dqn.networks.batch_constrained import BatchConstrained
@@ -23,7 +24,7 @@ def term_on(term, q, actions, mask=None, demonstrated=None):
     q, action = torch.tensor(q), torch.tensor(actions)
     mask, demonstrated = (x and torch.tensor(x) for x in (mask, demonstrated))
     batch = Batch(None, action, None, None, None, None, mask, None, demonstrated)
-    return term(batch, Prediction(None, 100 * q, q, None)).tolist()
+    return term(batch, Prediction(None, 100 * q, q, None, None, None)).tolist()
 
 
 def test_the_conservative_term_is_the_soft_maximum_less_the_logged_value():
@@ -71,7 +72,7 @@ def test_actions_that_the_clone_finds_unlikely_rank_last_but_keep_their_atoms(th
 @pytest.mark.parametrize("kind", [Uniform, Prioritized, Rank])
 def test_every_seed_draws_every_transition_from_one_copy_of_the_log(kind):
     log = cartpole(3)
-    ring = LoggedRing.of(log, 3, 0.9, members=2)
+    ring = LoggedRing(log, 3, members=2)
     assert ring.data["frames0"].data_ptr() == log.frames[0].ctypes.data
     (sampler := Logged(kind())).plan(Cadence(4000, 1, 500), 8)
     sampler.attach(ring)
@@ -84,6 +85,6 @@ def test_every_seed_draws_every_transition_from_one_copy_of_the_log(kind):
 def test_sarsa_draws_no_window_whose_next_action_was_never_taken():
     log = cartpole()
     cut = np.flatnonzero(log.last & ~log.terminal)
-    ring = LoggedRing.of(log, 2, 0.9, needs_next_action=True)
+    ring = LoggedRing(log, 2, needs_next_action=True)
     assert len(cut) and len(ring.starts) == log.transitions - 2 * len(cut)
-    assert not np.isin(ring.returns(ring.starts)[0], cut).any()
+    assert not np.isin(ends_of_returns(ring), cut).any()

@@ -82,7 +82,7 @@ def test_buffers_and_the_gradients_of_weights_that_one_rank_left_unused_are_aver
             tensor.add_(4).div_(2)
 
     Exchange(learner, with_a_rank_of_fours)
-    learner.descent.share_gradients([torso.norm.weight])
+    learner.optimizer.share_gradients([torso.norm.weight])
     assert (torso.norm.running_mean, torso.norm.running_var, torso.norm.weight.grad) == (2, 2.5, 2)
 
 

@@ -5,15 +5,17 @@ import numpy as np
 import pytest
 import torch
 from harness import TINY, loop_of, settings
-from scripted import pictures
+from scripted import pictures, reader_of
 
+from dqn.acting import Timestep
 from dqn.common.errors import UserError
 from dqn.config.building.build import build_loop
 from dqn.envs import Envs, Spaces
 from dqn.envs.spaces import Actions, fields_of
-from dqn.replay import Cadence, Prioritized, Ring, Sampler, Timestep, Uniform
+from dqn.replay import Cadence, Prioritized, Ring, Sampler, Uniform
+from dqn.replay.sampling.by_sequence import BySequence
 from dqn.replay.sampling.samplers import drop
-from dqn.replay.sequences import BySequence
+from dqn.replay.sequences import SequenceReader
 from dqn.replay.storage.compressed import CompressedRing, ring_for
 from dqn.runs.storage import load_tensors, save_tensors
 from dqn.schedules import Clock
@@ -38,11 +40,11 @@ def ticks_of(spaces, count, noisy=lambda tick: False):
         first, last = last, rng.random(WIDTH) < 0.15
         arrays = frames.astype(field.dtype).reshape(WIDTH, *field.shape), np.full((WIDTH, 1), tick)
         image, time, first_, last_ = map(torch.from_numpy, (*arrays, first, last))
-        yield Timestep((image, time.float()), torch.ones(WIDTH), last_, last_, first_, None)
+        yield Timestep((image, time.float()), torch.ones(WIDTH), (~last_).float(), first_, last_)
 
 
 def made(kind, spaces, capacity=40, sampler=Uniform):
-    ring, sampler = kind(spaces, capacity, ENVS, n_step=2, members=MEMBERS), sampler(capacity)
+    ring, sampler = kind(spaces, capacity, ENVS, lookahead=2, members=MEMBERS), sampler(capacity)
     sampler.plan(Cadence(32), ENVS)
     sampler.attach(ring)
     return ring, sampler
@@ -55,7 +57,8 @@ def feed(ring, sampler, step):
 
 def assert_same_batches(sampler, one, other):
     rows = sampler.sample()[0].flatten()
-    torch.testing.assert_close(one.gather(rows), other.gather(rows), rtol=0, atol=0)
+    batches = (reader_of(ring, window_steps=2).read(rows) for ring in (one, other))
+    torch.testing.assert_close(*batches, rtol=0, atol=0)
 
 
 @pytest.fixture(autouse=True)
@@ -120,7 +123,7 @@ def with_memory(monkeypatch, total, rings):
         return total - sum(ring._blocks["frames0"].nbytes for ring in rings)
 
     for module in ("compressed", "room"):
-        monkeypatch.setattr(f"dqn.replay.{module}.free_host_memory", free)
+        monkeypatch.setattr(f"dqn.replay.storage.{module}.free_host_memory", free)
 
 
 def test_frames_that_do_not_compress_are_refused_within_the_first_ticks(monkeypatch):
@@ -173,11 +176,12 @@ def test_training_in_graphs_gives_the_same_weights():
 @pytest.mark.parametrize("kind", [Uniform, Prioritized])
 def test_no_sequence_is_drawn_whose_frames_were_dropped_for_lack_of_memory(monkeypatch, kind):
     spaces, rings = spaces_of(32), []
-    sampler = BySequence(kind(300), spaces, length=4, burn_in=2, n_step=2)
-    options = spaces, sampler.plan(Cadence(32), ENVS), ENVS
-    plain = Ring(*options, n_step=2, members=MEMBERS)
+    sampler = BySequence(kind(300))
+    reader = SequenceReader(state_size=1, length=4, burn_in=2, n_step=2)
+    options = spaces, sampler.plan_reading(Cadence(32), ENVS, reader), ENVS
+    plain = Ring(*options, lookahead=2, members=MEMBERS)
     with_memory(monkeypatch, 200_000, rings)
-    rings.append(ring := CompressedRing(*options, n_step=2, members=MEMBERS))
+    rings.append(ring := CompressedRing(*options, lookahead=2, members=MEMBERS))
     sampler.attach(ring)
     for tick, step in enumerate(ticks_of(spaces, 250, noisy=lambda tick: 30 < tick < 100), 1):
         feed(plain, Sampler(), step)

@@ -3,8 +3,9 @@
 import pytest
 import torch
 from harness import TINY, loop_of, settings
-from scripted import counting, number_spaces, tick
+from scripted import counting, number_spaces, reader_of, tick
 
+from dqn.acting import State
 from dqn.replay import Ring
 from dqn.values import ActionValues
 
@@ -17,14 +18,11 @@ from dqn.values import ActionValues
     ],
 )
 def test_a_window_ends_where_the_agent_explored(cut, rewards, discounts, successors):
-    ring = Ring(number_spaces(), 100, envs=1, n_step=3, gamma=0.5, cut_returns=cut)
+    ring = Ring(number_spaces(), 100, envs=1, lookahead=3)
     for time, reward in enumerate([0, 1, 2, 4, 8, 16]):
-        ring.add(
-            tick(time, reward),
-            torch.zeros(1, dtype=torch.int64),
-            **({"explored": torch.tensor([time == 2])} if cut else {}),
-        )
-    batch = ring.gather(torch.arange(3))
+        action = torch.zeros(1, dtype=torch.int64)
+        ring.add(tick(time, reward), action, explored=torch.tensor([time == 2]))
+    batch = reader_of(ring, 0.5, cut_returns=cut).read(torch.arange(3))
     assert (batch.reward.tolist(), batch.discount.tolist()) == (rewards, discounts)
     assert batch.next_obs[0].flatten().tolist() == successors
 
@@ -33,12 +31,11 @@ def test_an_action_explores_if_a_legal_one_was_better():
     learner = loop_of(settings(*TINY).changed(num_envs=1), counting(5)).learner
     for q, mask in [([1, 2], None), ([2, 1], None), ([1, 1], None), ([1, 2], [[True, False]])]:
         values = ActionValues(learner.network.network.head, torch.tensor(q).float().view(1, 2, 1))
-        learner.ring.data["mask"] = torch.zeros(learner.ring.size, 2, dtype=torch.bool)
         step = tick(0)._replace(mask=mask and torch.tensor(mask))
-        learner.store(step, torch.zeros(1, dtype=torch.int64), values)
+        learner.store(step, torch.zeros(1, dtype=torch.int64), values, State(()), {})
     assert learner.ring.data["explored"][:4].tolist() == [True, False, False, False]
 
 
 @pytest.mark.parametrize(("rule", "cut"), [("double", True), ("sarsa", False)])
 def test_a_rule_that_values_exploration_keeps_whole_returns(rule, cut):
-    assert loop_of(settings(*TINY, f"target={rule}")).learner.ring.cut_returns == cut
+    assert loop_of(settings(*TINY, f"target={rule}")).learner.replay.reader.cut_returns == cut

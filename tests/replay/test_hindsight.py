@@ -12,15 +12,17 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
 from gymnasium.wrappers.vector import TransformReward
 from harness import TINY, loop_of, settings
+from scripted import reader_of
 
 import dqn
+from dqn.acting import Timestep
 from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv
 from dqn.envs.goals import Goals
 from dqn.envs.spec import as_spec
-from dqn.replay import Hindsight, Ring, Timestep
+from dqn.replay import Hindsight, Ring, Steps
 from dqn.replay.goal_endings import GoalEndings
-from dqn.runs.migrations.env import checkpoint_from_2
+from dqn.runs.migrations.replay import checkpoint_from_2
 
 GAMMA, ENVS = 0.5, 4
 LINE = ("env=gym", "env.id=goal_worlds:Line", "env.workers=0", "hindsight=future")
@@ -34,19 +36,20 @@ class Played:
         spec = GymEnv(make, wrappers=wrappers, frame_stack=stack, workers=0, instances="many")
         envs, rng = Envs(spec, ENVS // 2, [0, 1]), np.random.default_rng(0)
         self.truth, self.clip, self.ticks = make(), clip, []
-        self.reader = reader = Hindsight(spec, envs.spaces, clip, **options)
-        self.ring = ring = Ring(
-            envs.spaces, 100, 2, n_step, GAMMA, 2, cut_returns=cut, **reader.ring_options()
-        )
-        reader.attach(ring)
+        self.hindsight = Hindsight(spec, envs.spaces, clip, **options)
+        self.ring = ring = Ring(envs.spaces, 100, 2, n_step, members=2)
+        self.reader = reader_of(ring, GAMMA, cut_returns=cut, transforms=[self.hindsight])
+        self.real = reader_of(ring, GAMMA, cut_returns=cut).read
         step = envs.reset(0)
         for _ in range(130):
             action, explored = rng.integers(3, size=ENVS), rng.random(ENVS) < 0.3
             reward = (step.reward.clip(-1, 1) if clip else step.reward).astype(np.float32)
-            parts = map(torch.from_numpy, (reward, step.terminated, step.ended, step.first))
-            timestep = Timestep(tuple(map(torch.from_numpy, step.obs)), *parts, None)
-            columns = reader.note(timestep, torch.from_numpy(action))
-            columns |= {"explored": torch.from_numpy(explored)} if ring.cut_returns else {}
+            parts = map(
+                torch.from_numpy, (reward, np.float32(~step.terminated), step.first, step.ended)
+            )
+            timestep = Timestep(tuple(map(torch.from_numpy, step.obs)), *parts)
+            columns = self.hindsight.note(timestep)
+            columns |= {"explored": torch.from_numpy(explored)} if cut else {}
             ring.add(timestep, torch.from_numpy(action), **columns)
             cells, goals = (field.reshape(-1).astype(int) for field in step.obs[:2])
             columns = zip(cells, goals, action, step.first, step.ended, explored, strict=True)
@@ -65,6 +68,10 @@ class Played:
     def row(self, tick, env):
         return tick % self.ring.length * ENVS + env
 
+    def relabelled(self, rows, future, chosen):
+        steps = Steps(self.ring, self.ring.around(rows, 0, self.ring.lookahead + 1))
+        return self.reader.batch(self.hindsight.relabelled(steps, future, chosen), Steps.stacks)
+
     def later(self, tick, env):
         """The ticks after `tick` that its episode has so far."""
         for at in range(tick + 1, len(self.ticks)):
@@ -80,8 +87,8 @@ class Played:
             aim = before.goal if goal is None else goal
             reward, ended = self.truth.outcome(now.cell, aim, before.action)
             total += GAMMA ** (steps - 1) * (max(reward, -1) if self.clip else scale * reward)
-            cut = self.ring.cut_returns and (goal is not None or now.explored)
-            if ended or cut or steps == self.ring.n_step:
+            cut = self.reader.cut_returns and (goal is not None or now.explored)
+            if ended or cut or steps == self.ring.lookahead:
                 break
         return total, GAMMA**steps * (not ended), at
 
@@ -116,8 +123,8 @@ def test_relabelled_transitions_equal_those_of_playing_for_the_new_goal(case):
     make, options = CASES[case]
     played, scale = Played(make, **options), 3 if "wrappers" in options else 1
     for _ in range(3):
-        future, chosen = played.reader.future(played.rows), torch.rand(len(played.rows)) < 0.7
-        batch = played.reader.relabelled(played.rows, future, chosen)
+        future, chosen = played.hindsight.future(played.rows), torch.rand(len(played.rows)) < 0.7
+        batch = played.relabelled(played.rows, future, chosen)
         for index, (tick, env) in enumerate(played.starts):
             ticks = {played.row(at, env): at for at in played.later(tick, env)}
             goal = played.ticks[ticks[int(future[index])]][env].cell if chosen[index] else None
@@ -131,7 +138,7 @@ def test_relabelled_transitions_equal_those_of_playing_for_the_new_goal(case):
 def test_goals_come_evenly_from_the_rest_of_the_episode_even_if_it_is_unfinished():
     played = Played(functools.partial(Line, ends=False, pit=False, limit=8), n_step=1)
     assert not played.ticks[-1][0].last
-    draws = played.reader.future(played.rows.repeat(400)).view(400, -1)
+    draws = played.hindsight.future(played.rows.repeat(400)).view(400, -1)
     for drawn, (tick, env) in zip(draws.T.tolist(), played.starts, strict=True):
         counts, later = collections.Counter(drawn), list(played.later(tick, env))
         assert set(counts) == {played.row(at, env) for at in later}
@@ -140,33 +147,35 @@ def test_goals_come_evenly_from_the_rest_of_the_episode_even_if_it_is_unfinished
 
 def test_an_episode_longer_than_the_ring_takes_its_goals_from_what_is_stored():
     played = Played(functools.partial(Line, ends=False, pit=False, limit=1000))
-    newest = played.reader.future(played.rows[-1:].repeat(200)).unique().tolist()
+    newest = played.hindsight.future(played.rows[-1:].repeat(200)).unique().tolist()
     assert newest == sorted(played.row(tick, 3) for tick in (127, 128, 129))
 
 
 @pytest.mark.parametrize(("share", "low", "high"), [(0.0, 0, 0), (0.8, 0.4, 0.8)])
 def test_only_the_share_asked_for_gets_another_goal(share, low, high):
     played = Played(Line, share=share)
-    real = played.ring.gather(played.rows).obs[1]
+    real = played.real(played.rows).obs[1]
     assert low <= (played.reader.read(played.rows).obs[1] != real).float().mean() <= high
 
 
 @pytest.mark.parametrize("goal_ends", ["auto", False])
 def test_a_goal_that_was_never_met_is_taken_to_end_unless_the_user_says_no(goal_ends):
     played = Played(lambda: Line(pit=False), n_step=1, goal_ends=goal_ends)
-    missed = played.rows[played.ring.gather(played.rows).discount > 0][:20]
+    missed = played.rows[played.real(played.rows).discount > 0][:20]
     at_once = played.ring.around(missed, 1, 2).squeeze(1)
-    batch = played.reader.relabelled(missed, at_once, torch.ones(20, dtype=torch.bool))
+    batch = played.relabelled(missed, at_once, torch.ones(20, dtype=torch.bool))
     assert (batch.discount == (0 if goal_ends else GAMMA)).all()
 
 
 def relabelled_endings(make, **options):
     """Of the steps that got a new goal: whether they ended, and whether the env would have."""
     played = Played(make, n_step=1, **options)
-    reader, rows = played.reader, played.rows.repeat_interleave(4)
-    batch = reader.relabelled(rows, reader.future(rows), torch.ones(len(rows), dtype=torch.bool))
+    rows = played.rows.repeat_interleave(4)
+    batch = played.relabelled(
+        rows, played.hindsight.future(rows), torch.ones(len(rows), dtype=torch.bool)
+    )
     at, goal = batch.next_obs[0].flatten(), batch.next_obs[1].flatten()
-    new = goal != played.ring.gather(rows).obs[1].flatten()
+    new = goal != played.real(rows).obs[1].flatten()
     truth = [played.truth.ends_at(*pair) for pair in zip(at.numpy(), goal.numpy(), strict=True)]
     return (batch.discount == 0)[new], torch.tensor(truth)[new], (at - goal).abs()[new]
 
@@ -210,13 +219,13 @@ def test_one_fall_beside_the_goal_is_not_taken_for_a_success():
 
 
 def test_what_format_2_knew_of_endings_is_kept():
-    reader = Played(Line).reader
-    stored = {name: x for name, x in reader.state_dict().items() if "endings" not in name}
+    played = Played(Line)
+    stored = {name: x for name, x in played.hindsight.state_dict().items() if "endings" not in name}
     stored["records"] = records = torch.rand(3, 2, 1)
-    reader.load_state_dict(
-        checkpoint_from_2({"loop": {"learner": {"reader": stored}}})["loop"]["learner"]["reader"]
-    )
-    assert torch.equal(reader.endings.records, records) and reader.endings.lowest.isinf().all()
+    state = checkpoint_from_2({"loop": {"learner": {"reader": stored, "ring": {}}}})
+    played.reader.load_state_dict(state["loop"]["learner"]["reader"])
+    endings = played.hindsight.endings
+    assert torch.equal(endings.records, records) and endings.lowest.isinf().all()
 
 
 def bits_judged_by(compute_reward):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from harness import TINY, loop_of, settings
-from scripted import counting, ring_of, tick
+from scripted import counting, reader_of, ring_of, tick
 
 from dqn.replay import Cadence, Prioritized, Rank
 from dqn.replay.sampling.sum_tree import SumTree
@@ -12,7 +12,7 @@ from dqn.schedules import Clock
 def filled(sampler, transitions, batch_size=4000, n_step=1, capacity=100):
     sampler.plan(Cadence(batch_size), envs=1)
     ticks = [tick(t) for t in range(transitions + n_step)]
-    return ring_of(ticks, capacity, sampler=sampler, n_step=n_step)
+    return ring_of(ticks, capacity, sampler=sampler, lookahead=n_step)
 
 
 def frequencies(sampler, rows):
@@ -66,7 +66,7 @@ def test_a_huge_priority_next_to_the_write_position_draws_only_whole_windows(kin
     sampler = kind()
     ring = filled(sampler, 40, n_step=20, capacity=8)
     sampler.reprioritize(torch.tensor([[39 % ring.length]]), torch.tensor([[1e6]]))
-    batch = ring.gather(sampler.sample()[0][0])
+    batch = reader_of(ring).read(sampler.sample()[0][0])
     assert torch.equal(batch.next_obs[0], batch.obs[0] + 20)
     assert set(batch.obs[0].flatten().tolist()) <= set(range(32, 40))
 
@@ -88,7 +88,7 @@ def test_beta_follows_its_schedule_in_a_run():
     loop = loop_of(settings(*TINY, "replay=prioritized"))
     while loop.clock.steps < 200:
         loop.tick()
-    assert loop.learner.sampler.beta.tensor.item() == pytest.approx(0.7, abs=0.01)
+    assert loop.learner.replay.sampler.beta.tensor.item() == pytest.approx(0.7, abs=0.01)
 
 
 @pytest.mark.parametrize(("envs", "rows"), [(1, 1), (3, 2), (2, 7)])

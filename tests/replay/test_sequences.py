@@ -23,16 +23,15 @@ def frozen(*overrides, **changes):
     """A loop whose network never changes, and each step's record under its newest frame."""
     loop = loop_of(settings(*overrides).changed(lr=0, **changes))
     learner, seen = loop.learner, {}
-    for network in {learner.network, learner.acting, getattr(learner, "target_network", None)}:
-        if network is not None:
-            network.network.memory.reward_scale.eval().parts[0].gain.fill_(0.7)
+    for network in (learner.network, learner.acting, learner.target_network):
+        network.network.memory.reward_scale.eval().parts[0].gain.fill_(0.7)
     store = learner.store
 
-    def recording(step, action, values):
+    def recording(step, action, values, *rest):
         for env, frame in enumerate(step.frames[0]):
-            columns = values.q, action, step.reward, step.terminal, step.last
+            columns = values.q, action, step.reward, step.discount == 0, step.last
             seen[key(frame)] = Seen(loop.clock.ticks, env, *(x[env].clone() for x in columns))
-        store(step, action, values)
+        store(step, action, values, *rest)
 
     learner.store = recording
     return loop, seen
@@ -77,7 +76,7 @@ def test_replayed_values_are_those_seen_when_acting(overrides):
     assert len(batches) > 20
     assert loop.clock.ticks > 3 * learner.ring.length  # It has wrapped.
     for batch, weights in batches:
-        for network in (learner.acting, getattr(learner, "target_network", learner.acting)):
+        for network in (learner.acting, learner.target_network):
             for obs in (batch.obs, batch.next_obs):
                 acted = torch.stack([record.q for record in records(seen, obs)])
                 torch.testing.assert_close(network.values(obs).q, acted)
@@ -112,7 +111,7 @@ def test_without_replay_each_transition_is_learnt_once_and_no_burn_in_counts():
     loop, seen = frozen(*REPLAYED, "replay=none", steps_per_update=15)
     learnt = [(r.tick, r.env) for batch, _ in batches_of(loop) for r in records(seen, batch.obs)]
     assert len(learnt) > 0.9 * len(seen)
-    assert learnt == [(3 + row // 3, row % 3) for row in range(len(learnt))]
+    assert learnt == [(3 + row // 15 * 5 + row % 5, row // 5 % 3) for row in range(len(learnt))]
 
 
 def test_the_target_network_unrolls_with_its_own_weights():
@@ -123,10 +122,11 @@ def test_the_target_network_unrolls_with_its_own_weights():
     learner.target_network.network.memory.cell.recurrent.mul_(3)
     twin = copy.deepcopy(learner.target_network)
     twin.network.is_target = False
-    raw = learner.reader.read(learner.sampler.sample()[0].flatten())
-    after = learner.encoded(raw).next_obs
-    _, features = twin.call("unroll", learner.encoder(raw.obs.stacks), raw.obs.context)
-    wanted = twin.network.head(features[raw.obs.after]).squeeze(-1)
+    raw = learner.replay.draw().content
+    after = raw.encoded(learner.encoder, learner.network, learner.target_network).next_obs
+    _, features = twin.call("unroll", learner.encoder(raw.stacks), raw.context)
+    sequences = features.unflatten(0, raw.context.first.shape)
+    wanted = twin.network.head(sequences[torch.arange(10) // 5, raw.batch.next_obs]).squeeze(-1)
     torch.testing.assert_close(learner.estimates.target(after).q, wanted)
     assert not torch.allclose(learner.estimates.online(after).q, wanted, atol=1e-3)
 
@@ -147,15 +147,15 @@ class Listening(Sampler):
 def test_a_sequence_has_one_weight_and_a_priority_of_mostly_its_largest_error():
     loop, _ = frozen(*REPLAYED, batch_size=15, replay={"_target_": f"{__name__}.Listening"})
     loop.run()
-    sampler = loop.learner.sampler
+    sampler = loop.learner.replay.sampler
     rows, weights = sampler.sample()
     last = loop.learner.ring.data["last"]
     last[rows] = False
     last[rows[0, -1]] = True
     weights = sampler.sample()[1]
-    assert weights.view(5, 3).T.tolist() == [[1] * 5, [0.5] * 5, [0.25] * 4 + [0]]
+    assert weights.view(3, 5).tolist() == [[1] * 5, [0.5] * 5, [0.25] * 4 + [0]]
     errors = torch.tensor([[1.0, 1, 1, 1, 1], [0, 10, 0, 0, 0], [1, 2, 3, 2, 99]])
-    sampler.reprioritize(rows, errors.T.reshape(1, -1))
+    sampler.reprioritize(rows, errors.view(1, -1))
     drawn, priorities = sampler.sampler.heard
     assert torch.equal(drawn, sampler.sampler.newest)
     assert priorities[0].tolist() == pytest.approx([1, 9.2, 2.9])

@@ -11,8 +11,10 @@ def column(*numbers):
 
 
 def scalar_returns(reward, discount, value, trace):
+    """Each argument is [T, B], and so is the result."""
+    reward, discount, value = (x.T.flatten() for x in (reward, discount, value))
     one_step = Atoms((reward + discount * value).unsqueeze(-1))
-    return lambda_returns(one_step, reward, discount, trace).mean()
+    return lambda_returns(one_step, reward, discount, trace.T).mean().view_as(trace.T).T
 
 
 @pytest.mark.parametrize(
@@ -57,10 +59,9 @@ def test_returns_are_the_weighted_mean_of_n_step_returns(seed):
 
 
 def test_a_distribution_is_carried_back_whole_from_where_the_trace_stops():
-    values = torch.tensor([[[10.0, 20]], [[2, 6]], [[30, 40]]])
-    weights = torch.tensor([[[0.5, 0.5]], [[0.25, 0.75]], [[1.0, 0]]])
-    returns = lambda_returns(
-        Atoms(values, weights), column(1, 2, 4), column(0.5, 0.5, 0.5), column(1, 0, 1)
-    )
-    assert returns.values.squeeze(1).tolist() == [[2, 4], [2, 6], [30, 40]]
-    assert returns.weights.squeeze(1).tolist() == [[0.25, 0.75], [0.25, 0.75], [1, 0]]
+    values = torch.tensor([[10.0, 20], [2, 6], [30, 40]])
+    weights = torch.tensor([[0.5, 0.5], [0.25, 0.75], [1.0, 0]])
+    reward, discount, trace = torch.tensor([[1, 2, 4], [0.5, 0.5, 0.5], [1, 0, 1]])
+    returns = lambda_returns(Atoms(values, weights), reward, discount, trace[None])
+    assert returns.values.tolist() == [[2, 4], [2, 6], [30, 40]]
+    assert returns.weights.tolist() == [[0.25, 0.75], [0.25, 0.75], [1, 0]]

@@ -1,15 +1,17 @@
 """Envs and ticks whose every number is known in advance."""
 
 import itertools
+import types
 
 import gymnasium
 import numpy as np
 import torch
 
-from dqn.acting import Timestep
+from dqn.acting import QFunction, Timestep
 from dqn.envs import GymEnv, Spaces
 from dqn.envs.spaces import Actions, fields_of
-from dqn.replay import Reader, Ring
+from dqn.networks import Population
+from dqn.replay import Needs, Reader, Ring
 
 NUMBER = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
 
@@ -25,11 +27,19 @@ def tick(obs, reward=0.0, terminal=False, last=False, first=False):
     return Timestep((torch.tensor([[float(obs)]]),), *numbers, *flags)
 
 
-def reader_of(ring, gamma=0.99, **options):
+def reader_of(ring, gamma=0.99, window_steps=0, **options):
     """Reads returns as long as the ring's lookahead."""
     reader = Reader(ring.lookahead, gamma, **options)
+    reader.plan(Needs(window_steps))
     reader.attach(ring)
     return reader
+
+
+def ends_of_returns(ring):
+    """The row on which the return of each of a log's `ring.starts` is bootstrapped."""
+    reader = reader_of(ring)
+    steps = reader.steps(ring.starts, 0, ring.lookahead + 1)
+    return reader.batch(steps, lambda steps: steps.rows).next_obs
 
 
 def ring_of(ticks, capacity=100, stack=1, sampler=None, **options):
@@ -41,6 +51,16 @@ def ring_of(ticks, capacity=100, stack=1, sampler=None, **options):
         if sampler:
             sampler.admit(*rows)
     return ring
+
+
+def valuing(function):
+    """An agent whose values [B, A] are `function` of the stacks."""
+
+    class Valuing(QFunction):
+        def values(self, stacks):
+            return types.SimpleNamespace(q=function(stacks))
+
+    return Valuing(torch.nn.Identity(), Population([torch.nn.Identity()]))
 
 
 class Counting(gymnasium.Env):

@@ -12,6 +12,7 @@ import pytest
 import torch
 from harness import settings
 from logged_tasks import Corridor, cartpole, corridor
+from scripted import ends_of_returns
 
 import dqn
 from dqn.api.policies.export import ExportedAgent
@@ -53,8 +54,8 @@ def test_a_log_of_few_episodes_gives_up_stretches_and_no_target_reaches_into_the
     split = Holdout.of(log, 0.1, 0.2).split(log)
     held = split.choose | split.estimate
     assert not split.by_episode and held.sum() / log.transitions == pytest.approx(0.3, abs=0.05)
-    ring = LoggedRing.of(dataclasses.replace(log, held_out=held), 3, 0.9)
-    for start, stop in zip(ring.starts, ring.returns(ring.starts)[0], strict=True):
+    ring = LoggedRing(dataclasses.replace(log, held_out=held), 3)
+    for start, stop in zip(ring.starts, ends_of_returns(ring), strict=True):
         assert not held[start:stop].any()
     assert len(ring.starts) > log.transitions / 2
     assert Holdout.of(tiny := cartpole(3), 0.1, 0.2).split(tiny).learn.sum() == tiny.transitions

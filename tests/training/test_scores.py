@@ -34,7 +34,7 @@ def test_the_learner_sees_clipped_lives_and_the_log_sees_the_game():
         config, types.SimpleNamespace(make=lambda count: backend, fixed_count=None, cases=1)
     )
     assert [(episode.total_reward, episode.length) for episode in loop.run()] == [(11, 2)] * 2
-    batch = loop.learner.ring.gather(torch.tensor([0, 1]))
+    batch = loop.learner.replay.reader.read(torch.tensor([0, 1]))
     assert (batch.reward.tolist(), batch.discount.tolist()) == ([1, 1], [0, 0])
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from harness import TINY, train
 from PIL import Image, ImageSequence
+from scripted import valuing
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dqn.cli.eval import main
@@ -29,7 +30,7 @@ def frames_of(gif):
 def film(spec, q_function, steps):
     frames = []
     with contextlib.closing(Camera(spec)) as camera:
-        camera.film(Greedy(q_function), frames.append, 0, (0,), 1, Cap(steps), 0.0)
+        camera.film(Greedy(valuing(q_function)), frames.append, 0, (0,), 1, Cap(steps), 0.0)
     return frames
 
 
