@@ -70,7 +70,7 @@ def estimate(
             own = source._settings if isinstance(source, Run) and not parts else None
             settings = own if own and not callable(own) else open_with(folder, trust, parts)
             policy = policy_of(settings, folder.load_policy(best), folder.policy(best))
-        gamma = settings.gamma if gamma is None else gamma
+        gamma = settings.final_gamma if gamma is None else gamma
         node = settings.data or {}
         learnt = _learnt_whole(folder) if node and policy.holdout is None else None
         stored = {key: node[key] for key in node if key not in ("_target_", "source")}

@@ -12,7 +12,9 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     PrivateAttr,
+    TypeAdapter,
     ValidationError,
 )
 
@@ -22,6 +24,7 @@ from dqn.common.errors import UserError
 from dqn.config.sources import Sources
 from dqn.runs import FORMAT_VERSION
 from dqn.runs.foreign import Node
+from dqn.schedules import linear_schedule
 
 
 def _between(low: int, high: int) -> Any:
@@ -49,6 +52,22 @@ def _auto_or(low: int, high: int) -> AfterValidator:
         raise ValueError(f"it must be auto or a whole number {span}")
 
     return AfterValidator(check)
+
+
+def _or_schedule(name: str, kind: Any, origin: float = 0) -> PlainValidator:
+    def check(value: Any) -> Any:
+        number = TypeAdapter(kind).validate_python
+        if not isinstance(value, dict):
+            return number(value)
+        line = linear_schedule(name, value, origin=origin)
+        return value | {"start": number(line.start), "end": number(line.end)}
+
+    return PlainValidator(check)
+
+
+def final_value(value: Any) -> Any:
+    """A number as it is, or the one at which a schedule ends."""
+    return value.get("end") if isinstance(value, dict) else value
 
 
 def _text(value: Any) -> Any:
@@ -122,9 +141,9 @@ class Settings(_Strict):
         float, Field(ge=0.001), AfterValidator(lambda n: int(n) if n.is_integer() else n)
     ]
     warmup_steps: CountOrZero
-    n_step: Annotated[int, _between(1, 1000)]
+    n_step: Annotated[int | Node, _or_schedule("n_step", Annotated[int, _between(1, 1000)])]
     cut_returns: bool
-    gamma: Fraction
+    gamma: Annotated[float | Node, _or_schedule("gamma", Fraction, origin=1)]
     clip_rewards: bool
     scale_inputs: bool
     scale_values: bool
@@ -175,6 +194,16 @@ class Settings(_Strict):
     @property
     def sources(self) -> Sources:
         return self._sources
+
+    @property
+    def final_gamma(self) -> float:
+        """The task's discount, by which a run is judged. A schedule only leads up to it."""
+        return final_value(self.gamma)
+
+    @property
+    def longest_n_step(self) -> int:
+        n_step = self.n_step
+        return max(n_step["start"], n_step["end"]) if isinstance(n_step, dict) else n_step
 
     def changed(self, **changes: Any) -> "Settings":
         return self.of(self.model_dump() | changes, self._sources)

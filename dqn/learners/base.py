@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,7 +14,8 @@ from dqn.learners.averages import Averages
 from dqn.networks import Population
 from dqn.replay import Needs, Replay, Ring
 from dqn.returns import NStep, Returns
-from dqn.schedules import Clock, Scheduled
+from dqn.schedules import Clock, schedules_in
+from dqn.schedules.linear import LearningRate
 from dqn.target_sync import TargetFollower, TargetSync
 from dqn.targets import Estimates, TargetRule
 from dqn.values import ActionValues
@@ -83,7 +84,7 @@ class Learner(ABC):
         self._saved |= self.replay.parts()
         self._components += self.replay.components()
         every = [*self._components, self._follower and self._follower.sync]
-        found = {id(number): number for part in every for number in _schedules_in(part)}
+        found = {id(number): number for part in every for number in schedules_in(part)}
         self._schedules = [number for number in found.values() if not number.is_constant]
 
     @property
@@ -94,6 +95,8 @@ class Learner(ABC):
         """Take in a part. Any state that it has then lives on the device and in checkpoints."""
         if part is not None:
             self._components.append(part)
+        for number in schedules_in(part):
+            number.to(self.device)
         if isinstance(part, nn.Module):
             part.to(self.device)
             if not trained and any(weight.requires_grad for weight in part.parameters()):
@@ -134,6 +137,12 @@ class Learner(ABC):
         """Take in one tick. The arguments are as for `Replay.add`."""
         self.replay.add(step, action, values, state, extras)
 
+    def follow_schedules(self, clock: Clock) -> None:
+        """Before each step of the envs, so that a resumed run acts as an unbroken one would."""
+        self.exploration.advance(clock)
+        for number in self._schedules:
+            number.advance(clock)
+
     def prepare(self, clock: Clock) -> int:
         """Catch up with the clock, and return the number of updates that are due."""
         for number in self._schedules:
@@ -156,7 +165,12 @@ class Learner(ABC):
 
     def schedules(self) -> dict[str, float]:
         """The present value of everything that follows a schedule."""
-        return self.exploration.metrics() | self.replay.sampler.metrics()
+        moving = {
+            number.name.removeprefix("exploration.").removeprefix("replay."): number.number
+            for number in self._schedules
+            if not isinstance(number, LearningRate)
+        }
+        return moving | self.exploration.metrics() | self.replay.sampler.metrics()
 
     def warnings(self, averages: dict[str, list[float]]) -> list[str]:
         """What the user should know, given the result of `averages.pop()`."""
@@ -185,8 +199,3 @@ class Learner(ABC):
         self.updates = state["updates"]
         for name, part in self.parts().items():
             part.load_state_dict(state[name])
-
-
-def _schedules_in(part: object) -> Iterator[Scheduled]:
-    held = part.modules() if isinstance(part, nn.Module) else getattr(part, "__dict__", {}).values()
-    return (number for number in held if isinstance(number, Scheduled))

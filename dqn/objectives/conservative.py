@@ -33,15 +33,16 @@ class Conservative(LossTerm):
     ) -> None:
         super().__init__()
         self.weight, self.temperature, self.by_repeats = weight, temperature, by_repeats
+        self.factor = 1.0
 
     def see_data(self, log: Log) -> None:
         if self.by_repeats:
-            self.weight /= repeats(log) ** 0.5
+            self.factor = repeats(log) ** -0.5
 
     def forward(self, batch: Batch, prediction: Prediction) -> Tensor:
         logits = only_legal(prediction.scaled_q / self.temperature, batch.mask)
         taken = logits.log_softmax(1).gather(1, batch.action.unsqueeze(1)).squeeze(1)
-        return taken * (-self.weight * self.temperature)
+        return taken * (-self.weight * self.factor * self.temperature)
 
 
 def repeats(log: Log) -> float:

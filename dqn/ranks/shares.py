@@ -40,7 +40,7 @@ def share_of(settings: Settings, place: Place) -> Settings:
     envs = math.ceil(settings.num_envs / size)
     changes: dict[str, Any] = {"num_envs": envs, "batch_size": batch // size}
     if in_sequences:  # The first sequence must be whole on each rank.
-        ticks = piece + settings.burn_in + settings.n_step
+        ticks = piece + settings.burn_in + settings.longest_n_step
         changes["warmup_steps"] = max(settings.warmup_steps, ticks * envs * size)
     if isinstance(capacity := settings.replay.get("capacity"), int | float):
         changes["replay"] = settings.replay | {"capacity": _part(capacity, size)}

@@ -81,7 +81,7 @@ class Reader(nn.Module):
     ) -> None:
         super().__init__()
         self.n_step = Scheduled("n_step", n_step, low=1)
-        self.gamma = Scheduled("gamma", gamma, high=1)
+        self.gamma = Scheduled("gamma", gamma, high=1, origin=1)
         self.longest = round(self.n_step.highest)
         self.cut_returns = cut_returns and self.longest > 1
         self.transforms: Any = nn.ModuleList(transforms)

@@ -1,12 +1,13 @@
 """Numbers that follow the clock."""
 
+import inspect
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import ValidationError
-from torch import nn
+from torch import Tensor, nn
 
 from dqn.common.checks import checked, explain
 from dqn.common.duration import Duration
@@ -22,22 +23,49 @@ _WARM_UP = 0.1  # of the steps that a new plan has left
 
 
 class Linear:
-    """Holds `start` for `after` steps, moves to `end` in a straight line `over` more, and stays."""
+    """Holds `start` for `after` steps, moves to `end` in a straight line `over` more, and stays.
+
+    Args:
+        over: By default, as long as `every`, or else the whole run.
+        shape: With `geometric`, the line is straight on a log scale.
+        every: The move starts again after so many steps, unless this is 0.
+        until: No move starts again at this step or later.
+
+    Attributes:
+        origin: It is the distance from this that moves geometrically.
+    """
+
+    origin = 0.0
 
     @checked
     def __init__(
-        self, start: float, end: float, over: float | str = "100%", after: float | str = 0
+        self,
+        start: float,
+        end: float,
+        over: float | str | None = None,
+        after: float | str = 0,
+        shape: Literal["linear", "geometric"] = "linear",
+        every: float | str = 0,
+        until: float | str = "100%",
     ) -> None:
-        self.start, self.end = start, end
-        self.over, self.after = Duration(over), Duration(after)
+        self.start, self.end, self.shape = start, end, shape
+        self.every, self.until = Duration(every), Duration(until)
+        self.over = Duration((every or "100%") if over is None else over)
+        self.after = Duration(after)
 
     def __call__(self, clock: Clock) -> float:
-        elapsed = clock.steps - self.after.steps(clock.total_steps)
-        if elapsed < 0:
+        after = self.after.steps(clock.total_steps)
+        if (elapsed := clock.steps - after) < 0:
             return self.start
+        if period := self.every.steps(clock.total_steps):
+            latest = max(0, self.until.steps(clock.total_steps) - 1 - after)
+            elapsed -= min(elapsed, latest) // period * period
         length = self.over.steps(clock.total_steps)
         if elapsed >= length:
             return self.end
+        if self.shape == "geometric":
+            first, last = self.start - self.origin, self.end - self.origin
+            return self.origin + first * (last / first) ** (elapsed / length)
         return self.start + (self.end - self.start) * elapsed / length
 
 
@@ -45,13 +73,27 @@ class Scheduled(nn.Module):
     """A scheduled number, kept in a tensor so that a captured graph sees it change.
 
     When a resume changes `total_steps`, it goes on from where it is, and never goes back.
+
+    Args:
+        name: Its key in the config, for messages and logs.
+        schedule: A number, the arguments of `Linear`, or a function of the clock.
+        low: The least that it may be.
+        high: The most that it may be.
+        origin: As for `Linear`.
     """
 
     def __init__(
-        self, name: str, schedule: ScheduleLike, low: float = 0, high: float = math.inf
+        self,
+        name: str,
+        schedule: ScheduleLike,
+        low: float = 0,
+        high: float = math.inf,
+        origin: float = 0,
     ) -> None:
         super().__init__()
-        self.schedule = schedule if callable(schedule) else _line(name, schedule, low, high)
+        if not callable(schedule):
+            schedule = linear_schedule(name, schedule, low, high, origin)
+        self.name, self.schedule = name, schedule
         self.number = float(self.schedule(Clock(total_steps=1)))
         self.tensor = nn.Buffer(torch.tensor(self.number), persistent=False)
 
@@ -75,6 +117,11 @@ class Scheduled(nn.Module):
         """Its value when the run stands at `clock`."""
         return float(self.schedule(clock.paced()))
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # A part may hold this very tensor, so a move to another device must not replace it.
+        self.tensor.data = fn(self.tensor)
+        return self
+
 
 class LearningRate(Scheduled):
     """A rate that has fallen to 0 cannot stay there, so it glides to a new plan's schedule."""
@@ -87,15 +134,32 @@ class LearningRate(Scheduled):
         return max(0.0, planned + left * gap)
 
 
-def _line(name: str, value: float | dict[str, Any], low: float, high: float) -> Linear:
+def schedules_in(part: object) -> Iterator[Scheduled]:
+    """Those that `part` holds, itself or in any module of its own."""
+    held = [part] if isinstance(part, nn.Module) else getattr(part, "__dict__", {}).values()
+    modules = (inner for each in held if isinstance(each, nn.Module) for inner in each.modules())
+    return (module for module in modules if isinstance(module, Scheduled))
+
+
+def linear_schedule(
+    name: str,
+    value: float | dict[str, Any],
+    low: float = 0,
+    high: float = math.inf,
+    origin: float = 0,
+) -> Linear:
+    """What `value` stands for in a config, once checked. The arguments are as for `Scheduled`."""
     try:
         line = Linear(**value) if isinstance(value, dict) else Linear(start=value, end=value)
     except ValidationError as error:
-        known = tuple(f"{name}.{key}" for key in ("start", "end", "over", "after"))
+        known = tuple(f"{name}.{key}" for key in inspect.signature(Linear).parameters)
         raise UserError(explain(error, name, known)) from None
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
     for number in (line.start, line.end):
         if not low <= number <= high:
             raise UserError(f"{name}={number} is impossible: it must be from {low} to {high}.")
+    if line.shape == "geometric" and (line.start - origin) * (line.end - origin) <= 0:
+        raise UserError(f"{name} is geometric, so it can neither reach nor cross {origin:g}.")
+    line.origin = origin
     return line

@@ -31,7 +31,7 @@ class TargetFollower:
         rate = self.sync.rate((updates - 1) * steps_per_update, updates * steps_per_update)
         # The first update gives the scales their first values, which cannot be averaged in.
         if rate := 1 if updates == 1 and self._is_scaled else rate:
-            self._move(rate)
+            self._move(float(rate))
 
     @torch.no_grad()
     def _move(self, rate: float) -> None:

@@ -80,7 +80,7 @@ class Loop:
     def tick(self) -> list[Episode]:
         """Make some steps, and the updates that they earn. Returns the episodes that ended."""
         source = next(source for source in self.sources if not source.used_up)
-        self.learner.exploration.advance(self.clock)
+        self.learner.follow_schedules(self.clock)
         episodes = source.tick(self.clock, self._learn)
         self._count_steps()
         return episodes

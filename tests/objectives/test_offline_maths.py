@@ -40,7 +40,7 @@ def test_the_conservative_weight_falls_with_the_root_of_the_repeats():
     log = corridor()
     assert (repeats(log), repeats(cartpole())) == (log.transitions / 4, 1)
     (term := Conservative(3, by_repeats=True)).see_data(log)
-    assert term.weight == pytest.approx(3 / math.sqrt(log.transitions / 4))
+    assert term.weight * term.factor == pytest.approx(3 / math.sqrt(log.transitions / 4))
 
 
 def test_the_margin_is_asked_of_demonstrated_rows_against_legal_actions():

@@ -154,19 +154,26 @@ def _parts(
     settings = _with_its_precision(settings, loop)
     chooser = None
     if log is not None and split is not None and not loop.playing:
-        chooser = Chooser(loop, log, split, settings.gamma)
+        chooser = Chooser(loop, log, split, settings.final_gamma)
         if not has_env(settings):
             estimator = Estimator(loop, chooser)
             return Parts(settings, loop, estimator, None, callbacks, chooser, holdout)
     if loop.playing:
         loop.playing.play_back = settings.play_back and settings.extra_steps
     protocol = Protocol(**settings.eval.model_dump(exclude={"env", "clip_steps", "baseline"}))
-    gauges = truth_gauges(loop, settings.gamma, settings.clip_rewards, say)
+    gauges = truth_gauges(loop, settings.final_gamma, settings.clip_rewards, say)
     scored_on = json.dumps([settings.env, settings.eval.env, protocol.epsilon], default=str)
     task = hashlib.sha256(scored_on.encode()).hexdigest()  # An env node may hold a whole MDP.
     baseline = build_baseline(settings)
     evaluator = (Evaluator if settings.extra_steps else Unscored)(
-        loop, protocol, settings.gamma, settings.clip_rewards, gauges, eval_spec, task, baseline
+        loop,
+        protocol,
+        settings.final_gamma,
+        settings.clip_rewards,
+        gauges,
+        eval_spec,
+        task,
+        baseline,
     )
     stack.callback(evaluator.close)
     clips = None

@@ -17,7 +17,7 @@ from dqn.config.building.network import (
 )
 from dqn.config.building.parts import of_kind, part, part_factory, unused_keys
 from dqn.config.building.replay import build_replay, ring_kind
-from dqn.config.building.trials import try_out, weights_within_memory
+from dqn.config.building.trials import refuse_scheduled_values, try_out, weights_within_memory
 from dqn.config.settings import Settings
 from dqn.data import Log
 from dqn.envs import Envs, EnvSpec, Spaces
@@ -45,7 +45,7 @@ def _build_members(
     """The network and the loss terms. Each seed gets the weights that it would have alone."""
     members, terms = [], {name: list[nn.Module]() for name in settings.losses}
     offered = {"input_shape": encoder.shape, "num_actions": spaces.actions.count}
-    offered |= {"spaces": spaces, "gamma": settings.gamma}
+    offered |= {"spaces": spaces, "gamma": settings.final_gamma}
     for index in range(settings.seeds):
         torch.manual_seed(derive_seed(settings.seed + index, Purpose.WEIGHTS))
         members.append(network := build_network(settings, spaces, encoder, exploration))
@@ -91,6 +91,7 @@ def build_learner(
     # On a CPU each weight has a gradient, a target copy and Adam's two averages beside it.
     with weights_within_memory(copies=5 if device.type == "cpu" else 1):
         network, terms = _build_members(settings, spaces, encoder, exploration, weights)
+    refuse_scheduled_values(network, encoder)
     try_out(network, terms, encoder, spaces)
     for term in terms.values() if log is not None else ():
         term.network.see_data(log)
@@ -100,7 +101,10 @@ def build_learner(
     optimizer = part_factory(settings, "optimizer")
     if "lr" in optimizer.keywords:
         raise UserError("the learning rate is the key lr, not optimizer.lr.")
-    target = of_kind(part(settings, "target", gamma=settings.gamma), "target", TargetRule)
+    for name, value in optimizer.keywords.items():
+        if isinstance(value, dict) and "start" in value:
+            raise UserError(f"optimizer.{name} cannot follow a schedule. Only lr_schedule can.")
+    target = of_kind(part(settings, "target", gamma=settings.final_gamma), "target", TargetRule)
     return call(
         make,
         "learner",
@@ -121,7 +125,7 @@ def build_learner(
         lr=settings.lr,
         lr_schedule=schedule,
         num_envs=settings.num_envs,
-        gamma=settings.gamma,
+        gamma=settings.final_gamma,
         spaces=spaces,
         device=device,
     )

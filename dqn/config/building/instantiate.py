@@ -52,11 +52,11 @@ def call(make: Callable[..., Any], key: str, **offered: Any) -> Any:
 
 def parameters_of(make: Callable[..., Any]) -> list[str]:
     """The names that `make` takes. A class with `**kwargs` also takes those of its bases."""
-    return [p.name for p in _parameters(make) if p.kind in _NAMED]
+    return [p.name for p in signature_of(make) if p.kind in _NAMED]
 
 
-def _parameters(make: Callable[..., Any]) -> list[inspect.Parameter]:
-    """They end in `**kwargs` if nothing tells what becomes of those."""
+def signature_of(make: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The parameters of `make`. They end in `**kwargs` if nothing tells what becomes of those."""
     found = list(inspect.signature(make).parameters.values())
     bases = getattr(getattr(make, "func", make), "__mro__", ())
     for base in [base for base in bases[:-1] if "__init__" in vars(base)][1:]:

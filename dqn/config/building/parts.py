@@ -7,6 +7,7 @@ from torch import nn
 
 from dqn.common.errors import UserError
 from dqn.config.building.instantiate import call, factory
+from dqn.config.building.scheduling import call_with_schedules
 from dqn.config.settings import Settings
 from dqn.envs import EnvSpec
 from dqn.runs.foreign import evaluation_env, is_object
@@ -14,6 +15,11 @@ from dqn.training.evaluation import Rule
 
 # These parts are any callable, so a function can be the part itself rather than what makes it.
 FUNCTIONS = ("lr_schedule", "augmentation")
+# The learner runs these parts, so it can let their numbers follow schedules.
+_TAKE_SCHEDULES = (
+    *("torso", "head", "exploration", "target", "target_sync", "replay", "returns", "losses"),
+    *("augmentation", "hindsight", "action_filter"),
+)
 
 
 def part_factory(settings: Settings, key: str) -> "functools.partial[Any]":
@@ -28,6 +34,8 @@ def part(settings: Settings, key: str, **offered: Any) -> Any:
     make = part_factory(settings, key)
     if key in FUNCTIONS and getattr(settings, key).get("_partial_"):
         return make
+    if key.partition(".")[0] in _TAKE_SCHEDULES:
+        return call_with_schedules(make, key, **offered)
     return call(make, key, **offered)
 
 

@@ -92,5 +92,5 @@ def _hindsight(
     if isinstance(made, Hindsight) and (scale := network.network.head.return_scale) is not None:
         # From 0, a prize of 1 makes errors far above the 1 − γ that a step loses. The best of many
         # actions then gains more than that at each backup, and the values grow without bound.
-        scale.start_at(made.value_of_a_goal(settings.gamma))
+        scale.start_at(made.value_of_a_goal(settings.final_gamma))
     return transform

@@ -19,6 +19,7 @@ from dqn.networks.population import CannotBatch
 from dqn.networks.q_network import blank_inputs
 from dqn.objectives import LossTerms
 from dqn.replay import Batch, Window
+from dqn.schedules import schedules_in
 from dqn.values import ActionValues, Atoms
 
 _ROWS = 3  # for each seed
@@ -48,6 +49,23 @@ def weights_within_memory(copies: int) -> Iterator[None]:
         if "allocate memory" not in str(error):  # On a CPU, torch has no class for this error.
             raise
         raise refusal() from None
+
+
+@torch.enable_grad()
+def refuse_scheduled_values(network: Population, encoder: Any) -> None:
+    """A saved policy has no clock, so its values must not depend on a schedule."""
+    if not any(schedules_in(network)):
+        return
+    policy = copy.deepcopy(network).requires_grad_(False).view(noisy=False)
+    inputs = blank_inputs(encoder.shape, network.size)
+    for number in schedules_in(policy):
+        number.tensor.requires_grad_()
+        outputs = policy(_recalled(policy, inputs, network.size))
+        if policy.network.head.expected(outputs).requires_grad:
+            raise UserError(
+                f"{number.name} cannot follow a schedule: the network's values depend on it, and "
+                "a saved policy would not know how far it had come. Give it one value."
+            )
 
 
 def try_out(

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from dqn.config.settings import final_value
+
 _FULL_RUN, _FULL_STRIDE = 200_000, 24
 # A run of a hundredth of those steps then makes an update at every step.
 _GROWTH = 0.7
@@ -40,7 +42,8 @@ def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) ->
     if isinstance(sync := config.get("target_sync"), dict) and sync.get("period") == "auto":
         period = max(_SHORTEST_PERIOD, math.ceil(updates_per_target * steps / size**0.5))
         if config.get("data") and not config.get("demonstrations"):
-            backups = _HORIZONS_OFFLINE / max(1 - _number(config.get("gamma"), 0.99), 1e-9)
+            gamma = _number(final_value(config.get("gamma")), 0.99)
+            backups = _HORIZONS_OFFLINE / max(1 - gamma, 1e-9)
             period = max(period, int(total / max(backups, _FEWEST_BACKUPS)))
         config["target_sync"] = sync | {"period": period}
     if isinstance(replay := config.get("replay"), dict) and replay.get("capacity") == "auto":

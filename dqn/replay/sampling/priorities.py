@@ -31,12 +31,13 @@ class Prioritized(Sampler):
     ) -> None:
         super().__init__(capacity)
         self.alpha, self.eps, self.uniform = alpha, eps, uniform
+        self._mixes = uniform > 0
         self.beta = Scheduled("replay.beta", beta, high=1)
 
     def attach(self, ring: Ring) -> None:
         super().attach(ring)
         self.tree = SumTree(ring.members, ring.length * ring.envs)
-        if self.uniform:
+        if self._mixes:
             self.even = SumTree(ring.members, ring.length * ring.envs)  # 1 for each valid row
         self.highest = nn.Buffer(torch.ones(ring.members, 1))  # the highest |δ| so far
         slices = torch.arange(self.cadence.batch_size, dtype=torch.float64)
@@ -50,14 +51,14 @@ class Prioritized(Sampler):
         masses = self._units(self.highest) * new.valid
         masses = torch.cat([masses, torch.zeros_like(expired.rows)], 1)
         self.tree.set(index, masses)
-        if self.uniform:
+        if self._mixes:
             self.even.set(index, masses.sign())
 
     def sample(self) -> tuple[Tensor, Tensor]:
         # One draw from each of `batch_size` equal slices of the total mass.
         shares = (self.slices + torch.rand_like(self.slices)) / self.cadence.batch_size
         index = self.tree.find(shares)
-        if self.uniform:
+        if self._mixes:
             index, masses = self._mixed_with_uniform(index)
         else:
             masses = self.tree.leaves.gather(1, index)
