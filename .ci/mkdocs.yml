@@ -26,6 +26,7 @@ nav:
   - index.md
   - Start:
       - tutorial.md
+      - atari.md
       - own-env.md
       - defaults.md
       - troubleshooting.md
@@ -64,4 +65,3 @@ nav:
       - configuration.md
       - api.md
       - results.md
-      - experiments.md

@@ -1,4 +1,4 @@
-"""Redraws docs/experiments.md: runs the commands on the page, and renews its plots and tables.
+"""Redraws the textbook claims of docs/results.md: runs their commands, renews plots and tables.
 
     python scripts/experiments.py [NAME...] [--runs DIR]
 
@@ -27,7 +27,7 @@ from dqn.runs.folder import RunFolder
 from dqn.sweeps import job
 from dqn.sweeps.folders import job_folder
 
-PAGE = Path("docs/experiments.md")
+PAGE = Path("docs/results.md")
 COLORS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]
 # A block of commands, then the plot and the table that they give.
 SECTION = re.compile(

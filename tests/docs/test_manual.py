@@ -36,8 +36,8 @@ def read(cell):
 def test_the_tables_of_defaults_hold_the_values_in_use():
     table = rows("configuration.md", "Learning")
     assert len(table) > 15
-    for key, plain, own, _ in table:
-        assert (key, read(plain), read(own)) == (key, value(key), value(key, *OWN_ENV))
+    for key, default, _ in table:
+        assert (key, read(default)) == (key, value(key, *OWN_ENV))
     (_, *totals), *table = rows("defaults.md", "The budget")
     for key, *cells in table:
         found = [value(key, *OWN_ENV, f"total_steps={read(total)}") for total in totals]
