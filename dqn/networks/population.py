@@ -1,9 +1,10 @@
 """The networks of several independent agents, run as one batched computation."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +12,13 @@ from torch.func import functional_call, vmap
 from torch.utils._pytree import tree_flatten, tree_map
 
 from dqn.networks.encoder import Inputs
+from dqn.networks.stand_in import StandIn
 from dqn.values import ActionValues
 
 Weights = dict[str, Tensor]
+
+# Not an attribute, which copies of a population would inherit and graphs would search.
+_STAND_INS: "WeakKeyDictionary[Population, list[StandIn]]" = WeakKeyDictionary()
 
 
 class CannotBatch(Exception):
@@ -31,9 +36,11 @@ class _Call(nn.Module):
         return self.function(*arguments)
 
 
-def _slice(stacked: Tensor, member: int) -> Tensor:
-    own = stacked.detach()[member]
-    return nn.Parameter(own, stacked.requires_grad) if isinstance(stacked, nn.Parameter) else own
+def _require_equal_constants(members: Sequence[nn.Module], saved: Container[str]) -> None:
+    """Buffers that are not persistent get no axis of seeds."""
+    for name, buffer in members[0].named_buffers(remove_duplicate=False):
+        if name not in saved and not all(buffer.equal(m.get_buffer(name)) for m in members):
+            raise CannotBatch(f"the buffer {name} differs among them, and is not persistent")
 
 
 class Population(nn.Module):
@@ -50,6 +57,7 @@ class Population(nn.Module):
         self.network: Any = members[0]
         if self.size > 1:
             states = [member.state_dict() for member in members]
+            _require_equal_constants(members, states[0])
             stacked = {name: torch.stack([state[name] for state in states]) for name in states[0]}
             for name, tensor in self.network.state_dict(keep_vars=True).items():
                 tensor.data = stacked[name]
@@ -85,11 +93,14 @@ class Population(nn.Module):
         """An ordinary module for each seed. Changing its weights in place changes that seed's."""
         if self.size == 1:
             return [self.network]
-        stacked = self.network.state_dict(keep_vars=True).values()
-        return [
-            copy.deepcopy(self.network, {id(x): _slice(x, member) for x in stacked})
-            for member in range(self.size)
-        ]
+        if not self.stand_ins:
+            _STAND_INS[self] = [StandIn(self.network, seed) for seed in range(self.size)]
+        return [stand_in.module for stand_in in self.stand_ins]
+
+    @property
+    def stand_ins(self) -> list[StandIn]:
+        """Those that `members` has made, which is none for a lone member."""
+        return _STAND_INS.get(self, [])
 
     def values(self, inputs: Inputs) -> ActionValues:
         return ActionValues(self.network.head, self.forward(inputs))

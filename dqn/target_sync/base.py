@@ -20,7 +20,9 @@ class TargetFollower:
     def __init__(self, target: Population, online: Population, sync: TargetSync) -> None:
         self._target, self._online, self.sync = target, online, sync
         self._is_scaled = any(isinstance(m, InputScale | ReturnScale) for m in online.modules())
-        pairs = list(zip(target.state_dict().values(), online.state_dict().values(), strict=True))
+        # The weights themselves, as an alias would be left behind by `weight.data = ...`.
+        states = (each.state_dict(keep_vars=True).values() for each in (target, online))
+        pairs = list(zip(*states, strict=True))
         self._averaged = [pair for pair in pairs if pair[0].is_floating_point()]
         # Counters, such as batch norm's, have no average.
         self._copied = [pair for pair in pairs if not pair[0].is_floating_point()]
