@@ -27,36 +27,34 @@ nav:
   - Start:
       - tutorial.md
       - atari.md
+      - troubleshooting.md
+  - Agents:
+      - presets.md
+      - concepts.md
+      - rainbow.md
+      - pqn.md
+  - Your own problem:
       - own-env.md
       - defaults.md
-      - troubleshooting.md
   - Use:
-      - python.md
-      - callbacks.md
       - runs.md
       - evaluation.md
-      - trust.md
-      - export.md
       - sweeps.md
       - reports.md
+      - export.md
+      - trust.md
       - gpu.md
       - distributed.md
-  - Harder tasks:
-      - Which one do I need?: hard-tasks.md
+      - python.md
+      - callbacks.md
+  - Other tasks:
       - memory.md
       - goals.md
       - ensemble.md
       - two-player.md
-  - Logs:
       - offline.md
       - data.md
-  - Agents:
-      - concepts.md
-      - presets.md
-      - rainbow.md
-      - pqn.md
       - tabular.md
-      - mdps.md
   - Extend:
       - components.md
       - update.md

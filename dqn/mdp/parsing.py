@@ -1,4 +1,4 @@
-"""Builds an MDP from plain data, in the format that docs/mdps.md describes."""
+"""Builds an MDP from plain data, in the format that docs/tabular.md describes."""
 
 import itertools
 import math
