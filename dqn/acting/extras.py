@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from dqn.acting.pairing import Pairing
+
 
 class Decision(NamedTuple):
     """What the agent has just done in each of B envs.
@@ -27,7 +29,7 @@ class Decision(NamedTuple):
     last: Tensor
 
 
-class Part:
+class Part(Pairing):
     """The base of the parts that may store extras: explorations, rules, returns and loss terms."""
 
     def extras(self, decision: Decision) -> dict[str, Tensor]:

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dqn.acting import Need
 from dqn.common.checks import NonNegative, Positive, checked
 from dqn.exploration.epsilon_greedy import EpsilonGreedy
 from dqn.networks import Head
@@ -64,6 +65,10 @@ class Noisy(EpsilonGreedy):
         truncate: Draws from a normal distribution that is cut off at ± this, unless it is None.
         last_bias: Whether the last layers learn a mean bias. If not, it is 0.
     """
+
+    needs: Mapping[Need, str] = {
+        Need.NETWORK: "its noise is in the layers of a head, and a table has none"
+    }
 
     @checked
     def __init__(

@@ -14,6 +14,7 @@ from dqn.common.import_path import allow_imports_from
 from dqn.common.shipped import SHIPPED
 from dqn.config.building.instantiate import call, factory, parameters_of
 from dqn.config.building.logged import refuse_what_data_rules_out
+from dqn.config.combinations import refuse_pairs
 from dqn.config.composing.budget import with_budget
 from dqn.config.composing.folders import IN_USE
 from dqn.config.composing.loading import composed
@@ -91,6 +92,7 @@ def settings_of(
         plain["gamma"] = call(factory(plain["env"], "env", sources), "env").gamma
     settings = Settings.of(with_budget(plain, preset), sources)
     refuse_what_data_rules_out(settings, typed)
+    refuse_pairs(settings)
     settings = without_unused_choices(settings, typed, hydra)
     _refuse_unasked_replay(settings, typed)
     return _self_contained(settings)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from dqn.acting import Need, Pairing
 from dqn.common.checks import Count, checked
 from dqn.replay.reader import Reader
 from dqn.replay.storage.ring import Ring, Rows
@@ -21,7 +22,7 @@ class Cadence:
     warmup_steps: int = 0
 
 
-class Sampler(nn.Module):
+class Sampler(Pairing, nn.Module):
     """Chooses which stored transitions make up each batch. It is the base of `replay=` options.
 
     A subclass gives `admit` and `sample`, and keeps its state in buffers, which checkpoints hold.
@@ -124,6 +125,8 @@ class Uniform(Sampler):
 
 class Recent(Sampler):
     """No replay: each transition once, in order, `steps_per_update` rows to a batch."""
+
+    lacks = Need.STORED_STEPS, Need.REPLAY
 
     def __init__(self) -> None:
         super().__init__()
