@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 GAMMA = 0.99
+_STREAM = 7
 _DRAWS = 5000  # of the idle columns, to find how often a policy takes each action in a state
 
 
@@ -42,7 +43,7 @@ KINDS = {
 class Task:
     """One MDP of a kind, with a logging policy that has favourites."""
 
-    def __init__(self, kind: Kind, seed: int) -> None:
+    def __init__(self, kind: Kind, seed: list[int]) -> None:
         self.kind, self.rng = kind, (rng := np.random.default_rng(seed))
         pairs = kind.states, kind.actions
         self.moves = rng.dirichlet(np.full(kind.states, 0.7), pairs)
@@ -90,7 +91,10 @@ class Task:
 
 
 def offline_coverage(options: argparse.Namespace) -> None:
-    """Trains on `--seeds` logs of each kind, for `--steps`: by default, 500 updates."""
+    """Trains on `--seeds` logs of each kind, for `--steps`: by default, 500 updates.
+
+    Tune nothing on these logs. With another `_STREAM` there are fresh ones.
+    """
     import dqn
 
     keys: dict[str, Any] = {"total_steps": options.steps or 12_000, "steps_per_update": 24}
@@ -98,7 +102,7 @@ def offline_coverage(options: argparse.Namespace) -> None:
     for index, (name, kind) in enumerate(KINDS.items()):
         errors = []
         for seed in range(options.seeds):
-            task = Task(kind, 1000 * index + seed)
+            task = Task(kind, [_STREAM, index, seed])
             with tempfile.TemporaryDirectory() as runs, contextlib.redirect_stdout(io.StringIO()):
                 data, folder = task.log(kind.episodes), f"{runs}/run"
                 run = dqn.train(experiment="offline", data=data, seed=seed, run_dir=folder, **keys)
