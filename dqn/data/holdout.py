@@ -11,6 +11,7 @@ from dqn.data.log import Log
 FEWEST_TRANSITIONS = 100  # A smaller log can spare none.
 _FEWEST_EPISODES, _STRETCHES = 50, 100
 _MANY_PIECES, _SAMPLED = 1000, 1024
+_MOST_COPIES = 3  # More pieces than this with one first observation show a state that recurs.
 _BYTES_AT_ONCE = 2**20
 
 
@@ -20,7 +21,7 @@ class Split:
 
     Attributes:
         piece: The index of the row's piece, [R]. A piece is an episode or, in a log of few
-            episodes, a stretch of one. All its rows have the same use.
+            episodes, a stretch of one. All its rows have the same use. Copies share one index.
         learn: Whether the policy learns from the row's step, [R].
         choose: Whether its weights are chosen on it, [R].
         estimate: Whether it has had no say in the policy, and so can judge it, [R].
@@ -44,7 +45,9 @@ class Holdout(NamedTuple):
     """The rule by which a run split its log. A policy's file holds it, and none of the data.
 
     A piece's use follows from a hash of its content, so the rule also serves a log that has been
-    sorted, filtered or added to since. Equal pieces are numbered, and each is drawn on its own.
+    sorted, filtered or added to since. Where first observations tell the pieces apart, only those
+    are hashed. So a piece keeps its use if it is copied, grows longer or gets other rewards. In a
+    log of few states, pieces are equal by chance. They are numbered, and each is drawn on its own.
 
     Attributes:
         stretch: The most steps in a piece.
@@ -56,6 +59,7 @@ class Holdout(NamedTuple):
             to choose on.
         sample: The hashes of some pieces that the log held only once.
         chance: How likely a new piece is to equal a given one of those.
+        by_start: Whether only a piece's first observation is hashed.
     """
 
     stretch: int
@@ -65,39 +69,48 @@ class Holdout(NamedTuple):
     edges: list[float]
     sample: list[int]
     chance: float
+    by_start: bool
 
     @classmethod
     def of(cls, log: Log, choose: float = 0.0, estimate: float = 0.0) -> "Holdout":
         """The rule that holds out these shares of the pieces of `log`. No seed changes it."""
         stretch = _stretch(log)
-        hashes = _hashes(log, _pieces(log, stretch))
+        piece = _pieces(log, stretch)
+        contents, starts = (_hashes(log, piece, by_start) for by_start in (False, True))
+        originals = starts[np.unique(contents, return_index=True)[1]]
+        by_start = _share_among_more(1, originals) <= 0.05
+        by_start &= _share_among_more(_MOST_COPIES, starts) <= 0.01
+        hashes = starts if by_start else contents
         count, salt = len(hashes), int(hashes[:_FEWEST_EPISODES].sum())
         shares = (estimate, choose) if log.transitions >= FEWEST_TRANSITIONS else (0, 0)
         edges = np.cumsum(shares, dtype=float)
         if count < _MANY_PIECES:  # Chance could leave a part far too small.
             held = np.cumsum([math.ceil(round(share * count, 6)) for share in shares])
-            edges = np.append(0.0, np.sort(_draws(hashes, salt))[1:])[held.clip(max=count - 1)]
-        distinct, times = np.unique(hashes, return_counts=True)
+            draws = np.sort(_draws(hashes, salt, by_start))
+            edges = np.append(0.0, draws[1:])[held.clip(max=count - 1)]
+        distinct, times = np.unique(originals if by_start else contents, return_counts=True)
         once = distinct[times == 1]
         # Good and Turing's estimate, with one more pair, since a log may lack them by luck.
-        chance = 2 * (int((times == 2).sum()) + 1) / max(len(once), 1) / count
-        sample = once[:_SAMPLED].tolist()
-        return cls(stretch, count, int(hashes.sum()), salt, edges.tolist(), sample, chance)
+        chance = 2 * (int((times == 2).sum()) + 1) / max(len(once), 1) / int(times.sum())
+        total, sample = int(hashes.sum()), once[:_SAMPLED].tolist()
+        return cls(stretch, count, total, salt, edges.tolist(), sample, chance, by_start)
 
     def split(self, log: Log) -> Split:
         """The use of each row of `log`: the run's own log, another, or one that is partly each."""
         piece = _pieces(log, self.stretch)
-        hashes = _hashes(log, piece)
-        draws = _draws(hashes, self.salt)
+        hashes = _hashes(log, piece, self.by_start)
+        draws = _draws(hashes, self.salt, self.by_start)
+        original = _first_of_equals(hashes) if self.by_start else np.arange(len(hashes))
         estimate, held = (draws < edge for edge in self.edges)
         if int(hashes[: self.pieces].sum()) == self.total:
-            estimate[self.pieces :] = held[self.pieces :] = True  # added since
+            added = original >= self.pieces
+            estimate[added] = held[added] = True
         elif not self._shares_pieces_with(hashes):
             return Split.unseen(log)
         learn, choose, estimate = (
             use[piece] & ~log.last for use in (~held, held & ~estimate, estimate)
         )
-        return Split(piece, learn, choose, estimate, len(hashes) == log.episodes)
+        return Split(original[piece], learn, choose, estimate, len(hashes) == log.episodes)
 
     def _shares_pieces_with(self, hashes: np.ndarray) -> bool:
         """More of them than would be alike by chance, as short episodes of few states often are."""
@@ -122,24 +135,43 @@ def _places(first: np.ndarray) -> np.ndarray:
     return index - np.maximum.accumulate(index * first)
 
 
-def _hashes(log: Log, piece: np.ndarray) -> np.ndarray:
+def _share_among_more(most: int, hashes: np.ndarray) -> float:
+    """The share of `hashes` that occur more than `most` times."""
+    times = np.unique(hashes, return_counts=True)[1]
+    return float(times[times > most].sum() / len(hashes))
+
+
+def _first_of_equals(hashes: np.ndarray) -> np.ndarray:
+    _, first, kind = np.unique(hashes, return_index=True, return_inverse=True)
+    return first[kind]
+
+
+def _hashes(log: Log, piece: np.ndarray, by_start: bool) -> np.ndarray:
     """One uint64 for each piece. Stored rules rest on these, so they must never change."""
     first = np.diff(piece, prepend=-1) > 0
-    rows = _places(first).astype(np.uint64)
-    for column in (*log.frames, log.action, np.roll(log.reward, -1)):
-        content = np.ascontiguousarray(column).reshape(len(log), -1).view(np.uint8)
+    if by_start:
+        return _row_hashes(np.zeros(first.sum()), *(frames[first] for frames in log.frames))
+    rows = _row_hashes(_places(first), *log.frames, log.action, np.roll(log.reward, -1))
+    return np.add.reduceat(rows * ~log.last, np.flatnonzero(first))
+
+
+def _row_hashes(places: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    rows = places.astype(np.uint64)
+    for column in columns:
+        content = np.ascontiguousarray(column).reshape(len(rows), -1).view(np.uint8)
         factors = _mixed(np.arange(content.shape[1], dtype=np.uint64))
         rows, step = _mixed(rows), max(1, _BYTES_AT_ONCE // len(factors))
         for start in range(0, len(rows), step):
             rows[start : start + step] += content[start : start + step] @ factors
-    return np.add.reduceat(_mixed(rows) * ~log.last, np.flatnonzero(first))
+    return _mixed(rows)
 
 
-def _draws(hashes: np.ndarray, salt: int) -> np.ndarray:
+def _draws(hashes: np.ndarray, salt: int, copies_alike: bool) -> np.ndarray:
     """A number from 0 to 1 for each piece, as if at random."""
     order = np.argsort(hashes, kind="stable")
-    ordered, copy = hashes[order], np.empty_like(hashes)
-    copy[order] = _places(ordered != np.roll(ordered, 1))
+    ordered, copy = hashes[order], np.zeros_like(hashes)
+    if not copies_alike:
+        copy[order] = _places(ordered != np.roll(ordered, 1))
     return _mixed(_mixed(hashes + np.uint64(salt)) + copy) / 2.0**64
 
 

@@ -72,6 +72,49 @@ def test_what_was_learnt_is_known_in_a_log_that_is_sorted_filtered_or_added_to()
     assert set(judged(holdout, pd.concat([new, table])).index) - set(new.index) == held
 
 
+def test_what_was_learnt_is_known_after_its_rewards_are_worked_out_anew():
+    table = coin_flips(0)
+    holdout = Holdout.of(DataSet(table).load(), 0.1, 0.2)
+    held = set(judged(holdout, table).index)
+    for reward in (100 * table["reward"], table["reward"] - 0.01):
+        assert set(judged(holdout, table.assign(reward=reward)).index) == held
+
+
+def test_episodes_that_have_grown_longer_keep_their_use():
+    def log(days):
+        table = coin_flips(0, 600).assign(terminated=False, day=np.arange(600) % 6)
+        return DataSet(table.assign(truncated=table["day"] == days - 1).query("day < @days")).load()
+
+    holdout = Holdout.of(log(4), 0.1, 0.2)
+    before, after = (holdout.split(each).estimate[each.first] for each in (log(4), log(6)))
+    assert before.sum() == 20 and np.array_equal(before, after)
+
+
+@pytest.mark.parametrize("copied", [100, 400])
+def test_a_copy_of_a_learnt_episode_never_judges_and_copies_count_as_one_piece(copied):
+    table = coin_flips(0)
+    twice = pd.concat([table, table[:copied]])
+    for learnt in (table, twice):
+        holdout = Holdout.of(log := DataSet(learnt).load(), 0.1, 0.2)
+        seen = set(learnt[~holdout.split(log).estimate[log.first]].index)
+        for later in (table, twice):
+            assert set(judged(holdout, later).index) == set(table.index) - seen
+        split = holdout.split(DataSet(twice).load())
+        assert len(set(split.piece[split.estimate])) == 400 - len(seen) > 60
+
+
+def test_a_state_that_recurs_is_both_learnt_and_judged():
+    """Though an expert does the same there every time, so that its episodes look like copies."""
+    state = np.arange(3000) % 100
+    table = pd.DataFrame({"x": state, "action": state % 2, "reward": 1, "terminated": True})
+    split = Holdout.of(log := DataSet(table).load(), 0.1, 0.2).split(log)
+    assert len(set(state[split.learn[log.first]])) == 100
+    assert len(set(state[split.estimate[log.first]])) > 95
+    table = coin_flips(0)
+    table.loc[:99, FEATURES] = 0.0  # One state among many others, as a visitor with no history is.
+    assert 5 < sum(judged(Holdout.of(DataSet(table).load(), 0.1, 0.2), table).index < 100) < 40
+
+
 def test_a_new_log_of_few_states_is_not_taken_for_the_old_one():
     def table(seed):
         state, action, reward = np.random.default_rng(seed).integers(7, size=(3, 400))
@@ -184,7 +227,8 @@ def test_a_log_in_which_people_just_stop_appearing_gets_no_estimate(tmp_path, ca
         final_returns(settings().changed(run_dir=str(run.path), total_steps=16))
     with pytest.raises(dqn.UserError, match="--endless"):
         dqn.estimate(run, table)
-    assert dqn.estimate(run, table, endless=True, updates=4).start_value == pytest.approx(100, 0.05)
+    found = dqn.estimate(run, table, endless=True, updates=4)
+    assert 20 < found.low < 100 < found.high  # Episodes that ended would be worth about 5.
 
 
 def test_an_offline_run_of_format_2_goes_on_with_all_its_data_and_is_not_judged_on_it(tmp_path):
