@@ -13,6 +13,10 @@ class UserError(ValueError):
         return printable(super().__str__())  # It may quote a stranger's file.
 
 
+class FaultyPart(UserError):
+    """A part breaks the contract of its kind, whatever the data."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence naming the closest known word, or nothing if none is close."""
     matches = difflib.get_close_matches(word, list(known), n=1)

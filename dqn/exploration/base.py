@@ -61,7 +61,7 @@ class Exploration(Part, nn.Module):
         return values.q
 
     def probabilities(self, q: Tensor, mask: Tensor | None) -> Tensor:
-        """How likely each action is to be taken.
+        """How likely each action is to be taken by the next `choose`.
 
         Args:
             q: The value of each action, [B, A].
@@ -72,12 +72,12 @@ class Exploration(Part, nn.Module):
         """
         raise NotImplementedError
 
-    def chances(self, q: Tensor, mask: Tensor | None) -> Tensor:
-        """The true probabilities [B, A] of the coming `choose`, with one row for each env.
+    def on_average(self) -> "Exploration":
+        """The policy that it amounts to over time, whose `probabilities` take any number of rows.
 
-        They differ from `probabilities` only if the choice depends on a state of its own.
+        That is itself, unless its choices depend on what it has chosen before.
         """
-        return self.probabilities(q, mask)
+        return self
 
     def choose(self, q: Tensor, mask: Tensor | None) -> Tensor:
         """The index of an action for each row [B], drawn from `probabilities(q, mask)`."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn.common.checks import Count, Fraction, checked
+from dqn.common.errors import FaultyPart
 from dqn.exploration.epsilon_greedy import EpsilonGreedy
 from dqn.values import greedy, only_legal
 
@@ -14,7 +15,7 @@ class Persistent(EpsilonGreedy):
     """ε-greedy whose random actions are held for 1 to `longest` steps (after Dabney et al., 2021).
 
     It travels where single random steps cancel out. ε is still the share of steps that are random,
-    so `probabilities` holds on average over time.
+    so on average over time it is plain ε-greedy.
     """
 
     @checked
@@ -36,7 +37,19 @@ class Persistent(EpsilonGreedy):
         self.left.sub_(1).clamp_(min=0)
         return actions
 
-    def chances(self, q: Tensor, mask: Tensor | None) -> Tensor:
+    def on_average(self) -> EpsilonGreedy:
+        plain = EpsilonGreedy()
+        plain.epsilon = self.epsilon
+        return plain
+
+    def probabilities(self, q: Tensor, mask: Tensor | None) -> Tensor:
+        if len(q) != len(self.held):
+            raise FaultyPart(
+                f"the exploration {type(self).__name__} holds its actions, so it has probabilities "
+                "only for the present step of each env. For the chance of a stored action, keep "
+                "`decision.chance` in a part's `extras`. For its policy over time, use "
+                "`on_average().probabilities`."
+            )
         held = self.held.unsqueeze(1) == torch.arange(q.shape[1], device=q.device)
         legal = torch.ones_like(held) if mask is None else mask
         holds = (self.left > 0).unsqueeze(1) & (held & legal).any(1, keepdim=True)

@@ -75,7 +75,9 @@ class Learner(ABC):
             self.target_network.network.is_target = True
             self.register("target_network", self.target_network)
             self._follower = TargetFollower(self.target_network, self.network, target_sync)
-        self.estimates = Estimates(self.acting.values, self.target_network.values, exploration)
+        # No target may have a gradient, whichever learner asks for it.
+        online, lagging = (torch.no_grad()(x.values) for x in (self.acting, self.target_network))
+        self.estimates = Estimates(online, lagging, exploration.on_average())
 
     def open_replay(self, window_steps: int = 0, next_obs: bool = True) -> None:
         """Once all parts are registered. The arguments are as for `Needs`."""
@@ -113,7 +115,7 @@ class Learner(ABC):
             q = exploration.read(values)
             if not self._extras:
                 return exploration.choose(q, step.mask)
-            chances = exploration.chances(q, step.mask)
+            chances = exploration.probabilities(q, step.mask)
             action = exploration.choose(q, step.mask)
             chance = chances.gather(-1, action.unsqueeze(-1)).squeeze(-1)
             obs = self.encoder(state.stacks(step.frames, step.first))

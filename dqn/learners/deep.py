@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
-from dqn.common.errors import UserError
+from dqn.common.errors import FaultyPart
+from dqn.common.shapes import require_rows
 from dqn.exploration import Exploration
 from dqn.learners.base import Learner
 from dqn.learners.return_range import BoundTargets, ReturnRange
@@ -21,6 +22,7 @@ from dqn.schedules import Clock
 from dqn.target_sync import TargetSync
 from dqn.targets import TargetRule
 from dqn.values import ActionValues, Atoms
+from dqn.values.atoms import require_atoms
 
 Augmentation = Callable[[Inputs], Inputs]
 
@@ -88,7 +90,7 @@ class DeepLearner(Learner):
         """Sample a batch, learn from it, and tell the replay how wrong each row was."""
         rows, weights, content = self.replay.sample()
         batch = content.encoded(self.inputs, self.network, self.target_network)
-        priorities = self.learn(batch, weights)
+        priorities = require_rows(self.learn(batch, weights), rows.numel(), self, "learn")
         self.replay.reprioritize(rows, priorities)
 
     @torch.no_grad()
@@ -134,13 +136,14 @@ class DeepLearner(Learner):
         Returns:
             Each row's new priority in replay, [B].
         """
-        head, target = self.network.network.head, target.detach()
+        head, rows = self.network.network.head, len(batch.reward)
+        target = require_atoms(target, rows, "the target that is given to fit").detach()
         with torch.no_grad():
             scaled_target = head.update_scale(target)
         with torch.enable_grad():
             values, features = self.predict(batch)
             outputs = values.outputs_of(batch.action)
-            losses = td_loss = head.loss(outputs, scaled_target)
+            losses = td_loss = require_rows(head.loss(outputs, scaled_target), rows, head, "loss")
             if weights is not None:
                 losses = head.loss_before_weights(td_loss, outputs, scaled_target, weights)
             terms = self.losses(batch, values, features, target)
@@ -169,14 +172,14 @@ class DeepLearner(Learner):
         name, scale = type(self).__name__, self.network.network.head.return_scale
         wanted = self.return_range.is_required or self.returns.reads_window
         if wanted and not self.return_range.has_followed:
-            raise UserError(
+            raise FaultyPart(
                 f"{name} makes its own targets, which bound_targets=true and returns= would not "
                 "reach. Leave those keys out, or start from `self.targets(batch)`."
             )
         if scale is None or scale.has_followed:
             return
         if any(weight.grad is not None for weight in self.network.parameters()):
-            raise UserError(
+            raise FaultyPart(
                 f"{name} made an update without `self.fit`, so its values have no scale and would "
                 "all stay 0. Call `self.fit(batch, target, weights)`, or set scale_values=false "
                 "and any head.low and head.high."

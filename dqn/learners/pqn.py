@@ -138,7 +138,8 @@ class PQNLearner(DeepLearner):
             return ActionValues(head, outputs)
 
         now, then = (pairs.at(index)["outputs"].to(self.device) for index in (0, 1))
-        return batch._replace(obs=now, next_obs=then), Estimates(values, values, self.exploration)
+        estimates = self.estimates._replace(online=values, target=values)
+        return batch._replace(obs=now, next_obs=then), estimates
 
     def describe(self) -> str:
         size, warmup = self.replay.cadence.batch_size, self.replay.cadence.warmup_steps

@@ -119,7 +119,7 @@ class TabularLearner(Learner):
         estimates = Estimates(
             lambda states: self._read(self._estimators, own, states),
             lambda states: self._read(judge, other, states),
-            self.exploration,
+            self.estimates.behaviour,
         )
         targets = self.returns(batch, self.rule, estimates).mean()
         values = self._estimators.view(-1)

@@ -91,5 +91,9 @@ class LossTerm(Part, nn.Module):
         """Called before training, in a run that has logged data: once, for all seeds."""
 
     def bonus(self, batch: Batch) -> Tensor:
-        """What to add to each row's reward, [B] in the user's units, if a subclass defines this."""
+        """What to add to each row's reward, [B] in the user's units, if a subclass defines this.
+
+        It sees a step each time that it is replayed, and through inputs whose scale drifts. So
+        count visits in `extras`, and read the counts here.
+        """
         raise NotImplementedError

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from dqn.common.errors import UserError
+from dqn.common.shapes import require_rows
 from dqn.networks import Population, QNetwork
 from dqn.objectives.loss_term import LossTerm, Prediction, TermNetwork
 from dqn.replay import Batch
@@ -46,7 +46,10 @@ class LossTerms:
 
     def _rewards(self, batch: Batch) -> Tensor:
         seen = self._as_the_torso_sees(batch._replace(window=None))
-        bonuses = (_per_row(term, term.call("bonus", seen), batch) for term in self._bonuses)
+        bonuses = (
+            require_rows(term.call("bonus", seen), len(batch.reward), term.network, "bonus")
+            for term in self._bonuses
+        )
         return sum(bonuses, batch.reward)
 
     def __call__(
@@ -58,7 +61,9 @@ class LossTerms:
         q, seen = values.q, self._as_the_torso_sees(batch)
         made = features, q, values.in_units(q), target.mean()
         return {
-            f"loss_{name}": _per_row(term, term.call(_losses, seen, made, *self._networks), batch)
+            f"loss_{name}": require_rows(
+                term.call(_losses, seen, made, *self._networks), len(q), term.network, "forward"
+            )
             for name, term in self.terms.items()
         }
 
@@ -74,14 +79,3 @@ def _losses(
     window = batch.window.first(steps) if batch.window and steps else None
     prediction = Prediction._make((*made, TermNetwork(online), TermNetwork(target)))
     return term(batch._replace(window=window), prediction)
-
-
-def _per_row(term: Population, result: Tensor, batch: Batch) -> Tensor:
-    # Any other shape could broadcast, and silently give another loss.
-    if (shape := getattr(result, "shape", None)) != batch.reward.shape:
-        given = repr(result) if shape is None else f"shape {list(shape)}"
-        raise UserError(
-            f"{type(term.network).__name__} must return one number for each row of the batch, as "
-            f"a tensor of shape [batch], but it returned {given}."
-        )
-    return result

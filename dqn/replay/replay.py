@@ -10,6 +10,7 @@ from dqn.acting import State, Timestep
 from dqn.envs import Spaces
 from dqn.replay.batch import moved
 from dqn.replay.reader import Needs, Reader
+from dqn.replay.sampling.guard import DrawGuard
 from dqn.replay.sampling.samplers import Cadence, Sampler, drop
 from dqn.replay.staging import Stage
 from dqn.replay.steps import EXTRAS
@@ -64,6 +65,7 @@ class Replay:
             part.attach(ring)
             part.to(ring.device)
         self.cadence, self._device = self.sampler.cadence, device
+        self._guard = DrawGuard(self.sampler, ring)
         staged = self.reader.on_host or (ring.on_host and device.type != "cpu")
         self._stage = Stage(device) if staged else None
 
@@ -88,6 +90,7 @@ class Replay:
 
     def advance(self, clock: Clock) -> int:
         """Catch up with the clock. Returns how many updates the run should have made by now."""
+        self._guard.require_own_rows()
         drop(self.sampler, self.ring.settle())
         self.sampler.advance(clock)
         self.reader.follow_schedules()
@@ -108,6 +111,7 @@ class Replay:
     def draw(self) -> Sample:
         """A new sample, on the ring's device."""
         rows, weights = self.sampler.sample()
+        self._guard.note(rows, weights)
         weights = None if weights is None else weights.view(-1)
         return Sample(rows, weights, self.reader.read(rows.view(-1)))
 

@@ -4,6 +4,7 @@ from dqn.acting import Part
 from dqn.replay import Batch
 from dqn.targets import Estimates, TargetRule
 from dqn.values import Atoms
+from dqn.values.atoms import require_atoms
 
 
 class Returns(Part):
@@ -35,4 +36,5 @@ class NStep(Returns):
     reads_window = False
 
     def __call__(self, batch: Batch, rule: TargetRule, estimates: Estimates) -> Atoms:
-        return rule(batch, estimates)
+        name = f"the target of {type(rule).__name__}"
+        return require_atoms(rule(batch, estimates), len(batch.reward), name)

@@ -139,7 +139,7 @@ def test_persistent_exploration_holds_legal_actions_for_the_share_epsilon_of_ste
     actions = torch.stack([exploration.choose(q, q >= 0) for _ in range(300)])
     shares = torch.bincount(actions.flatten()) / actions.numel()
     assert shares.tolist() == pytest.approx(
-        exploration.probabilities(q, None)[0].tolist(), abs=0.015
+        exploration.on_average().probabilities(q, None)[0].tolist(), abs=0.015
     )
     # A hold of 5 steps on average goes on after 4 of them.
     assert (actions[1:] == 2)[actions[:-1] == 2].float().mean() == pytest.approx(0.8, abs=0.03)

@@ -2,16 +2,18 @@
 
 import contextlib
 import copy
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils._pytree import tree_map_only
 
 from dqn.acting import Decision
-from dqn.common.errors import UserError
+from dqn.common.errors import FaultyPart, UserError
 from dqn.common.hardware import free_host_memory, in_units
 from dqn.envs import Spaces
 from dqn.networks import Population
@@ -95,8 +97,35 @@ def try_out(
         if steps := losses.window_steps:
             batch = batch._replace(window=_standing_still(batch, steps))
         outputs, features = network.call("with_features", batch.obs)
-        target = Atoms(losses.with_bonuses(batch).reward.unsqueeze(1))
+        with _without_counting(terms):
+            target = Atoms(losses.with_bonuses(batch).reward.unsqueeze(1))
         losses(batch, ActionValues(network.network.head, outputs), features, target)
+
+
+@contextlib.contextmanager
+def _without_counting(terms: Mapping[str, Population]) -> Iterator[None]:
+    """Refuses a term whose tables grow by whole numbers meanwhile. Running means may move."""
+    before = {name: _totals(term) for name, term in terms.items()}
+    yield
+    for name, term in terms.items():
+        for table, total in _totals(term).items():
+            if (growth := total - before[name].get(table, 0.0)) > 0 and growth.is_integer():
+                raise FaultyPart(
+                    f"{type(term.network).__name__}.bonus counts in `{table}`, but it sees a step "
+                    "each time that it is replayed, through inputs whose scale drifts. Count in "
+                    "`extras(decision)`, which sees each visit once, in the env's own units."
+                )
+
+
+def _totals(term: Population) -> dict[str, float]:
+    """The sum of each table that a term holds, or the length if it is a dict."""
+    totals = {}
+    for name, held in (vars(term.network) | dict(term.network.named_buffers())).items():
+        if isinstance(held, dict):
+            totals[name] = float(len(held))
+        elif isinstance(held, Tensor | np.ndarray) and math.prod(held.shape) > term.size:
+            totals[name] = float(held.sum())
+    return totals
 
 
 def _standing_still(batch: Batch, steps: int) -> Window:

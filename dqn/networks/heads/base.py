@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dqn.common.checks import Positive, checked
-from dqn.common.errors import UserError
+from dqn.common.errors import FaultyPart, UserError
 from dqn.networks.heads.readout import MakeReadout
 from dqn.networks.heads.return_scale import LEAST_UNIT, GrowingRange, ReturnScale, RunningMoments
 from dqn.values import Atoms
@@ -87,7 +87,13 @@ class Head(nn.Module):
 
     def expected(self, outputs: Tensor) -> Tensor:
         """The mean return [...] that `outputs` [..., K] stand for."""
-        return self.atoms(outputs).mean()
+        if (mean := self.atoms(outputs).mean()).shape != outputs.shape[:-1]:
+            raise FaultyPart(
+                f"{type(self).__name__}.atoms must keep the leading axes of its outputs "
+                f"{list(outputs.shape)}, and put the atoms on a last one. Plain numbers y become "
+                "Atoms(y.unsqueeze(-1))."
+            )
+        return mean
 
     def loss(self, outputs: Tensor, target: Atoms) -> Tensor:
         """The loss [B] of the `outputs` [B, K] of the actions taken, against `target` [B, M]."""
