@@ -3,6 +3,7 @@
 from dqn.networks.encoder import Encoder
 from dqn.networks.heads.base import Head, LogisticHead, ScalarHead
 from dqn.networks.heads.categorical import CategoricalHead
+from dqn.networks.heads.hl_gauss import HLGaussHead
 from dqn.networks.heads.quantile import ImplicitHead, QuantileHead
 from dqn.networks.heads.readout import Readout
 from dqn.networks.population import Population
@@ -21,6 +22,7 @@ __all__ = [
     "ConvNet",
     "Encoder",
     "Flatten",
+    "HLGaussHead",
     "Head",
     "Impala",
     "ImplicitHead",
