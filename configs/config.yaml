@@ -9,7 +9,6 @@ defaults:
   - target_sync: periodic
   - replay: uniform
   - target: double
-  - returns: n_step
   - memory: null
   - hindsight: null
   - data: null
@@ -17,6 +16,7 @@ defaults:
   - learner: deep
   - env: cartpole
   - optional tuning: ${learner}_${env}
+  - returns: n_step  # after those, since its options set n_step
   - experiment: null
   - without: null
   - games: null

@@ -36,7 +36,8 @@ class Part(Pairing):
         """What to store with this step, by name, each [B, ...].
 
         It is called once for each step of the envs, so it may also count visits. What it returns
-        comes back as `batch.extras` and `batch.window.extras`.
+        comes back as `batch.extras` and `batch.window.extras`. Logged data has none, and where a
+        batch mixes demonstrations with play, theirs are 0.
         """
         return {}
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from dqn.common.checks import Width, checked
 from dqn.exploration.epsilon_greedy import EpsilonGreedy
@@ -97,22 +98,40 @@ class ForEachMember:
         return getattr(object.__getattribute__(self, "wrapped"), name)
 
     def __call__(self, batch: Any, estimates: Any) -> Atoms:
+        return self.each(self.wrapped, batch, estimates)
+
+    def each(self, target_of: Callable[[Any, Any], Atoms], batch: Any, estimates: Any) -> Atoms:
+        """The mixture of each member's `target_of(batch, estimates)`."""
         members, size = self._head.members, self._prior.tensor * self._factor
         self._head.prior_scale.follow(batch.reward, batch.discount, size)
-        repeated = {
-            name: rows.unsqueeze(1).expand(-1, members, *rows.shape[1:]).flatten(0, 1)
-            for name, rows in batch._asdict().items()
-            if isinstance(rows, Tensor) and name not in ("obs", "next_obs")
-        }
-        own = estimates._replace(online=_each(estimates.online), target=_each(estimates.target))
-        atoms = self.wrapped(batch._replace(**repeated), own)
+        online, target = (_each(values_of, len(batch.reward)) for values_of in estimates[:2])
+        same = estimates.target == estimates.online
+        own = estimates._replace(online=online, target=online if same else target)
+        atoms = target_of(_repeated(batch, members), own)
         weights = None if atoms.weights is None else atoms.weights.unflatten(0, (-1, members))
         return mixed(Atoms(atoms.values.unflatten(0, (-1, members)), weights))
 
 
-def _each(values_of: Callable[[Any], Any]) -> Callable[[Any], ActionValues]:
+def _repeated(batch: Any, members: int) -> Any:
+    """Each row for each member, but not its observations: one pass answers for all members."""
+
+    def repeat(rows: Tensor) -> Tensor:
+        return rows.unsqueeze(1).expand(-1, members, *rows.shape[1:]).flatten(0, 1)
+
+    bare = batch._replace(obs=None, next_obs=None)
+    if (window := batch.window) is not None:
+        bare = bare._replace(window=window._replace(obs=None))
+    repeated = tree_map_only(Tensor, repeat, bare)
+    window = window and repeated.window._replace(obs=window.obs)
+    return repeated._replace(obs=batch.obs, next_obs=batch.next_obs, window=window)
+
+
+def _each(values_of: Callable[[Any], Any], rows: int) -> Callable[[Any], ActionValues]:
     def each(observations: Any) -> ActionValues:
         values = values_of(observations)
-        return values.head.each(values.outputs)
+        own = values.head.each(values.outputs)
+        # A row may have a window of observations, which must stay together for each member.
+        by_member = own.outputs.unflatten(0, (rows, -1, values.head.members)).transpose(1, 2)
+        return ActionValues(own.head, by_member.flatten(0, 2))
 
     return each

@@ -16,6 +16,7 @@ from dqn.replay.logged import LogReplay
 from dqn.replay.reader import Needs
 from dqn.replay.replay import Replay, Sample
 from dqn.replay.sampling.samplers import Cadence, Sampler, Uniform
+from dqn.replay.steps import EXTRAS
 from dqn.schedules import Clock
 
 
@@ -77,8 +78,16 @@ class MixedReplay(Replay):
         played = replace(clock, steps=clock.steps - self._settings.pretrain_steps)
         if not self.is_mixed and self.sampler.updates_earned(played):
             self._in_use.append(self.reader)
+            self._give_the_data_blank_extras()
         self._pretraining.advance(clock)
         return self.logged.advance(clock)
+
+    def _give_the_data_blank_extras(self) -> None:
+        ring = self.logged.ring
+        for name, column in self.ring.data.items():
+            if name.startswith(EXTRAS):
+                blank = torch.zeros_like(column[0], device=ring.device)
+                ring.data[name] = blank.expand(ring.size, *blank.shape)
 
     def draw(self) -> Sample:
         if not self.is_mixed:

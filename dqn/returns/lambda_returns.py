@@ -3,7 +3,54 @@
 import torch
 from torch import Tensor
 
+from dqn.common.checks import Fraction, checked
+from dqn.common.errors import UserError
+from dqn.exploration.ensemble import ForEachMember
+from dqn.replay import Batch, Window
+from dqn.returns.base import Returns
+from dqn.targets import Estimates, TargetRule
 from dqn.values import Atoms
+
+
+class Lambda(Returns):
+    """G = r + γ [(1 − λ) · V(s') + λ · G'], where the rule gives V, for up to `n_step` steps.
+
+    Args:
+        lambda_: From 0 for the one-step target to 1 for the n-step return.
+        n_step: The run's, if it is known. It is only checked.
+    """
+
+    @checked
+    def __init__(self, lambda_: Fraction = 0.8, n_step: int | None = None) -> None:
+        if n_step == 1:
+            raise UserError(
+                "returns= blends the returns of 1 to n_step steps, so with n_step=1 it would "
+                "change nothing. Add n_step=8, or use returns=n_step."
+            )
+        self.lambda_ = lambda_
+
+    def __call__(self, batch: Batch, rule: TargetRule, estimates: Estimates) -> Atoms:
+        if isinstance(rule, ForEachMember):
+            return rule.each(lambda rows, own: self(rows, rule.wrapped, own), batch, estimates)
+        window = batch.window
+        assert window is not None
+        steps, estimates = window.transitions(), estimates.remembering()
+        one_step, reward = self.terms(steps, rule, estimates)
+        if estimates.target(steps.next_obs).atoms_of(steps.next_action).values.shape[-1] == 1:
+            one_step = Atoms(one_step.mean().unsqueeze(-1))  # The head learns no distribution.
+        count = window.reward.shape[1]
+        goes_on = torch.arange(1, count + 1, device=reward.device) < window.reach.unsqueeze(1)
+        trace = torch.where(goes_on, self.trace(window, steps, rule, estimates), 0.0)
+        values, weights = lambda_returns(one_step, reward, steps.discount, trace)
+        return Atoms(values[::count], None if weights is None else weights[::count])
+
+    def terms(self, steps: Batch, rule: TargetRule, estimates: Estimates) -> tuple[Atoms, Tensor]:
+        """The one-step target [B · K, M] and the reward [B · K] of each of a window's `steps`."""
+        return rule.target_and_reward(steps, estimates)
+
+    def trace(self, window: Window, steps: Batch, rule: TargetRule, estimates: Estimates) -> Tensor:
+        """The weight [B, K] that each step gives to the return of the next."""
+        return torch.ones_like(window.reward) * self.lambda_
 
 
 def lambda_returns(one_step: Atoms, reward: Tensor, discount: Tensor, trace: Tensor) -> Atoms:

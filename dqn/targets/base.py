@@ -28,6 +28,23 @@ class Estimates(NamedTuple):
     target: ValuesOf
     behaviour: Exploration
 
+    def remembering(self) -> "Estimates":
+        """The same, but a network that is asked again about one object gives its first answer."""
+        online = _remembering(self.online)
+        target = online if self.target == self.online else _remembering(self.target)
+        return self._replace(online=online, target=target)
+
+
+def _remembering(values_of: ValuesOf) -> ValuesOf:
+    answers: dict[int, tuple[Any, ActionValues]] = {}
+
+    def remembered(obs: Any) -> ActionValues:
+        if id(obs) not in answers:
+            answers[id(obs)] = obs, values_of(obs)  # Holding `obs` keeps its id from being reused.
+        return answers[id(obs)][1]
+
+    return remembered
+
 
 class TargetRule(Part):
     """Says which return the value of each row's action is moved towards.
@@ -64,6 +81,13 @@ class TargetRule(Part):
             reward=batch.reward.clone(), discount=torch.zeros_like(batch.reward)
         )
         return target, self(ending, estimates).mean()
+
+    def next_chance(self, batch: Batch, estimates: Estimates) -> Tensor:
+        """The chance [B] that the policy which it values takes `batch.next_action`, for Retrace.
+
+        By default that policy is greedy in the target network's values.
+        """
+        return estimates.target(batch.next_obs).is_best(batch.next_action, batch.next_mask).float()
 
     def bootstrap(self, batch: Batch, estimates: Estimates) -> Atoms:
         """The return from `batch.next_obs` onward.

@@ -52,6 +52,11 @@ class Munchausen(TargetRule):
         entropy = torch.special.entr(policy).sum(-1, keepdim=True)
         return Atoms(soft.values + self.tau * entropy * values.unit(entropy), soft.weights)
 
+    def next_chance(self, batch: Batch, estimates: Estimates) -> Tensor:
+        values = estimates.target(batch.next_obs)
+        policy = self._logits(values, batch.next_mask).softmax(-1)
+        return values.chance_of(batch.next_action, policy)
+
     def returns(self, q: Tensor, mask: Tensor | None, unit: Tensor) -> Tensor:
         """Values `q` [B, A] that were learnt by this rule, less the bonus that each one holds.
 

@@ -1,5 +1,7 @@
 """Rules that back up the best next action."""
 
+from torch import Tensor
+
 from dqn.replay import Batch
 from dqn.targets.base import Estimates, TargetRule
 from dqn.values import Atoms, greedy
@@ -27,3 +29,6 @@ class Double(TargetRule):
     def bootstrap(self, batch: Batch, estimates: Estimates) -> Atoms:
         actions = greedy(estimates.online(batch.next_obs).q, batch.next_mask)
         return estimates.target(batch.next_obs).atoms_of(actions)
+
+    def next_chance(self, batch: Batch, estimates: Estimates) -> Tensor:
+        return estimates.online(batch.next_obs).is_best(batch.next_action, batch.next_mask).float()

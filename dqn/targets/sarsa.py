@@ -1,5 +1,8 @@
 """Rules that back up the exploring policy's next action."""
 
+import torch
+from torch import Tensor
+
 from dqn.replay import Batch
 from dqn.targets.base import Estimates, TargetRule
 from dqn.values import Atoms
@@ -14,6 +17,9 @@ class Sarsa(TargetRule):
     def bootstrap(self, batch: Batch, estimates: Estimates) -> Atoms:
         return estimates.online(batch.next_obs).atoms_of(batch.next_action)
 
+    def next_chance(self, batch: Batch, estimates: Estimates) -> Tensor:
+        return torch.ones_like(batch.reward)  # It values whichever policy acted.
+
 
 class ExpectedSarsa(TargetRule):
     """B = Σ_a π(a|s') Q(s', a; w), for the behaviour policy π."""
@@ -25,3 +31,9 @@ class ExpectedSarsa(TargetRule):
         values = estimates.online(batch.next_obs)
         behaviour = estimates.behaviour
         return values.mixture(behaviour.probabilities(behaviour.read(values), batch.next_mask))
+
+    def next_chance(self, batch: Batch, estimates: Estimates) -> Tensor:
+        values = estimates.online(batch.next_obs)
+        behaviour = estimates.behaviour
+        policy = behaviour.probabilities(behaviour.read(values), batch.next_mask)
+        return values.chance_of(batch.next_action, policy)

@@ -77,6 +77,10 @@ class ActionValues:
         """The return [B, K] of `actions` [B]."""
         return self._atoms(self.outputs_of(actions))
 
+    def chance_of(self, actions: Tensor, probabilities: Tensor) -> Tensor:
+        """How likely a draw from `probabilities` [B, A] is to give `actions` [B], as [B]."""
+        return probabilities.gather(1, actions.unsqueeze(1)).squeeze(1)
+
     def mixture(self, probabilities: Tensor) -> Atoms:
         """The return [B, A·K] when the action is drawn from `probabilities` [B, A]."""
         atoms = self.atoms()

@@ -18,6 +18,7 @@ AGENTS = [
     "head=scalar exploration=boltzmann target=expected_sarsa",
     "head=categorical replay=prioritized target=munchausen",
     "head=logistic replay=prioritized seeds=2",
+    "head=hl_gauss replay=prioritized returns=retrace target=munchausen seeds=2",
     "head=quantile head.kappa=1 dueling=max",
     "head=implicit target=munchausen",
     "learner=pqn learner.rollout_steps=16 seeds=2",

@@ -56,7 +56,7 @@ def banner(
     if has_goals(loop.envs.spaces) and not (settings.hindsight or loop.reading):
         notes.append("The env has goals. If they are seldom reached, add hindsight=future.")
     rows = {
-        "agent": " ".join([*parts, f"n_step={settings.n_step}"]),
+        "agent": " ".join([*parts, f"n_step={_moving(settings.n_step)}"]),
         "tuning": tuning and f"the settings of tuning/{tuning}.yaml, which is made for this env",
         "env": f"{spec.name}, {settings.num_envs} at a time{seeds}",
         "data": "",
@@ -136,3 +136,7 @@ def closing_lines(settings: Settings, summaries: list[dict[str, Any]], first: Ru
         which = f"{len(unwell)} of {len(summaries)} seeds need a look. In seed_{unwell[0]}: "
         lines.append((which if len(summaries) > 1 else "") + summaries[unwell[0]]["verdict"])
     return "\n".join(lines)
+
+
+def _moving(value: object) -> str:
+    return f"{value['start']}..{value['end']}" if isinstance(value, dict) else str(value)

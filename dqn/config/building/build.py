@@ -105,6 +105,7 @@ def build_learner(
         if isinstance(value, dict) and "start" in value:
             raise UserError(f"optimizer.{name} cannot follow a schedule. Only lr_schedule can.")
     target = of_kind(part(settings, "target", gamma=settings.final_gamma), "target", TargetRule)
+    returns = part(settings, "returns", n_step=settings.longest_n_step)
     return call(
         make,
         "learner",
@@ -114,7 +115,7 @@ def build_learner(
         target=target,
         target_sync=part(settings, "target_sync"),
         replay=build_replay(settings, spaces, ring, network, target, log, env),
-        returns=of_kind(part(settings, "returns"), "returns", Returns),
+        returns=of_kind(returns, "returns", Returns),
         augmentation=settings.augmentation
         and part(settings, "augmentation", input_shape=encoder.shape),
         losses=terms,

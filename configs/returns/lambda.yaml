@@ -1,0 +1,5 @@
+# @package _global_
+returns:
+  _target_: dqn.returns.Lambda
+  lambda_: 0.8
+n_step: 8
