@@ -7,7 +7,8 @@
 
 `train` and `resume` give a `Run`. `load` gives the `Policy` of a stored run, which `evaluate`
 scores and `export` writes as ONNX. Subclass `Callback` to watch or stop a run, and `LossTerm` to
-add to its loss. A mistake that you can mend raises `UserError`.
+add to its loss. `check` tries a part of your own. A mistake that you can mend raises
+`UserError`.
 """
 
 from dqn.common import safe_path as _safe_path  # noqa: F401
@@ -27,6 +28,7 @@ __all__ = [
     "Run",
     "UserError",
     "__version__",
+    "check",
     "estimate",
     "evaluate",
     "export",
@@ -37,6 +39,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from dqn.api.checking.check import check
     from dqn.api.estimate import estimate
     from dqn.api.policies.policy import Policy
     from dqn.api.record import record
@@ -58,6 +61,7 @@ else:
         "Policy": "dqn.api.policies.policy",
         "Prediction": "dqn.objectives",
         "Run": "dqn.api.run",
+        "check": "dqn.api.checking.check",
         "estimate": "dqn.api.estimate",
         "evaluate": "dqn.api.use",
         "export": "dqn.api.use",

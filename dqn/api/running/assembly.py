@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from dqn.api.checking.miniature import rehearse
 from dqn.api.running.banner import command
 from dqn.api.running.extra_steps import require_no_need_of_them
 from dqn.api.running.init_from import StoredPolicy, weights_for
@@ -149,6 +150,7 @@ def _parts(
     envs, log = envs_and_log(settings, spec, stack)
     weights = [weights_for(settings, envs.spaces, source) for source in sources]
     log, holdout, split = (None,) * 3 if log is None else held_out(log, settings)
+    rehearse(settings, spec, envs.spaces)
     loop = build_loop(settings, envs, device, weights, say, log)
     stack.enter_context(sharing_cores())
     settings = _with_its_precision(settings, loop)

@@ -1,0 +1,1 @@
+"""Tries a user's parts in a miniature of their run."""
