@@ -188,7 +188,7 @@ def test_only_the_older_frames_of_a_stack_may_be_padding(tmp_path):
 def test_a_bad_export_leaves_no_file(tmp_path, hook, name, cause):
     saved_agent(tmp_path / "run", *ENVS["vector"], "head=logistic")
     policy = dqn.load(tmp_path / "run")
-    policy.q_function.register_forward_hook(lambda module, inputs, q: hook(q))
+    policy.q_function.network.network.register_forward_hook(lambda module, inputs, q: hook(q))
     with pytest.raises(UserError, match=cause):
         export(policy, tmp_path / name)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
@@ -202,7 +202,8 @@ def test_an_existing_file_is_never_replaced(tmp_path):
         with pytest.raises(UserError, match="already exists"):
             main([str(tmp_path / "run"), "--out", str(tmp_path / name)])
     policy, late = dqn.load(tmp_path / "run"), tmp_path / "late.pt2"
-    policy.q_function.register_forward_hook(lambda *_: late.write_text("old") and None)
+    network = policy.q_function.network.network
+    network.register_forward_hook(lambda *_: late.write_text("old") and None)
     with pytest.raises(UserError, match="has been made meanwhile"):
         dqn.export(policy, late)
     assert (tmp_path / "old.onnx").read_text() == late.read_text() == "old"

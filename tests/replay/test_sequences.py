@@ -66,6 +66,7 @@ CASES = {
     "own cell": (*REPLAYED, "replay=none", "memory._target_=memory_parts.LSTM"),
     "pqn": ROLLED_OUT,
     "pqn with seeds": (*ROLLED_OUT, "seeds=2"),
+    "pqn with a term": (*ROLLED_OUT, "+losses.next._target_=memory_parts.NextObservation"),
 }
 
 
@@ -75,9 +76,11 @@ def test_replayed_values_are_those_seen_when_acting(overrides):
     learner, batches = loop.learner, batches_of(loop)
     assert len(batches) > 20
     assert loop.clock.ticks > 3 * learner.ring.length  # It has wrapped.
+    # PQN's targets are made already, so it reads the next observations only for a loss term.
+    reads_next = "learner=pqn" not in overrides or learner.losses
     for batch, weights in batches:
         for network in (learner.acting, learner.target_network):
-            for obs in (batch.obs, batch.next_obs):
+            for obs in (batch.obs, batch.next_obs) if reads_next else (batch.obs,):
                 acted = torch.stack([record.q for record in records(seen, obs)])
                 torch.testing.assert_close(network.values(obs).q, acted)
         now = records(seen, batch.obs)

@@ -17,7 +17,7 @@ from dqn.data.holdout import Split
 from dqn.mdp import MDP, MDPEnv, Outcomes, evaluate_linear
 from dqn.networks.critic import Critic
 from dqn.training import estimation
-from dqn.training.estimation.correction import Starts, Steps, corrected, interval, margin
+from dqn.training.estimation.correction import Residuals, Starts, corrected, interval, margin
 from dqn.training.estimation.endings import discounted_return, unknown_endings
 from dqn.training.estimation.last_layer import Backups, correction
 from dqn.training.estimation.procedure import value_on
@@ -87,7 +87,7 @@ def test_a_step_has_the_influence_that_leaving_it_out_has():
     torch.manual_seed(0)
     here, there = 100 * torch.rand(2, 30, 3).double()
     error, discount = torch.randn(30).double(), torch.full((30,), 0.5).double()
-    steps = Steps(here, there, error, discount, torch.arange(30))
+    steps = Residuals(here, there, error, discount, torch.arange(30))
     starts = Starts(here[:1], torch.zeros(1).double(), torch.zeros(1).long())
 
     def plain(rows):

@@ -7,7 +7,7 @@ import pytest
 
 from dqn.training.evaluation import Scores
 from dqn.training.evaluation.final import earlier_is_better
-from dqn.training.evaluation.results import Sample
+from dqn.training.evaluation.results import Moments
 from dqn.training.evaluation.verdict import Outcome, verdict
 
 
@@ -29,7 +29,7 @@ def judged(final, random, best=None, training=(300, 150), values=(70, 100), unit
             final=scores(final, final_cut),
             best=scores(final if best is None else np.multiply(best, unit)),
             random=scores(random, random_cut),
-            training=Sample(training[0] * unit, training[1] * unit, 200),
+            training=Moments(training[0] * unit, training[1] * unit, 200),
             predicted=values[0] * unit,
             obtained=values[1] * unit,
         )

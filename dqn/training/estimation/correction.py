@@ -20,7 +20,7 @@ _UNDERSMOOTHING = 2
 _TAIL = 0.025  # of a 95% interval, on each side
 
 
-class Steps(NamedTuple):
+class Residuals(NamedTuple):
     """N steps with the policy's action.
 
     Attributes:
@@ -66,7 +66,7 @@ class Corrected(NamedTuple):
     weight: float
 
 
-def corrected(steps: Steps, starts: Starts) -> Corrected:
+def corrected(steps: Residuals, starts: Starts) -> Corrected:
     """Every tensor but the indices is float64."""
     here, error = steps.features, steps.error
     change = here.addcmul(steps.next_features, steps.discount[:, None], value=-1)

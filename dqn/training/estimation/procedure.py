@@ -11,7 +11,7 @@ from dqn.common.errors import UserError
 from dqn.data import Log
 from dqn.data.holdout import FEWEST_TRANSITIONS, Split
 from dqn.networks.critic import Critic
-from dqn.training.estimation.correction import Corrected, Starts, Steps, corrected, interval
+from dqn.training.estimation.correction import Corrected, Residuals, Starts, corrected, interval
 from dqn.training.estimation.endings import discounted_return, unknown_endings
 from dqn.training.estimation.regression import fit_clone, fit_critic
 from dqn.training.estimation.result import MUCH_UNSUPPORTED, Estimate
@@ -103,7 +103,7 @@ def value_on(data: Transitions, critic: Critic, chosen: Tensor, flags: np.ndarra
     horizon = len(rows) / (float((1 - discount).sum()) or 1.0)
     features = _features(read, chosen[every], max(float(critic.spread), typical), typical * horizon)
     here, there, first = features.split(sizes)
-    steps = Steps(here, there, error, discount.double(), data.piece[rows])
+    steps = Residuals(here, there, error, discount.double(), data.piece[rows])
     return corrected(steps, Starts(first, start_value, data.piece[starts]))
 
 

@@ -23,7 +23,7 @@ from dqn.training.evaluation.envs import EvaluationEnvs
 from dqn.training.evaluation.final import earlier_is_better, final_summary
 from dqn.training.evaluation.graphed_q import GraphedQ
 from dqn.training.evaluation.players import Greedy, Player, Rule
-from dqn.training.evaluation.results import Evaluation, Sample, Scores
+from dqn.training.evaluation.results import Evaluation, Moments, Scores
 from dqn.training.evaluation.verdict import Outcome, is_close, verdict
 from dqn.training.live_run import LiveRun
 from dqn.training.loop import Episode, Loop
@@ -74,10 +74,8 @@ class Evaluator(Callback):
             self._player = GraphedQ(self.q_function, loop)
         self.budget = Budget(protocol, loop.clock.total_steps, spec or loop.envs.spec)
         self.envs = EvaluationEnvs(loop, self.budget, spec)
-        rule = getattr(learner, "rule", None)
-        self._values_are_returns = spec is None and not (
-            getattr(rule, "shapes_values", False) or getattr(rule, "on_policy", False)
-        )
+        rule = learner.rule
+        self._values_are_returns = spec is None and not (rule.shapes_values or rule.on_policy)
         self.best: list[dict[str, Any] | None] = [None] * members
         self._considered_at = 0  # the last evaluation that was made or left out
         self._evaluated_at = 0  # the last that was made
@@ -187,7 +185,7 @@ class Evaluator(Callback):
             self.best = [best and best | self._scored(score) for best, score in pairs]
         for member, (score, best) in enumerate(zip(scores, self.best, strict=True)):
             # A tie goes to the weights that have trained longer.
-            if best is None or Sample.of_gains(score.returns, best["returns"]).mean >= 0:
+            if best is None or Moments.of_gains(score.returns, best["returns"]).mean >= 0:
                 self.best[member] = self._present(member) | self._scored(score)
         return scores, figures
 
@@ -218,7 +216,7 @@ class Evaluator(Callback):
 
         first = budget.to_try_first(budget.final_episodes(players))
         figures, finals, randoms = against_random(first)
-        close = any(map(is_close, finals, randoms, map(Sample.of, self._returns)))
+        close = any(map(is_close, finals, randoms, map(Moments.of, self._returns)))
         more = budget.final_episodes(players, steps_of(finals) + steps_of(randoms), close)
         if more >= 2 * first:
             figures, finals, randoms = against_random(more)
@@ -252,7 +250,7 @@ class Evaluator(Callback):
                 best=score,
                 best_step=best["step"],
                 random=random,
-                training=Sample.of(self._returns[member]),
+                training=Moments.of(self._returns[member]),
                 predicted=(figures["value/predicted"] if judges_values else unknown)[member],
                 obtained=figures.get("value/obtained", unknown)[member],
             )

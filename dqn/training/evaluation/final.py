@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from dqn.training.evaluation.results import Sample, Scores
+from dqn.training.evaluation.results import Moments, Scores
 
 _CLEAR = 2.0  # standard errors
 
 
 def earlier_is_better(earlier: Scores, final: Scores) -> bool:
     """Weights that won among many evaluations may have been lucky, so they must win again."""
-    gain = Sample.of_gains(earlier.returns, final.returns)
+    gain = Moments.of_gains(earlier.returns, final.returns)
     # A few disasters of the last weights widen the gain's error as much as they add to the gain.
-    error = min(gain.error or 0, Sample.of(earlier.returns).error or 0)
+    error = min(gain.error or 0, Moments.of(earlier.returns).error or 0)
     return gain.mean > _CLEAR * error
 
 
@@ -25,7 +25,7 @@ def final_summary(final: Scores, random: Scores, baseline: Scores | None) -> dic
     }
     for name, scores in (("random", random), ("baseline", baseline)):
         if scores is not None:
-            gain = Sample.of_gains(final.returns, scores.returns)
+            gain = Moments.of_gains(final.returns, scores.returns)
             summary |= {
                 f"{name}_return_mean": scores.return_mean,
                 f"{name}_episodes": gain.size,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class Sample(NamedTuple):
+class Moments(NamedTuple):
     """Some returns, or some differences of returns."""
 
     mean: float
@@ -16,12 +16,12 @@ class Sample(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, returns: Sequence[float]) -> "Sample":
+    def of(cls, returns: Sequence[float]) -> "Moments":
         std = float(np.std(returns, ddof=1)) if len(returns) > 1 else 0.0
         return cls(float(np.mean(returns)) if returns else 0.0, std, len(returns))
 
     @classmethod
-    def of_gains(cls, ours: Sequence[float], theirs: Sequence[float]) -> "Sample":
+    def of_gains(cls, ours: Sequence[float], theirs: Sequence[float]) -> "Moments":
         """Our lead on each of the instances that both have played."""
         return cls.of([a - b for a, b in zip(ours, theirs, strict=False)])
 
@@ -76,7 +76,7 @@ class Scores:
     @property
     def return_se(self) -> float | None:
         """The standard error of `return_mean`. One episode gives none."""
-        return Sample.of(self.returns).error
+        return Moments.of(self.returns).error
 
 
 @dataclass(kw_only=True)

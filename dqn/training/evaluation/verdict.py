@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from dqn.training.evaluation.results import Sample, Scores, shown
+from dqn.training.evaluation.results import Moments, Scores, shown
 
 _LEAST_EPISODES = 5  # Fewer say too little of their own spread.
 _NEGLIGIBLE = 0.25  # a gain, in standard deviations of one episode's gain
@@ -19,21 +19,21 @@ def _doubt(std: float, episodes: int) -> float:
     return (2 + _LEAST_EPISODES / episodes) * std / math.sqrt(episodes)
 
 
-def _is_ahead(gain: Sample) -> bool:
+def _is_ahead(gain: Moments) -> bool:
     """Whether the episodes show that there is a gain."""
     return gain.mean > _doubt(gain.std, gain.size)
 
 
-def _gains_nothing(gain: Sample, training: Sample) -> bool:
+def _gains_nothing(gain: Moments, training: Moments) -> bool:
     """Whether the episodes show that there is no gain to speak of. Showing nothing is not that."""
     # A few episodes may all have missed a rare prize, which those of training have met.
     at_most = gain.mean + _doubt(max(gain.std, training.std), gain.size)
     return gain.mean <= (gain.error or 0) and at_most <= _NEGLIGIBLE * gain.std
 
 
-def is_close(agent: Scores, random: Scores, training: Sample) -> bool:
+def is_close(agent: Scores, random: Scores, training: Moments) -> bool:
     """Whether it takes more episodes to tell if the agent is better than random play."""
-    gain = Sample.of_gains(agent.returns, random.returns)
+    gain = Moments.of_gains(agent.returns, random.returns)
     return not (_is_ahead(gain) or _gains_nothing(gain, training))
 
 
@@ -48,7 +48,7 @@ class Outcome:
     best: Scores
     best_step: int
     random: Scores
-    training: Sample  # the latest episodes
+    training: Moments  # the latest episodes
     predicted: float  # NaN where values do not aim at the greedy policy's returns
     obtained: float
 
@@ -68,7 +68,7 @@ def verdict(outcome: Outcome) -> str | None:
             f"step {outcome.best_step:,}, so learning is probably unstable. Use the best policy "
             "(--best), or try a lower lr."
         )
-    gain = Sample.of_gains(final.returns, random.returns)
+    gain = Moments.of_gains(final.returns, random.returns)
     # Episodes that are all cut before the reward at their end score alike, however they are played.
     if _gains_nothing(gain, outcome.training) and (gain.std or gain.mean or not final.cut):
         if final.cut and not random.cut:
@@ -103,12 +103,12 @@ def verdict(outcome: Outcome) -> str | None:
 
 
 def _fell(outcome: Outcome) -> bool:
-    fall = Sample.of_gains(outcome.best.returns, outcome.final.returns)
-    gain = Sample.of_gains(outcome.best.returns, outcome.random.returns)
+    fall = Moments.of_gains(outcome.best.returns, outcome.final.returns)
+    gain = Moments.of_gains(outcome.best.returns, outcome.random.returns)
     return _is_ahead(fall) and _is_ahead(gain) and fall.mean > _LARGE_FALL * gain.mean
 
 
-def _values_are_off(outcome: Outcome, gain: Sample) -> bool:
+def _values_are_off(outcome: Outcome, gain: Moments) -> bool:
     predicted, obtained, final = outcome.predicted, outcome.obtained, outcome.final
     if math.isnan(predicted + obtained):
         return False
