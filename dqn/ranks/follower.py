@@ -1,138 +1,125 @@
-"""Every rank but 0: it plays and learns as it is told, and writes only its part of a checkpoint."""
+"""Every rank but 0: it plays and learns, and writes only its part of a checkpoint."""
 
 import contextlib
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dqn.common.errors import UserError
 from dqn.config.settings import Settings
-from dqn.ranks.participant import Participant, Report, sendable
-from dqn.ranks.shares import Resources, require_same, share_of
-from dqn.ranks.team import Team, described
-from dqn.ranks.watch import RankLost
+from dqn.ranks.group import RankLost, Ranks
+from dqn.ranks.shared_loop import SharedLoop
+from dqn.ranks.shares import require_same, share_of
 from dqn.runs.folder import RunFolder
 from dqn.runs.migrations import migrated_share
 from dqn.runs.storage import load_tensors, save_tensors
 from dqn.training.console import diverted
 from dqn.training.loop import Loop
-from dqn.training.signals import StopRequests
+
+
+class Start(NamedTuple):
+    """Where rank 0 is, once it has the run's folder."""
+
+    token: Path  # a file in that folder
+    checkpoint: str | None  # its id, if the run is resumed
+    agent: dict[str, Any]
+    steps: int
+    loop: dict[str, Any]  # the entries of a loop's state that hold for all ranks
+    has_on_update: bool  # whether a callback may change the agent after each update
+
+
+class Save(NamedTuple):
+    """Rank 0 is about to write the checkpoint of this id."""
+
+    folder: Path
+    checkpoint: str
+
+
+class Finished(NamedTuple):
+    """What rank 0 returns."""
+
+    result: Any
 
 
 def follow(
-    team: Team, settings: Settings, build: Callable[[Settings], AbstractContextManager[Loop]]
+    ranks: Ranks, settings: Settings, build: Callable[[Settings], AbstractContextManager[Loop]]
 ) -> Any:
-    """Carry out rank 0's orders. Returns its result, or raises as it did."""
+    """Train along with rank 0. Returns its result, or raises as it did."""
     lines: list[str] = []
 
     def keep(line: str) -> None:
         if threading.current_thread() is threading.main_thread():  # Rank 0 speaks of signals.
             lines.append(line)
 
-    follower = None
-    with diverted(keep), contextlib.ExitStack() as stack:
-        name, *arguments = team.order()
-        if name == "build":
-            require_same(settings, arguments[0], team.place.rank)
-            settings = settings.changed(precision=arguments[0]["precision"])  # Its run stores it.
-            loop = stack.enter_context(build(share_of(settings, team.place)))
-            follower = Follower(team, loop, lines)
-            stack.callback(follower.exchange.close)
-            lines.clear()  # Rank 0 has said the same.
-            team.answers(Resources.of(loop))
-            arguments = follower.serve()
-        team.watch.close()  # Rank 0 may leave as soon as it has the answer.
-        with contextlib.suppress(RankLost):
-            team.answers()
-    if isinstance(outcome := arguments[0], BaseException):
-        raise (follower and follower.env_error) or outcome
-    return outcome
+    of_rank_0 = ranks.broadcast()
+    if isinstance(of_rank_0, Finished):
+        return of_rank_0.result
+    require_same(settings, of_rank_0, ranks.place.rank)
+    settings = settings.changed(precision=of_rank_0["precision"])  # Its run stores it.
+    with diverted(keep), build(share_of(settings, ranks.place)) as loop:
+        shared = SharedLoop(ranks, loop)
+        shared.lines = lines
+        lines.clear()  # Rank 0 has said the same.
+        loop.check = ranks.check
+        with contextlib.closing(shared.exchange), ranks.signals.handled(lambda error: None):
+            try:
+                _start(shared, ranks.broadcast())
+                while not (finished := _await_rank_0(shared)):
+                    loop.tick()
+            except RankLost as lost:
+                raise (shared.env_error or lost) from None
+    return finished.result
 
 
-class Follower(Participant):
-    """Has a method `on_NAME` for each order. `lines` collects what it has to tell the user."""
+def _await_rank_0(shared: SharedLoop) -> Finished | None:
+    """Rank 0 runs the callbacks. Meanwhile it may change the agent, save the run, or end it."""
+    while (message := shared.ranks.broadcast()) is not None:
+        if isinstance(message, Finished):
+            return message
+        if isinstance(message, Save):
+            shared.ranks.gather(_save(shared, message))
+        else:
+            shared.exchange.load(message)
+    return None
 
-    def __init__(self, team: Team, loop: Loop, lines: list[str]) -> None:
-        super().__init__(team, loop)
-        self._lines, self._signals = lines, StopRequests()
-        team.watch.signal = lambda: self._signals.received
 
-    def serve(self) -> list[Any]:
-        """Returns what came with the order to end. A signal goes to rank 0, which stops all."""
-        self.loop.check = self.team.watch.check
-        with self._signals.handled(when_stuck=lambda error: None):
-            while True:
-                name, *arguments = self.team.order()
-                if name == "end":
-                    return arguments
-                self.team.answers(getattr(self, f"on_{name}")(*arguments))
+def _start(shared: SharedLoop, start: Start) -> None:
+    loop, rank, folder = shared.loop, shared.ranks.place.rank, RunFolder(start.token.parent)
+    if not start.token.exists():
+        raise UserError(
+            f"it does not see {folder.path}. Each rank saves its replay there, so choose a "
+            "run_dir that all machines have under the same path."
+        )
+    if start.checkpoint is None:
+        shared.exchange.load(start.agent)
+    elif (file := folder.checkpoint_of_rank(start.checkpoint, rank)).exists():
+        state = migrated_share(load_tensors(file))["loop"]
+        loop.load_state_dict(state | start.loop | {"learner": state["learner"] | start.agent})
+        # That was rank 0's count of the others' steps. Schedules go by the steps of all.
+        shared.steps_of_others += start.steps - loop.clock.steps
+        loop.clock.steps = start.steps
+        loop.clock.follow_on_from(start.loop["plans"])
+    else:
+        raise UserError(
+            f"{file} is missing, so the run cannot go on. A new one can start from its "
+            f"weights: dqn train init_from={folder.quoted}"
+        )
 
-    def on_start(
-        self, token: Path, checkpoint: str | None, shared: dict[str, Any], plans: list[Any]
-    ) -> Any:
-        rank, folder = self.team.place.rank, RunFolder(token.parent)
-        self.team.use(self.loop.learner.device)
-        if not token.exists():
-            return UserError(
-                f"rank {rank} does not see {folder.path}. Each rank saves its replay there, so "
-                "choose a run_dir that all machines have under the same path."
-            )
-        if checkpoint is None:
-            self.exchange.load(shared)
-            return None
-        file = folder.checkpoint_of_rank(checkpoint, rank)
-        if not file.exists():
-            return UserError(
-                f"{file} is missing, so the run cannot go on. A new one can start from its "
-                f"weights: dqn train init_from={folder.quoted}"
-            )
-        try:
-            state = migrated_share(load_tensors(file))["loop"]
-        except UserError as error:
-            return error
-        self.loop.load_state_dict(state | {"learner": state["learner"] | shared, "plans": plans})
-        return None
+    def after_update() -> None:
+        _await_rank_0(shared)
 
-    def on_prepare(self, after_each_update: bool, shared: dict[str, Any] | None) -> list[str]:
-        def after_update() -> None:
-            self.on_load(self.team.broadcast())
+    loop.after_update = after_update if start.has_on_update else None
+    shared.ranks.gather()
 
-        self.loop.after_update = after_update if after_each_update else None
-        self.on_load(shared)
-        self.catch_up()
-        return self._take_lines()
 
-    def on_tick(self, steps: int, finishing: bool, shared: dict[str, Any] | None) -> Any:
-        self.on_load(shared)
-        loop, first = self.loop, self.team.place.rank * self.loop.envs.count
-        loop.clock.steps = steps
-        episodes = [
-            tuple(episode._replace(env=first + episode.env, info=sendable(episode.info)))
-            for episode in ([] if finishing and not self.unanswered else loop.tick())
-        ]
-        error = described(self.env_error) if self.env_error else None
-        played = loop.playing.steps if loop.playing else 0
-        return tuple(Report(played, episodes, error, self._take_lines()))
-
-    def on_digest(self) -> str:
-        return self.digest()
-
-    def on_load(self, shared: dict[str, Any] | None) -> None:
-        if shared is not None:
-            self.exchange.load(shared)
-
-    def on_save(self, path: Path, checkpoint: str) -> OSError | None:
-        state = self.loop.state_dict()
-        state["learner"] = self.exchange.own_part(state["learner"])
-        file = RunFolder(path).checkpoint_of_rank(checkpoint, self.team.place.rank)
-        try:
-            save_tensors(file, {"loop": state})
-        except OSError as error:
-            return error
-        return None
-
-    def _take_lines(self) -> list[str]:
-        lines, self._lines[:] = list(self._lines), []
-        return lines
+def _save(shared: SharedLoop, save: Save) -> OSError | None:
+    state = shared.loop.state_dict()
+    state["learner"] = shared.exchange.own_part(state["learner"])
+    file = RunFolder(save.folder).checkpoint_of_rank(save.checkpoint, shared.ranks.place.rank)
+    try:
+        save_tensors(file, {"loop": state})
+    except OSError as error:
+        return error
+    return None

@@ -7,7 +7,6 @@ import itertools
 import mmap
 import os
 import secrets
-from collections.abc import Callable
 from datetime import timedelta
 from multiprocessing import connection, reduction
 from typing import Any, Protocol
@@ -19,8 +18,6 @@ from dqn.common.ranks import Place, Reduce, Reduction
 
 # An evaluation may keep the others waiting for hours. The watch decides who is lost.
 _NO_TIMEOUT = timedelta(days=365)
-_FRAME = 256  # bytes; most messages fit, and then take one collective
-_HEADER = 8
 
 
 class Link(Protocol):
@@ -28,11 +25,8 @@ class Link(Protocol):
 
     name: str
 
-    def broadcast(self, message: bytes) -> bytes:
-        """Rank 0's message."""
-
     def gather(self, message: bytes) -> list[bytes]:
-        """On rank 0, the messages of the other ranks in order. Elsewhere, nothing."""
+        """The message of each rank."""
 
     def reduce(self, tensors: list[Tensor], how: Reduction) -> None:
         """Replace each of `tensors`, which have one dtype, by its mean or maximum over ranks."""
@@ -108,32 +102,16 @@ class NetworkLink:
         self._group: Any = distributed.ProcessGroupGloo(own, place.rank, place.size, _NO_TIMEOUT)
         self._reduce, self._place = _AllReduce(self._group), place
 
-    def broadcast(self, message: bytes) -> bytes:
-        def share(tensor: Tensor) -> None:
-            self._group.broadcast(tensor, 0).wait()
-
-        frame, rest = _framed(message)
-        share(frame)
-        if self._place.rank:
-            return _unframed(frame, share)
-        if rest is not None:
-            share(rest)
-        return message
-
     def gather(self, message: bytes) -> list[bytes]:
-        group, (frame, rest) = self._group, _framed(message)
-        if self._place.rank:
-            group.gather([], [frame]).wait()
-            if rest is not None:
-                group.send([rest], 0, 0).wait()
-            return []
-        frames = list(frame.new_empty(self._place.size, _FRAME))
-        group.gather([frames], [frame]).wait()
-
-        def message_of(rank: int) -> bytes:
-            return _unframed(frames[rank], lambda rest: group.recv([rest], rank, 0).wait())
-
-        return [message_of(rank) for rank in range(1, self._place.size)]
+        """Unlike torch's `all_gather_object`, this takes one collective if all are empty."""
+        lengths = torch.empty(self._place.size, 1, dtype=torch.int64)
+        self._group.allgather([list(lengths)], [torch.tensor([len(message)])]).wait()
+        messages = [bytearray(length) for length in lengths.flatten().tolist()]
+        messages[self._place.rank][:] = message
+        for rank, data in enumerate(messages):
+            if data:
+                self._group.broadcast(torch.frombuffer(data, dtype=torch.uint8), rank).wait()
+        return list(map(bytes, messages))
 
     def reduce(self, tensors: list[Tensor], how: Reduction) -> None:
         self._reduce(tensors, how)
@@ -143,26 +121,11 @@ class NetworkLink:
         self._group = self._reduce.group = None
 
 
-def _framed(message: bytes) -> tuple[Tensor, Tensor | None]:
-    """A frame with the message's length and start, and whatever did not fit."""
-    data = bytearray(len(message).to_bytes(_HEADER) + message).ljust(_FRAME)
-    tensor = torch.frombuffer(data, dtype=torch.uint8)
-    return tensor[:_FRAME], tensor[_FRAME:] if len(data) > _FRAME else None
-
-
-def _unframed(frame: Tensor, receive: Callable[[Tensor], object]) -> bytes:
-    data = frame.numpy().tobytes()
-    end = _HEADER + int.from_bytes(data[:_HEADER])
-    if end > _FRAME:
-        receive(rest := frame.new_empty(end - _FRAME))
-        data += rest.numpy().tobytes()
-    return data[_HEADER:end]
-
-
 class MemoryLink:
     """For one machine: a socket from each rank to rank 0, and memory that all of them map.
 
-    Neither has a file, so nothing is left behind, and a small /dev/shm is no limit.
+    Neither has a file, so nothing is left behind, and a small /dev/shm is no limit. A tick
+    through gloo costs ten times as much, even if only its messages go that way.
     """
 
     name = "shared memory"
@@ -186,18 +149,14 @@ class MemoryLink:
                 reduction.send_handle(peer, self._memory, 0)
         self._peers = [peers[rank] for rank in sorted(peers)]
 
-    def broadcast(self, message: bytes) -> bytes:
-        if self._place.rank:
-            return self._peers[0].recv_bytes()
-        for peer in self._peers:
-            peer.send_bytes(message)
-        return message
-
     def gather(self, message: bytes) -> list[bytes]:
         if self._place.rank:
             self._peers[0].send_bytes(message)
-            return []
-        return [peer.recv_bytes() for peer in self._peers]
+            return self._peers[0].recv()
+        messages = [message, *[peer.recv_bytes() for peer in self._peers]]
+        for peer in self._peers:
+            peer.send(messages)
+        return messages
 
     def reduce(self, tensors: list[Tensor], how: Reduction) -> None:
         if (layout := _layout(tensors)) not in self._reducers:

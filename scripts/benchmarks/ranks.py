@@ -160,15 +160,15 @@ def _train(answer: Any, *overrides: str) -> None:
 
     from dqn.api.running.launch import start
     from dqn.config.composing.compose import compose
-    from dqn.ranks.team import Team
+    from dqn.ranks.group import Ranks
     from dqn.training.loop import Loop
 
-    tick, reduce, traffic = Loop.tick, Team.reduce, Counter[str]()
+    tick, reduce, traffic = Loop.tick, Ranks.reduce, Counter[str]()
 
-    def counted(team: Team, tensors: Any, how: Any) -> None:
+    def counted(group: Ranks, tensors: Any, how: Any) -> None:
         traffic["calls"] += 1
         traffic["bytes"] += sum(tensor.nbytes for tensor in tensors)
-        reduce(team, tensors, how)
+        reduce(group, tensors, how)
 
     def windows(loop: Loop) -> Iterator[None]:
         while loop.clock.steps < _UNTIMED_STEPS:
@@ -191,7 +191,7 @@ def _train(answer: Any, *overrides: str) -> None:
 
     with (
         mock.patch.object(Loop, "tick", paced if os.environ["RANK"] == "0" else tick),
-        mock.patch.object(Team, "reduce", counted),
+        mock.patch.object(Ranks, "reduce", counted),
     ):
         start(compose(*overrides, "checkpoint_every=0"))
 
@@ -200,14 +200,15 @@ def _exchange(answer: Any, size: str) -> None:
     import torch
 
     from dqn.common.ranks import Place
-    from dqn.ranks.team import joined
+    from dqn.ranks.group import joined
 
-    with joined(Place.here()) as team:
+    with joined(Place.here()) as group:
         gradients, number = [torch.ones(int(size) // 4)], [torch.ones(1)]
+        group.broadcast()
         tasks = {
-            "all bytes": lambda: team.reduce(gradients, "mean"),
-            "one number": lambda: team.reduce(number, "mean"),
-            "order and answer": lambda: (team.order("tick"), team.answers()),
+            "all bytes": lambda: group.reduce(gradients, "mean"),
+            "one number": lambda: group.reduce(number, "mean"),
+            "order and answer": lambda: (group.broadcast(), group.gather()),
         }
         medians = {}
         for name, task in tasks.items():

@@ -9,8 +9,8 @@ from rank_tools import STORES, at_step, die, free_port, guess, listen_on_loopbac
 
 from dqn.api.running.launch import start
 from dqn.common.ranks import Place
+from dqn.ranks.group import joined
 from dqn.ranks.meeting import torchruns_store
-from dqn.ranks.team import joined
 from dqn.runs.folder import RunFolder
 
 
@@ -87,10 +87,7 @@ def test_ranks_of_one_machine_listen_on_loopback_alone():
 
     def work(rank):
         inherited = listeners()
-        with joined(Place.here()) as team:
-            team.order("look")
-            opened = listeners() - inherited
-            team.answers()
-        return [address.ip for address in opened]
+        with joined(Place.here()):
+            return [address.ip for address in listeners() - inherited]
 
     assert results(on_ranks(work)) == [["127.0.0.1"], []]

@@ -26,21 +26,21 @@ from rank_tools import (
 import dqn
 from dqn.api.running.launch import start
 from dqn.common.errors import UserError
-from dqn.ranks import follower, leader, watch
-from dqn.ranks.participant import Participant
+from dqn.ranks import follower, shared_loop, watch
+from dqn.ranks.shared_loop import SharedLoop
 from dqn.runs.folder import RunFolder
 from dqn.runs.storage import weights_sha256
 
 
 @contextlib.contextmanager
 def loops_seen():
-    loops, init = [], Participant.__init__
+    loops, init = [], SharedLoop.__init__
 
-    def noting(member, team, loop):
+    def noting(shared, ranks, loop):
         loops.append(loop)
-        init(member, team, loop)
+        init(shared, ranks, loop)
 
-    with mock.patch.object(Participant, "__init__", noting):
+    with mock.patch.object(SharedLoop, "__init__", noting):
         yield loops
 
 
@@ -168,18 +168,17 @@ def test_a_signal_a_failing_env_and_a_death_in_a_save_all_leave_an_exact_resume(
     ("fault", "victim", "one_machine"),
     [("dies", 0, True), ("dies", 1, False), ("freezes", 1, False), ("hangs", 1, True)],
 )
-def test_the_others_stop_when_a_rank_is_lost(tmp_path, monkeypatch, fault, victim, one_machine):
+def test_the_others_stop_when_a_rank_is_lost(tmp_path, fault, victim, one_machine):
     config = guess(tmp_path, cpu_graphs=False)
-    monkeypatch.setattr(watch, "_SECONDS_TO_LEAVE", 60 if fault == "dies" else 1)
 
     def work(rank):
         def strike(loop):
             if fault != "dies":  # Only now, so that a slow start cannot pass for the fault.
-                loop.sources[0]._rank.team.watch._timeout = 1
+                loop.sources[0]._shared.ranks.watch.timeout = 2
             if rank == victim:
                 actions = {"dies": die, "hangs": lambda *_: time.sleep(300)}
                 actions["freezes"] = lambda *_: os.kill(os.getpid(), signal.SIGSTOP)
-                loop.learner.draw = actions[fault]
+                loop._update = actions[fault]
 
         at_step(150, strike)
         start(config)
@@ -192,6 +191,19 @@ def test_the_others_stop_when_a_rank_is_lost(tmp_path, monkeypatch, fault, victi
     assert 100 <= RunFolder(tmp_path).load_checkpoint()["loop"]["steps_of_all"] * 2 + 10 < 130
 
 
+def test_an_extended_run_keeps_its_schedules_the_same_on_all_ranks(tmp_path):
+    config = guess(tmp_path, total_steps=100, cpu_graphs=False)
+
+    def work(rank):
+        start(config)
+        with loops_seen() as loops:
+            go_on(tmp_path, total_steps=140)
+        return loops[0].clock
+
+    first, second = results(on_ranks(work))
+    assert first == second and 100 <= first.earlier.steps < 104
+
+
 class Meddler(dqn.Callback):
     """Changes the agent at random, takes its time, and stops the run."""
 
@@ -202,7 +214,7 @@ class Meddler(dqn.Callback):
         if run.updates == 10:
             for weight in run.learner.network.parameters():
                 weight.data.add_(torch.randn_like(weight))
-            run.learner.descent.optimizer.state.clear()
+            run.learner.optimizer.inner.state.clear()
             run.learner.network(torch.ones(2, 2))  # It moves the running statistics.
 
     def on_episode(self, run, episode):
@@ -222,7 +234,7 @@ def test_a_script_has_its_callbacks_run_once_and_their_changes_reach_all_ranks(
     tmp_path, monkeypatch
 ):
     monkeypatch.setenv(watch.TIMEOUT_VARIABLE, "5")
-    monkeypatch.setattr(leader, "_TICKS_PER_COMPARISON", 1)
+    monkeypatch.setattr(shared_loop, "_TICKS_PER_COMPARISON", 1)
 
     def script(rank):
         meddler = Meddler()

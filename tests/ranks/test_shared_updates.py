@@ -1,3 +1,6 @@
+import signal
+import time
+
 import pytest
 import torch
 from harness import loop_of, settings
@@ -7,8 +10,8 @@ from torch import nn
 from dqn.common.errors import UserError
 from dqn.common.ranks import Place, reducing
 from dqn.ranks.exchange import Exchange
+from dqn.ranks.group import joined
 from dqn.ranks.shares import Resources, require_room, require_same, share_of
-from dqn.ranks.team import joined
 from dqn.replay import Batch
 
 
@@ -44,8 +47,11 @@ def test_the_update_of_ranks_equals_that_of_one_process_on_the_joined_batch(
     before = {name: value.clone() for name, value in learner.network.state_dict().items()}
 
     def work(rank):
-        with joined(Place.here()) as team, reducing(Exchange(learner, team.reduce).reduce):
-            return learn(learner, rank, size)
+        with joined(Place.here()) as ranks, reducing(Exchange(learner, ranks.reduce).reduce):
+            ranks.broadcast()
+            weights = learn(learner, rank, size)
+            ranks.gather()
+            return weights
 
     first, *others = results(on_ranks(work, size, one_machine))
     for name, alone in learn(learner).items():
@@ -58,18 +64,38 @@ def test_the_update_of_ranks_equals_that_of_one_process_on_the_joined_batch(
 @pytest.mark.parametrize("one_machine", [True, False])
 def test_messages_of_any_length_and_tensors_of_any_layout_arrive(one_machine):
     def work(rank):
-        with joined(Place.here()) as team:
-            heard = [(team.order("x" * n), team.answers("y" * n * rank)) for n in (0, 230, 70_000)]
+        with joined(Place.here()) as ranks:
+            heard = [ranks.gather("x" * n * rank or None) for n in (0, 230, 70_000)]
+            ranks.broadcast()
             images = torch.arange(24.0).view(1, 2, 3, 4) * rank
             tensors = [images.to(memory_format=torch.channels_last), torch.tensor(2.0 - rank)]
-            team.reduce(tensors, "mean")
-            team.reduce(peak := [torch.tensor([rank, -rank]).double()], "max")
+            ranks.reduce(tensors, "mean")
+            ranks.reduce(peak := [torch.tensor([rank, -rank]).double()], "max")
+            ranks.gather()
             return heard, [tensor.flatten().tolist() for tensor in (*tensors, *peak)]
 
     (heard, reduced), *others = results(on_ranks(work, 3, one_machine))
-    assert heard == [(("x" * n,), ["y" * n, "y" * 2 * n]) for n in (0, 230, 70_000)]
+    assert heard == [[None] * 3, *[[None, "x" * n, "x" * 2 * n] for n in (230, 70_000)]]
     assert reduced == [list(range(24)), [1], [2, 0]]
-    assert others == [([(order, []) for order, _ in heard], reduced)] * 2
+    assert others == [(heard, reduced)] * 2
+
+
+@pytest.mark.parametrize("one_machine", [True, False])
+def test_a_busy_rank_is_awaited_hears_of_signals_and_can_fail_with_its_reason(one_machine):
+    def work(rank):
+        with joined(Place.here()) as ranks:
+            if rank == 2:
+                ranks.signals.request(signal.SIGTERM)
+            while rank == 1 and not ranks.signals.received:
+                time.sleep(0.01)
+            assert ranks.gather(rank) == [0, 1, 2]
+            if rank == 1:
+                raise UserError("the file is missing")
+            ranks.gather()
+
+    told = "RankLost: rank 1 has stopped: the file is missing"
+    errors = [ending.error for ending in on_ranks(work, 3, one_machine)]
+    assert errors == [told, "UserError: the file is missing", told]
 
 
 def test_buffers_and_the_gradients_of_weights_that_one_rank_left_unused_are_averaged():

@@ -9,10 +9,10 @@ from typing import Any
 from dqn.api.running.assembly import Parts, assembled
 from dqn.common.ranks import Place
 from dqn.config.settings import Settings
-from dqn.ranks.follower import follow
-from dqn.ranks.leader import Leader, leading
+from dqn.ranks.follower import Finished, follow
+from dqn.ranks.group import RankLost, Ranks, joined
+from dqn.ranks.leader import Leader
 from dqn.ranks.shares import share_of
-from dqn.ranks.team import Team, joined
 from dqn.runs.checkpoints import Checkpoints
 from dqn.runs.folder import RunFolder
 from dqn.training.live_run import LiveRun
@@ -37,8 +37,8 @@ class SingleProcess:
 class RankZero(SingleProcess):
     """Builds its share of a run, and has the other ranks build and start theirs."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
         self._folder: RunFolder | None = None
 
     @property
@@ -48,16 +48,16 @@ class RankZero(SingleProcess):
 
     @contextlib.contextmanager
     def assembled(self, settings: Settings, fresh: bool) -> Iterator[Parts]:
-        share = share_of(settings, self._team.place)
-        self._team.order("build", settings.model_dump())
+        share = share_of(settings, self._ranks.place)
+        self._ranks.broadcast(settings.model_dump())
         with assembled(share, fresh) as parts:
             assert parts is not None  # Only several seeds may have to run in turn.
             may_change = bool(settings.callbacks or parts.chooser)
-            self._leader = Leader(self._team, parts.loop, may_change)
+            self._leader = Leader(self._ranks, parts.loop, may_change)
             # What building has settled holds for the whole run.
             settled = {key: value for key, value in parts.settings if value != getattr(share, key)}
             if "num_envs" in settled:
-                settled["num_envs"] *= self._team.place.size
+                settled["num_envs"] *= self._ranks.place.size
             with contextlib.closing(self._leader.exchange):
                 yield dataclasses.replace(parts, settings=settings.changed(**settled))
 
@@ -76,15 +76,16 @@ def launched(
     if (place := Place.here()).size == 1:
         return launch(SingleProcess())
     share_of(settings, place)  # Each rank refuses this by itself, without waiting for the others.
-    with joined(place) as team:
+    with joined(place) as ranks:
         if place.rank:
-            summaries, path = follow(team, settings, _loop_of)
+            summaries, path = follow(ranks, settings, _loop_of)
             if path is not None:
                 on_folder(RunFolder(path))
             return summaries
-        process = RankZero(team)
-        with leading(team, lambda: (summaries, process.path)):
-            summaries = launch(process)
+        process = RankZero(ranks)
+        summaries = launch(process)
+        with contextlib.suppress(RankLost):  # By now there is nothing left to lose.
+            ranks.broadcast(Finished((summaries, process.path)))
         return summaries
 
 
