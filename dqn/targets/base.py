@@ -10,6 +10,7 @@ from dqn.acting import Part
 from dqn.exploration import Exploration
 from dqn.replay import Batch
 from dqn.values import ActionValues, Atoms
+from dqn.values.atoms import require_atoms
 
 ValuesOf = Callable[[Any], ActionValues]
 
@@ -21,7 +22,8 @@ class Estimates(NamedTuple):
         online: From `batch.obs` or `batch.next_obs` to the `ActionValues` of the network that is
             being trained.
         target: The same for the target network, or `online` again if the rule uses none.
-        behaviour: The exploration, whose `probabilities` say how the agent acts in training.
+        behaviour: The exploration on average, whose `probabilities` say how the agent would act
+            now. The chance that a stored action had is `decision.chance`, in `extras`.
     """
 
     online: ValuesOf
@@ -77,6 +79,7 @@ class TargetRule(Part):
         if not self.changes_reward:
             return self(batch, estimates), batch.reward
         target = self(batch._replace(reward=batch.reward.clone()), estimates)
+        require_atoms(target, len(batch.reward), f"the target of {type(self).__name__}")
         ending = batch._replace(
             reward=batch.reward.clone(), discount=torch.zeros_like(batch.reward)
         )

@@ -38,6 +38,10 @@ class ActionValues:
         self.head, self.outputs = head, outputs
         self._scale: Scale | None = getattr(head, "return_scale", None)
 
+    def __getitem__(self, rows: slice | Tensor) -> "ActionValues":
+        """Those of some of the states. With several seeds, take the same number of each seed's."""
+        return ActionValues(self.head, self.outputs[rows])
+
     @property
     def q(self) -> Tensor:
         """Expected returns, [B, A]."""
