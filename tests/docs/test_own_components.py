@@ -1,5 +1,6 @@
 """The examples of docs/components.md, run as they stand."""
 
+import functools
 import re
 import runpy
 import shlex
@@ -52,3 +53,11 @@ def test_an_agent_can_be_put_together_by_hand():
     assert learner.updates > 200
     # Untrained values are near 0; a reward of 1 a step has raised them.
     assert learner.acting.values(torch.zeros(1, 4)).q.max() > 2
+
+
+def test_the_head_the_sampler_and_the_learner_pass_the_check_and_train(capsys, monkeypatch):
+    brief = functools.partial(dqn.train, overrides=TINY[2:])
+    monkeypatch.setattr(dqn, "train", brief)
+    run = runpy.run_path("my_agent.py")["run"]
+    assert run.policy.q_values([0.0, 0.0, 0.0, 0.0]).max() > 5
+    assert not re.search("one after another|[gG]raph|not compared", capsys.readouterr().out)
