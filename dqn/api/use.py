@@ -1,9 +1,10 @@
 """`dqn.evaluate` and `dqn.export`: what is done with a policy."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def evaluate(
     Args:
         policy: From `run.policy` or `dqn.load`, or any function from an observation to an action.
             If it has an argument `action_mask`, it gets a flag for each action, and if it has one
-            named `rng`, a seeded NumPy generator.
+            named `rng`, a seeded NumPy generator. One named `first` says that an episode starts.
         env: As for `dqn.train`. It must have the observations and actions that a policy was
             trained on, so give it the same wrappers.
         episodes: How many to play.
@@ -56,6 +57,8 @@ def evaluate(
     Returns:
         The undiscounted return of each episode, [episodes].
     """
+    if inspect.ismethod(policy) and policy.__func__ is Policy.act:
+        policy = cast(Policy, policy.__self__)  # `act` alone would remember earlier episodes.
     if isinstance(policy, Policy):
         agent: Spaces | None = policy.spaces
         player: evaluation.Player = evaluation.Greedy(policy.q_function, policy.device)

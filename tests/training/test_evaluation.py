@@ -1,5 +1,6 @@
 """Every caller plays episodes to their end, and everyone who is compared meets the same ones."""
 
+import functools
 import json
 import shutil
 
@@ -200,7 +201,26 @@ def test_a_function_and_a_policy_meet_the_same_instances():
     policy = dqn.train(Lots, **QUICK).policy
     ours, theirs = (dqn.evaluate(each, Lots, episodes=30, seed=4) for each in (policy, last_legal))
     assert set(theirs - ours) <= {0, 1} and len(set(theirs)) > 25
-    assert dqn.evaluate(policy.act, Lots, episodes=30, seed=4).tolist() == ours.tolist()
+    as_function = functools.partial(policy.act)
+    assert dqn.evaluate(as_function, Lots, episodes=30, seed=4).tolist() == ours.tolist()
+
+
+def test_a_function_that_remembers_is_told_when_an_episode_starts():
+    told = []
+
+    def rule(observation, first):
+        told.append(first)
+        return 0
+
+    dqn.evaluate(rule, lambda: Wait(3), 2)
+    assert told == [True, False, False] * 2
+
+
+def test_act_of_a_policy_that_remembers_starts_each_episode_afresh():
+    env = {"id": "CartPole-v1", "frame_stack": 4}
+    policy = dqn.train(env, **QUICK).policy
+    whole, by_act = (dqn.evaluate(each, "CartPole-v1", 20) for each in (policy, policy.act))
+    assert by_act.tolist() == whole.tolist()
 
 
 @pytest.mark.parametrize("vector", [False, True])

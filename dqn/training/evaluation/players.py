@@ -51,24 +51,25 @@ class Greedy(Player):
 
 
 class Offering:
-    """Calls `function(observation)`, with `action_mask` and `rng` if it has those names."""
+    """Calls `function(observation)`, with `action_mask`, `rng` and `more` if it has those names."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *more: str) -> None:
+        offered = "action_mask", *more, "rng"
         try:
             signature = inspect.signature(function)
-            self._names = [name for name in ("action_mask", "rng") if name in signature.parameters]
+            self._names = [name for name in offered if name in signature.parameters]
             signature.bind(None, **dict.fromkeys(self._names))
         except ValueError:  # Compiled functions may have no signature to read.
             self._names = []
         except TypeError:
             raise UserError(
                 "it must be a function of the observation. Its other arguments can be "
-                "`action_mask` and `rng`."
+                f"`{'`, `'.join(offered[:-1])}` and `rng`."
             ) from None
         self._function = function
 
-    def __call__(self, observation: Any, mask: Any, rng: np.random.Generator) -> Any:
-        offered = {"action_mask": mask, "rng": rng}
+    def __call__(self, observation: Any, mask: Any, rng: np.random.Generator, **more: Any) -> Any:
+        offered = {"action_mask": mask, "rng": rng, **more}
         return self._function(observation, **{name: offered[name] for name in self._names})
 
 
@@ -77,15 +78,18 @@ class Rule(Player):
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         try:
-            self._function, self._name = Offering(function), name
+            self._function, self._name = Offering(function, "first"), name
         except UserError as error:
             raise UserError(f"{name}: {error}") from None
+        self._playing: Generators = {}
 
     def values(self, step: Step, playing: Generators) -> np.ndarray:
         q, actions = super().values(step, playing), self._envs.spaces.actions
         for env, rng in playing.items():
             legal = np.ones(actions.count, bool) if step.mask is None else step.mask[env]
-            action = self._function(self._observation(step, env), legal.copy(), rng)
+            # Each episode has a generator of its own.
+            first, self._playing[env] = self._playing.get(env) is not rng, rng
+            action = self._function(self._observation(step, env), legal.copy(), rng, first=first)
             if (index := _index(actions, action)) is None:
                 raise UserError(f"{self._name} chose {action!r}, which is no action of this env.")
             if not legal[index]:
