@@ -23,6 +23,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {matches[0]!r}?" if matches else ""
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: object) -> str:
     """Of a library's message, to be set within one of ours."""
-    return str(error).partition("\n")[0][:200].rstrip(".") or type(error).__name__
+    return str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__

@@ -16,7 +16,7 @@ from dqn.common.errors import UserError
 from dqn.common.import_path import resolve
 from dqn.common.shipped import SHIPPED
 from dqn.config.building.logged import has_env
-from dqn.config.building.parts import unused_keys
+from dqn.config.building.parts import unbuilt, unused_keys
 from dqn.config.settings import Settings
 from dqn.envs import Spaces
 from dqn.targets import TargetRule
@@ -95,8 +95,7 @@ def refuse_pairs(
     choices = [*further, *(choice for choice, made in SETTINGS if made(settings))]
     choices += [choice for choice, made in SPACES if spaces and made(spaces)]
     for key in (key for key in PARTS if key not in unused_keys(settings)):
-        make = settings.sources.target(node := getattr(settings, key), (key,))
-        part = built.get(key, getattr(make, "original", make))  # Copies are made of an object.
+        node, part = getattr(settings, key), built.get(key, unbuilt(settings, key))
         choices.append(_declared(f"{key}={settings.choices.get(key, node['_target_'])}", part))
     for name, others, reason in _conflicts(choices):
         raise UserError(f"{name} cannot go with {others[0]}: {reason}.")

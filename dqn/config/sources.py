@@ -1,5 +1,6 @@
 """What the names in one run's settings may stand for."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,16 @@ from typing import Any
 from dqn.common.errors import UserError
 from dqn.common.import_path import resolve
 from dqn.runs.foreign import Node, Place, foreign_names, is_object, key_of_label, refusal
+
+
+class Copies:
+    """Gives each seed a copy of `original`, so that the caller's own is never trained."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = copy.deepcopy(original)
+
+    def __call__(self) -> Any:
+        return copy.deepcopy(self.original)
 
 
 @dataclass(frozen=True)

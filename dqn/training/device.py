@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import nn
 
-from dqn.common.errors import UserError
+from dqn.common.errors import UserError, first_line
 from dqn.common.hardware import reusing_freed_memory, usable_cores
 
 # Below this many multiplications in an update, threads cost more than they save.
@@ -40,7 +40,7 @@ def choose_device(name: str, say: Callable[[str], None] = _to_stderr) -> torch.d
         failure = _failure_on(device) if present else None
     if present and failure is None:
         return device
-    reason = failure or (_first_line(caught[0].message) if caught else None)
+    reason = failure or (first_line(caught[0].message) if caught else None)
     if name == "auto":
         if reason:
             say(f"Using the CPU, because torch cannot use the GPU: {reason}.")
@@ -53,12 +53,8 @@ def _failure_on(device: torch.device) -> str | None:
     try:
         torch.ones(1, device=device).add_(1).item()
     except Exception as error:  # CUDA's start-up raises several unrelated kinds.
-        return _first_line(error)
+        return first_line(error)
     return None
-
-
-def _first_line(problem: object) -> str:
-    return str(problem).strip().partition("\n")[0].rstrip(".") or repr(problem)
 
 
 @contextlib.contextmanager

@@ -2,10 +2,9 @@
 
 import contextlib
 import dataclasses
-from typing import Any
 
 from dqn.common.errors import UserError
-from dqn.config.building.parts import part, unused_keys
+from dqn.config.building.parts import is_on_policy, part, unbuilt, unused_keys
 from dqn.config.settings import Settings
 from dqn.data import Log
 from dqn.data.holdout import Holdout, Split
@@ -39,20 +38,11 @@ def refuse_what_data_rules_out(settings: Settings, typed: set[str]) -> None:
         return
     for key in sorted(typed):
         if key in _ABOUT_PLAYING or (
-            key.startswith("exploration.epsilon") and not _on_policy(settings)
+            key.startswith("exploration.epsilon") and not is_on_policy(settings)
         ):
             raise UserError(f"{key} is about playing an env, and an offline run plays none.")
         if key.partition(".")[0] in _ABOUT_EVALUATION and not has_env(settings):
             raise UserError(f"{key} needs an env to evaluate in. Add env=gym env.id=ID.")
-
-
-def _target(settings: Settings, key: str) -> Any:
-    make = settings.sources.target(getattr(settings, key), (key,))
-    return type(make.original) if hasattr(make, "original") else make
-
-
-def _on_policy(settings: Settings) -> bool:
-    return getattr(_target(settings, "target"), "on_policy", False)
 
 
 def _conflict(settings: Settings) -> str | None:
@@ -62,7 +52,7 @@ def _conflict(settings: Settings) -> str | None:
         return "memory needs the state that the agent had in acting, which logged data lacks."
     if "data" in unused_keys(settings):
         return f"learner={settings.choices.get('learner')} cannot learn from logged data."
-    if _target(settings, "replay") is Recent:
+    if (sampler := unbuilt(settings, "replay")) is Recent or isinstance(sampler, Recent):
         return "logged data is read many times over, so it needs a replay: replay=uniform."
     if settings.demonstrations:
         if not has_env(settings):
@@ -75,7 +65,7 @@ def _conflict(settings: Settings) -> str | None:
         if settings.action_filter:
             return "a cloned policy would imitate the agent's own play too. Use it offline only."
         return None
-    if getattr(_target(settings, "exploration"), "needs_replay", False):
+    if getattr(unbuilt(settings, "exploration"), "needs_replay", False):
         return "this exploration favours what the data lacks, which an offline run must avoid."
     if settings.hindsight:
         return "hindsight relabels the agent's own episodes, and an offline run plays none."

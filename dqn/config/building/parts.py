@@ -9,6 +9,7 @@ from dqn.common.errors import UserError
 from dqn.config.building.instantiate import call, factory
 from dqn.config.building.scheduling import call_with_schedules
 from dqn.config.settings import Settings
+from dqn.config.sources import Copies
 from dqn.envs import EnvSpec
 from dqn.runs.foreign import evaluation_env, is_object
 from dqn.training.evaluation import Rule
@@ -47,9 +48,20 @@ def of_kind(made: Any, key: str, base: type) -> Any:
     return made
 
 
+def unbuilt(settings: Settings, key: str) -> Any:
+    """What declares the traits of the part at `key`: its class, or the object that was passed."""
+    make = settings.sources.target(getattr(settings, key), (key,))
+    return make.original if isinstance(make, Copies) else make
+
+
+def is_on_policy(settings: Settings) -> bool:
+    """A function that makes the target rule declares nothing."""
+    return getattr(unbuilt(settings, "target"), "on_policy", False)
+
+
 def unused_keys(settings: Settings) -> tuple[str, ...]:
     """The settings for which the learner has declared that it has no use."""
-    return getattr(settings.sources.target(settings.learner, ("learner",)), "unused_keys", ())
+    return getattr(unbuilt(settings, "learner"), "unused_keys", ())
 
 
 def build_env(settings: Settings) -> EnvSpec:

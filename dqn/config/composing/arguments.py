@@ -19,6 +19,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from dqn.common.errors import UserError
 from dqn.config.building.parts import FUNCTIONS
 from dqn.config.settings import Settings
+from dqn.config.sources import Copies
 from dqn.envs import as_spec
 from dqn.runs.foreign import Node
 
@@ -129,28 +130,19 @@ class Arguments:
         return label
 
 
-class Copies:
-    """Gives each seed a copy of `original`, so that the caller's own is never trained."""
-
-    def __init__(self, original: Any) -> None:
-        self.original = copy.deepcopy(original)
-        if isinstance(original, torch.nn.Module):
-            self.original.cpu()  # where the builder puts a network together
-
-    def __call__(self) -> Any:
-        return copy.deepcopy(self.original)
-
-
 def _supplier(key: str, value: Any) -> Callable[[], Any]:
     if _belongs_to_env(key) or key.startswith("callbacks."):
         return lambda: value
     try:
-        return Copies(value)
+        copies = Copies(value)
     except (TypeError, RuntimeError, copy.Error) as error:
         raise UserError(
             f"{key} is copied for each seed, and this {_title(value)} cannot be: {error}. Pass a "
             "class or function that makes it."
         ) from None
+    if isinstance(value, torch.nn.Module):
+        copies.original.cpu()  # where the builder puts a network together
+    return copies
 
 
 def _env_maker(env: Any) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ from dqn.common.import_path import allow_imports_from
 from dqn.common.shipped import SHIPPED
 from dqn.config.building.instantiate import call, factory, parameters_of
 from dqn.config.building.logged import refuse_what_data_rules_out
+from dqn.config.building.parts import is_on_policy
 from dqn.config.combinations import refuse_pairs
 from dqn.config.composing.budget import with_budget
 from dqn.config.composing.folders import IN_USE
@@ -156,11 +157,9 @@ def _without_replaced_arguments(
 
 
 def _refuse_unasked_replay(settings: Settings, typed: set[str]) -> None:
-    make = settings.sources.target(settings.target, ("target",))
-    rule = getattr(make, "original", make)  # an object is what its copies are made from
     replays = settings.choices.get("replay", "none") != "none"
     asked = {"replay", "replay._target_"} & typed or not {"target", "target._target_"} & typed
-    if getattr(rule, "on_policy", False) and replays and not asked:
+    if is_on_policy(settings) and replays and not asked:
         raise UserError(
             f"target={settings.choices['target']} over replay evaluates a mix of past policies. "
             f"Add replay=none, or replay={settings.choices['replay']} if you mean it."

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+from dqn.common.errors import first_line
 from dqn.training.graphs.trace import CannotCapture, Trace
 
 
@@ -45,8 +46,7 @@ class CudaRecorder:
             # A failed capture leaves its stream current.
             torch.cuda.set_stream(main)
             self._release_generator()
-            reason = str(error.__context__ or error).partition("\n")[0] or repr(error)
-            raise CannotCapture(reason.rstrip(".")) from None
+            raise CannotCapture(first_line(error.__context__ or error)) from None
         return graph.replay
 
     def _release_generator(self) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from dqn.common.errors import first_line
 from dqn.training.graphs.trace import Trace, address
 
 aten = torch.ops.aten
@@ -77,8 +78,7 @@ class Journal(Trace):
                 if not agrees(region.read(), expected, before, tolerance):
                     return "its graph did not give the result of an eager step"
         except (RuntimeError, IndexError) as error:
-            first_line = str(error).partition("\n")[0]
-            return f"its graph failed ({first_line})"
+            return f"its graph failed ({first_line(error)})"
         finally:
             self._write(eager)
         return None
