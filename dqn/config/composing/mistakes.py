@@ -18,7 +18,6 @@ from omegaconf.errors import (
 from dqn.common.errors import UserError, suggestion
 from dqn.common.shipped import SHIPPED
 from dqn.config.composing.folders import PROVIDER
-from dqn.config.settings import KEYS
 
 _EXTRAS = {
     "hydra/launcher/joblib": "joblib",
@@ -77,6 +76,8 @@ def _missing_file(path: str, options: Sequence[str]) -> str:
 
 
 def _unknown_key(key: str, node: Any) -> str:
+    from dqn.config.settings import KEYS  # here, since it brings torch, which --help does without
+
     if key == "optimizer.lr":
         return "the learning rate is the key lr, not optimizer.lr."
     if key == "data":
