@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dqn.acting import Decision, QFunction, State, Timestep
 from dqn.exploration import Exploration
 from dqn.learners.averages import Averages
+from dqn.learners.surgery import Surgery
 from dqn.networks import Population
 from dqn.replay import Needs, Replay, Ring
 from dqn.returns import NStep, Returns
@@ -37,6 +38,8 @@ class Learner(ABC):
     Attributes:
         unused_keys: The settings that this kind of learner has no use for.
         acting: The weights of `network`, in evaluation mode.
+        policy_network: The one whose weights act, are evaluated and are saved as the policy.
+        surgery: Carries a change of the network to all that depends on its weights.
     """
 
     unused_keys: tuple[str, ...] = ()
@@ -56,7 +59,7 @@ class Learner(ABC):
     ) -> None:
         self.device, self.replay, self.returns = device, replay, returns or NStep()
         self.network, self.encoder = network.to(device), encoder.to(device)
-        self.exploration = exploration.to(device)
+        self.exploration, self.policy_network = exploration.to(device), self.network
         self.target_network = self.acting = self.network.view()
         self.q_function = QFunction(self.encoder, self.acting)
         self.averages, self.updates = Averages(network.size), 0
@@ -77,6 +80,7 @@ class Learner(ABC):
             self._follower = TargetFollower(self.target_network, self.network, target_sync)
         # No target may have a gradient, whichever learner asks for it.
         online, lagging = (torch.no_grad()(x.values) for x in (self.acting, self.target_network))
+        self.surgery = Surgery(self.network, self.acting, self.target_network)
         self.estimates = Estimates(online, lagging, exploration.on_average())
 
     def open_replay(self, window_steps: int = 0, next_obs: bool = True) -> None:
@@ -161,6 +165,28 @@ class Learner(ABC):
         if self._follower:
             self._follower.follow(self.updates, self.replay.cadence.steps_per_update)
 
+    def reset_layers(
+        self,
+        *names: str,
+        keep: float = 0.0,
+        add: float | None = None,
+        new: Callable[[], nn.Module] | None = None,
+    ) -> None:
+        """Make each trained weight of some layers `keep` · itself + `add` · a fresh draw.
+
+        Every seed and its target network get a draw of their own, and the optimizer starts again
+        on these weights. The running scales of inputs and returns stay.
+
+        Args:
+            names: Such as "head" or "torso.1", as in `named_modules()` of a seed's network, or
+                "losses.NAME" and the layers within that.
+            keep: The factor on the present weights.
+            add: The factor on the fresh ones. By default it is 1 − `keep`.
+            new: Makes a layer of the same kind and sizes to draw from. By default, the weights
+                are drawn as at the start of the run.
+        """
+        self.surgery.reset(names, keep, 1 - keep if add is None else add, new)
+
     def describe(self) -> str:
         """How often it learns, and from how much, for the lines shown at the start."""
         return self.replay.describe()
@@ -195,9 +221,10 @@ class Learner(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         states = {name: part.state_dict() for name, part in self.parts().items()}
-        return states | {"updates": self.updates}
+        return states | {"updates": self.updates, "frozen": self.surgery.frozen()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
+        self.surgery.freeze(state.get("frozen", ()))
         for name, part in self.parts().items():
             part.load_state_dict(state[name])

@@ -84,7 +84,11 @@ class Population(nn.Module):
         def one_member(weights: Weights, tensors: list[Tensor]) -> Any:
             own = iter(tensors)
             filled = [next(own) if isinstance(x, Tensor) else x for x in leaves]
-            return functional_call(bound, weights, layout.unflatten(filled), tie_weights=False)
+            given = dict(weights)
+            result = functional_call(bound, given, layout.unflatten(filled), tie_weights=False)
+            if any(given[name] is not tensor for name, tensor in weights.items()):
+                raise CannotBatch("a layer assigns to a buffer, rather than changing it in place")
+            return result
 
         results = vmap(one_member, randomness="different")(bound.state_dict(keep_vars=True), blocks)
         return tree_map(lambda x: x.flatten(0, 1) if x.ndim > 1 else x, results)

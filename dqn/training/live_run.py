@@ -12,6 +12,7 @@ import numpy as np
 from dqn.common.errors import UserError, suggestion
 from dqn.learners import Learner
 from dqn.training.callbacks.base import EVENTS, Callback
+from dqn.training.callbacks.isolation import Isolation
 from dqn.training.callbacks.state import restored_state, stored_state
 from dqn.training.console import say
 from dqn.training.loop import Loop
@@ -43,6 +44,7 @@ class LiveRun:
         self._logged: list[dict[str, list[float]]] = [{} for _ in loop.envs.seeds]  # sum, count
         self._scalars: dict[str, float] | None = None  # those that are on their way to `on_log`
         self._states: dict[str, Any] = {}
+        self._isolation = Isolation(loop)
         self._started = time.monotonic()
 
     @property
@@ -138,7 +140,12 @@ class LiveRun:
         """Call every listener. An error waits for `check`, so that a checkpoint can be exact."""
         for name, method in self._listeners[event]:
             try:
-                if method(self, *arguments) and not self.finished:
+                if name.startswith(OURS):
+                    stop = method(self, *arguments)
+                else:
+                    with self._isolation.around(name, event):
+                        stop = method(self, *arguments)
+                if stop and not self.finished:
                     self.stopped_by = name
             except BaseException as error:
                 if self.signals.given_up and event != "on_end":

@@ -1,5 +1,6 @@
 """Builds an agent from settings. Each part is offered what it may need, and takes it by name."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from dqn.exploration import Exploration
 from dqn.learners import Learner
 from dqn.networks import Population
 from dqn.objectives import LossTerm
+from dqn.objectives.loss_term import TermNetwork
 from dqn.optimizers import ScheduledOptimizer
 from dqn.replay import Ring
 from dqn.returns import Returns
@@ -35,26 +37,34 @@ from dqn.training.loop import Loop
 from dqn.training.precision import usable_precision
 
 
+def _build_networks(
+    settings: Settings, spaces: Spaces, encoder: Any, exploration: Exploration
+) -> dict[str, nn.Module]:
+    """One seed's network under "", and each of its loss terms under "losses.NAME"."""
+    network: Any = build_network(settings, spaces, encoder, exploration)
+    offered = {"input_shape": encoder.shape, "num_actions": spaces.actions.count}
+    offered |= {"spaces": spaces, "gamma": settings.final_gamma}
+    made = {"": network}
+    for key in (f"losses.{name}" for name in settings.losses):
+        sizes = {"features": network.num_features, "network": TermNetwork(network)}
+        made[key] = of_kind(part(settings, key, **sizes, **offered), key, LossTerm)
+    return made
+
+
 def _build_members(
     settings: Settings,
-    spaces: Spaces,
-    encoder: Any,
-    exploration: Exploration,
+    make: Callable[[], dict[str, nn.Module]],
     weights: Sequence[dict[str, torch.Tensor]],
 ) -> tuple[Population, dict[str, Population]]:
     """The network and the loss terms. Each seed gets the weights that it would have alone."""
-    members, terms = [], {name: list[nn.Module]() for name in settings.losses}
-    offered = {"input_shape": encoder.shape, "num_actions": spaces.actions.count}
-    offered |= {"spaces": spaces, "gamma": settings.final_gamma}
+    seeds = []
     for index in range(settings.seeds):
         torch.manual_seed(derive_seed(settings.seed + index, Purpose.WEIGHTS))
-        members.append(network := build_network(settings, spaces, encoder, exploration))
+        seeds.append(made := make())
         if weights:
-            load_weights(network, weights[index], f"init_from={settings.init_from}")
-        for name, copies in terms.items():
-            term = part(settings, f"losses.{name}", features=network.num_features, **offered)
-            copies.append(of_kind(term, f"losses.{name}", LossTerm))
-    return Population(members), {name: Population(copies) for name, copies in terms.items()}
+            load_weights(made[""], weights[index], f"init_from={settings.init_from}")
+    batched = {key: Population([made[key] for made in seeds]) for key in seeds[0]}
+    return batched[""], {name: batched[f"losses.{name}"] for name in settings.losses}
 
 
 def _refuse_what_the_learner_lacks(
@@ -88,9 +98,10 @@ def build_learner(
     _refuse_what_the_learner_lacks(settings, taken, exploration)
     # Before the network: huge frames make that huge too, but the ring is the cause to name.
     ring = ring_kind(settings, spaces) if "replay" in taken else Ring
+    networks = functools.partial(_build_networks, settings, spaces, encoder, exploration)
     # On a CPU each weight has a gradient, a target copy and Adam's two averages beside it.
     with weights_within_memory(copies=5 if device.type == "cpu" else 1):
-        network, terms = _build_members(settings, spaces, encoder, exploration, weights)
+        network, terms = _build_members(settings, networks, weights)
     refuse_scheduled_values(network, encoder)
     try_out(network, terms, encoder, spaces)
     for term in terms.values() if log is not None else ():
@@ -99,6 +110,8 @@ def build_learner(
     if isinstance(schedule, dict) and "_target_" in schedule:
         schedule = part(settings, "lr_schedule")
     optimizer = part_factory(settings, "optimizer")
+    if "seeds" in parameters_of(optimizer):
+        optimizer = functools.partial(optimizer, seeds=settings.seeds)
     if "lr" in optimizer.keywords:
         raise UserError("the learning rate is the key lr, not optimizer.lr.")
     for name, value in optimizer.keywords.items():
@@ -106,7 +119,7 @@ def build_learner(
             raise UserError(f"optimizer.{name} cannot follow a schedule. Only lr_schedule can.")
     target = of_kind(part(settings, "target", gamma=settings.final_gamma), "target", TargetRule)
     returns = part(settings, "returns", n_step=settings.longest_n_step)
-    return call(
+    learner: Learner = call(
         make,
         "learner",
         network=network,
@@ -130,6 +143,8 @@ def build_learner(
         spaces=spaces,
         device=device,
     )
+    learner.surgery.make = networks
+    return learner
 
 
 def build_loop(

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 from dqn.acting import Decision
 from dqn.common.errors import FaultyPart, UserError
 from dqn.common.hardware import free_host_memory, in_units
+from dqn.config.building.batching import constants_stay, try_head
 from dqn.envs import Spaces
 from dqn.networks import Population
 from dqn.networks.population import CannotBatch
@@ -77,12 +78,21 @@ def try_out(
     if network.size == 1 and not terms:
         return
     network, terms = copy.deepcopy((network, terms))
+    with constants_stay({"": network, **terms}):
+        _pass_through(network, terms, encoder, spaces)
+
+
+def _pass_through(
+    network: Population, terms: Mapping[str, Population], encoder: Any, spaces: Spaces
+) -> None:
     rows = _ROWS * network.size
     inputs = blank = blank_inputs(encoder.shape, rows)
     with _under_vmap(network.size, "the network"):
         for training in (False, True):
             network.train(training)(_recalled(network, inputs, rows))
     inputs = _recalled(network, inputs, rows)
+    if network.size > 1:
+        try_head(network, inputs)
     if not terms:
         return
     action, number = torch.zeros(rows, dtype=torch.int64), torch.zeros(rows)

@@ -14,6 +14,9 @@ class Callback:
     A callback that has `state_dict()` and `load_state_dict(state)` is saved in checkpoints, under
     its name. If a method raises, the run is saved before the error is passed on.
 
+    While a method runs, the networks are in evaluation mode and without noise, and torch draws
+    from a stream of the method's own. So whatever it measures, the run stays as it was.
+
     With `seeds=N`, one callback serves all of the seeds, and a stop stops them all. `on_episode`,
     `on_evaluation` and `on_log` are each about one seed, whose index is `run.member`.
     """
@@ -22,7 +25,7 @@ class Callback:
         """Training starts, or goes on from a checkpoint, whose state has been loaded by now."""
 
     def on_update(self, run: "LiveRun") -> bool | None:
-        """The learner has made one update. This is outside any graph: change weights in place."""
+        """The learner has made one update. This is outside any graph, so weights may change."""
 
     def on_episode(self, run: "LiveRun", episode: "Episode") -> bool | None:
         """A training episode has ended.
