@@ -32,6 +32,7 @@ nav:
       - presets.md
       - concepts.md
       - rainbow.md
+      - returns.md
       - pqn.md
   - Your own problem:
       - own-env.md
