@@ -156,7 +156,8 @@ class DeepLearner(Learner):
             error = head.error(outputs, scaled_target)
             figures = {"loss": td_loss, **values.figures(outputs, error), **terms}
             figures |= head.diagnostics(scaled_target)
-            self.averages.add(grad_norm=gradient_norm, **self.averages.real(weights, figures))
+            figures = self.averages.without_padding(weights, figures)
+            self.averages.add(grad_norm=gradient_norm, **figures)
             return head.priority(td_loss, error)
 
     def prepare(self, clock: Clock) -> int:

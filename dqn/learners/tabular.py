@@ -132,7 +132,7 @@ class TabularLearner(Learner):
             mean = values.view(2, -1).index_select(1, cells).mean(0)
             self._table.view(-1).index_copy_(0, cells, mean)
         error = (q - targets).abs()
-        self.averages.add(**self.averages.real(weights, {"q": q, "td_error": error}))
+        self.averages.add(**self.averages.without_padding(weights, {"q": q, "td_error": error}))
         return error
 
     def _read(self, table: Tensor, first_rows: Tensor, states: Tensor) -> ActionValues:

@@ -1,7 +1,9 @@
 """The base of a user's own term in the loss."""
 
+import contextlib
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from dqn.acting import Part
@@ -18,13 +20,18 @@ class TermNetwork:
 
     Those are standardized already, by the statistics of the network in training.
 
+    Args:
+        network: The network.
+        trained: Whether gradients flow through `features` and `q`.
+
     Attributes:
         torso: From inputs to features.
         head: From features to raw outputs.
     """
 
-    def __init__(self, network: QNetwork) -> None:
+    def __init__(self, network: QNetwork, trained: bool) -> None:
         self._network, self.torso, self.head = network, network.torso, network.head
+        self._gradients = contextlib.nullcontext if trained else torch.no_grad
 
     def features(self, inputs: Inputs) -> Tensor:
         """The features [B, F] of `inputs` [B, ...]."""
@@ -33,15 +40,18 @@ class TermNetwork:
                 "this agent has a memory, so a loss term cannot call its network on observations "
                 "that are taken out of their episodes."
             )
-        return self._network.through_torso(inputs)
+        with self._gradients():
+            return self._network.through_torso(inputs)
 
     def q(self, inputs: Inputs) -> Tensor:
         """The expected return of each action in the user's units, [B, A]."""
-        return ActionValues(self.head, self._network.through_head(self.features(inputs), inputs)).q
+        with self._gradients():
+            outputs = self._network.through_head(self.features(inputs), inputs)
+            return ActionValues(self.head, outputs).q
 
 
 class Prediction(NamedTuple):
-    """What the online network made of `batch.obs`. Gradients flow back through all but `target`.
+    """What the online network made of `batch.obs`. No gradient flows through the targets.
 
     Attributes:
         features: The torso's output, [B, F].

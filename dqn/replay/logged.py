@@ -107,7 +107,7 @@ class LogReplay(Replay):
         self, log: Log, make_data: MakeData, sampler: Sampler, cadence: Cadence, reader: Reader
     ) -> None:
         super().__init__(log.spaces, 1, Logged(sampler), replace(cadence, warmup_steps=0), reader)
-        self._make_data = make_data
+        self.log, self._make_data = log, make_data
 
     def _make_ring(self, seeds: int, device: torch.device) -> LoggedRing:
         self.sampler.plan_reading(self.cadence, 1, self.reader)

@@ -13,7 +13,7 @@ from dqn.learners import Learner
 from dqn.schedules import Clock
 from dqn.training.graphs import Graphed, graphed
 from dqn.training.playing import Playing
-from dqn.training.sources import Episode, Reading, Source
+from dqn.training.sources import Episode, Source
 
 __all__ = ["Episode", "Loop"]
 
@@ -49,7 +49,6 @@ class Loop:
         self.after_update: Callable[[], None] | None = None
         self.check: Callable[[], None] = lambda: None  # may interrupt a playback
         self.sources = list(sources or [Playing(clip_rewards)])
-        self.reading = next((each for each in self.sources if isinstance(each, Reading)), None)
         self.playing = next((each for each in self.sources if isinstance(each, Playing)), None)
         self.say = say
         self._uses_graphs = cuda_graphs if learner.device.type == "cuda" else cpu_graphs

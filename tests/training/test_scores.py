@@ -110,8 +110,10 @@ def test_the_number_of_envs_leaves_the_replay_ratio_and_schedules_alone(envs):
 
 
 def test_the_first_lines_say_when_there_is_no_target_network_to_sync(tmp_path, capsys):
-    train(tmp_path, *TINY, "target=online", "target_sync=soft")
+    train(tmp_path / "without", *TINY, "target=online", "target_sync=soft")
     assert "target=online (no target network) replay=uniform" in capsys.readouterr().out
+    train(tmp_path / "with", *TINY, "target_sync=soft", total_steps=8)
+    assert "target=double target_sync=soft replay=uniform" in capsys.readouterr().out
 
 
 def test_the_default_run_solves_cartpole_and_shows_its_work(tmp_path, capsys):

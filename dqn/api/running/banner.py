@@ -25,7 +25,7 @@ def banner(
     learner, ring = loop.learner, loop.learner.ring
     choices = settings.choices.items()
     parts = [f"{group}={option}" for group, option in choices if group not in ("env", "tuning")]
-    if getattr(learner, "sync", None) is None:
+    if learner.target_network is learner.acting:
         # Not an error, so that one sweep can compare rules with and without a target network.
         parts = ["(no target network)" if p.startswith("target_sync=") else p for p in parts]
     rolls_out = isinstance(learner, PQNLearner)
@@ -53,7 +53,7 @@ def banner(
         judged = evaluator.budget.describe(elsewhere) if settings.extra_steps else "none"
         extra = extra_steps.opening_line(settings, loop, evaluator)
     notes = list(spec.notes)
-    if has_goals(loop.envs.spaces) and not (settings.hindsight or loop.reading):
+    if has_goals(loop.envs.spaces) and not (settings.hindsight or settings.data):
         notes.append("The env has goals. If they are seldom reached, add hindsight=future.")
     rows = {
         "agent": " ".join([*parts, f"n_step={_moving(settings.n_step)}"]),
@@ -70,10 +70,10 @@ def banner(
         "run": folder.quoted,
         "watch": f"tensorboard --logdir {folder.quoted}",
     }
-    if loop.reading:
+    if settings.data:
         rows |= logged.banner_rows(settings, loop, rows)
-    cadence = getattr(getattr(learner, "sampler", learner), "cadence", settings)
-    if cadence.warmup_steps >= settings.total_steps:  # Without a replay there is no warm-up.
+    # Not the setting: without a replay there is no warm-up.
+    if learner.replay.cadence.warmup_steps >= settings.total_steps:
         rows["warning"] = (
             f"this run will learn nothing: warmup_steps={settings.warmup_steps} is not below "
             "total_steps"

@@ -3,6 +3,7 @@
 from typing import Any
 
 from dqn.config.building.logged import has_env
+from dqn.config.building.parts import part
 from dqn.config.settings import Settings
 from dqn.replay.demonstrations import MixedReplay
 from dqn.runs.folder import RunFolder
@@ -12,11 +13,10 @@ from dqn.training.loop import Loop
 
 def banner_rows(settings: Settings, loop: Loop, rows: dict[str, Any]) -> dict[str, Any]:
     """Those of the banner's `rows` that differ in such a run."""
-    assert loop.reading is not None
-    log, limit = loop.reading.log, loop.reading.limit
-    lines = log.describe()
     replay = loop.learner.replay
-    ring: Any = replay.logged.ring if isinstance(replay, MixedReplay) else replay.ring
+    logged: Any = replay.logged if isinstance(replay, MixedReplay) else replay
+    log, ring = logged.log, logged.ring
+    lines = log.describe()
     if held := 0 if log.held_out is None else int(log.held_out.sum()):
         lines.append(f"{held:,} transitions are held out, to choose the weights and to judge them")
     if unused := log.transitions - held - len(ring.starts):
@@ -25,7 +25,8 @@ def banner_rows(settings: Settings, loop: Loop, rows: dict[str, Any]) -> dict[st
             "that is held out, or Sarsa's next action, which an episode that was cut short lacks"
         )
     changed = {"data": f"\n{'':<8}".join(lines)}
-    if loop.playing:
+    if settings.demonstrations:
+        limit = part(settings, "demonstrations").pretrain_steps
         plan = f"the first {limit:,} on the data alone, and then in the env, with the data kept"
         return changed | {"plan": f"{rows['plan']}; {plan}"}
     env = f"{loop.envs.spec.name}, for evaluation only" if has_env(settings) else ""

@@ -50,7 +50,7 @@ def _model(loop: Loop) -> "MDP | None":
             return None
         from dqn.mdp import MDPEnv, require_model
 
-        if getattr(loop.learner.network.network, "state_size", 0):
+        if loop.learner.q_function.state_size:
             raise UserError("the values of an agent with a memory depend on more than the state.")
         mdp = require_model(env, masked=spaces.masked)
         knows_masks = callable(getattr(env.unwrapped, "action_mask", None))
@@ -88,9 +88,8 @@ class Truth:
         self._seen = with_clipped_rewards(self._mdp) if clip_rewards else self._mdp
         self._q_star = (policy_iteration(self._seen, gamma) if clip_rewards else self._optimal).q
 
-        rule = getattr(loop.learner, "rule", None)
-        self._on_policy = getattr(rule, "on_policy", False)
-        self._has_reference = not getattr(rule, "shapes_values", False)
+        rule = loop.learner.rule
+        self._on_policy, self._has_reference = rule.on_policy, not rule.shapes_values
         if self._on_policy and type(loop.learner.exploration) is not EpsilonGreedy:
             self._has_reference = False
         if not self._has_reference:
