@@ -42,6 +42,7 @@ bound_targets: auto
 max_grad_norm: 10.0
 dueling: mean
 stream_hidden: 0
+shared_hidden: 0
 sequence_length: 64
 burn_in: 8
 

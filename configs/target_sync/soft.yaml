@@ -1,2 +1,2 @@
 _target_: dqn.target_sync.SoftAverage
-tau: 0.02
+tau: ${oc.select:preset.target_tau,0.02}

@@ -1,7 +1,5 @@
 """Periodic resets (Nikishin et al., 2022): the last layers start afresh, and the replay stays."""
 
-from torch import nn
-
 import dqn
 
 
@@ -10,12 +8,8 @@ class Resets(dqn.Callback):
         self.every = every
 
     def on_update(self, run):
-        if run.updates % self.every:
-            return
-        for network in run.learner.network.members():  # one for each seed
-            layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
-            for layer in layers[-2:]:
-                layer.reset_parameters()
+        if run.updates % self.every == 0:
+            run.learner.reset_layers("head")  # in every seed, and in its target network
 
 
 if __name__ == "__main__":

@@ -154,6 +154,7 @@ class Settings(_Strict):
     max_grad_norm: Positive | None
     dueling: Literal["none", "mean", "max"]
     stream_hidden: Annotated[int, _between(0, 65_536)]
+    shared_hidden: Annotated[int, _between(0, 65_536)]
     sequence_length: Annotated[int, _between(1, 10_000)]
     burn_in: Annotated[int, _between(0, 10_000)]
 

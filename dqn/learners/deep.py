@@ -43,6 +43,7 @@ class DeepLearner(Learner):
         augmentation: Changes the inputs of each batch.
         losses: Further terms of the loss, by name.
         bound_targets: Keeps targets within what the rewards seen could add up to.
+        act_with_target: Lets the target network act, be evaluated and be saved as the policy.
     """
 
     reads_next_obs = True
@@ -61,9 +62,12 @@ class DeepLearner(Learner):
         augmentation: Augmentation | None = None,
         losses: Mapping[str, Population] | None = None,
         bound_targets: BoundTargets = "auto",
+        act_with_target: bool = False,
     ) -> None:
         sync = target_sync if target.uses_target_network else None
         super().__init__(network, encoder, exploration, target, sync, replay, device, returns)
+        if act_with_target:
+            self.policy_network = self.q_function.network = self.target_network
         self.augmentation = augmentation
         self.register("augmentation", augmentation)
         self.losses = LossTerms(losses or {}, self.network, self.target_network)
@@ -78,6 +82,7 @@ class DeepLearner(Learner):
         self.optimizer, self.update_fits_a_graph = optimizer, optimizer.fits_a_graph
         self._saved["optimizer"] = optimizer
         self._components.append(optimizer.inner)
+        self.surgery.attach(optimizer.inner, self.losses.terms)
 
         self.return_range = ReturnRange(self.network, replay.spaces, self.rule, bound_targets)
         self.return_range.to(device)
@@ -92,6 +97,7 @@ class DeepLearner(Learner):
         batch = content.encoded(self.inputs, self.network, self.target_network)
         priorities = require_rows(self.learn(batch, weights), rows.numel(), self, "learn")
         self.replay.reprioritize(rows, priorities)
+        self.surgery.keep_buffers()
 
     @torch.no_grad()
     def inputs(self, stacks: tuple[Tensor, ...]) -> Inputs:

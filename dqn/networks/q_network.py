@@ -39,7 +39,8 @@ def _count_features(torso: nn.Module, input_shape: InputShape) -> int:
     return features.shape[1]
 
 
-def _draw_as_xavier(network: nn.Module) -> None:
+def draw_as_xavier(network: nn.Module) -> None:
+    """Give its convolutions and dense layers Xavier's uniform weights, and biases of 0."""
     for layer in network.modules():
         # A subclass of Linear, such as a noisy layer, has a published start of its own.
         if isinstance(layer, nn.Conv2d) or type(layer) is nn.Linear:
@@ -89,8 +90,8 @@ class QNetwork(nn.Module):
             self.num_features, self.state_size = self.memory.num_features, sum(self.memory.sizes)
         self.torso, self.head = torso.train(), head(self.num_features)
         if xavier:
-            _draw_as_xavier(self.torso)
-            _draw_as_xavier(self.head)
+            draw_as_xavier(self.torso)
+            draw_as_xavier(self.head)
         self.low_precision = bfloat16  # for the torso only: values need more digits than it has
         self._large_torso, self._large_head = has_large_layers(torso), has_large_layers(self.head)
         for module in torso.modules():

@@ -76,8 +76,9 @@ class LossTerm(Part, nn.Module):
     """A term that is added to the TD loss. Its parameters are trained along with the network's.
 
     Each seed has a copy of its own, which sees only that seed's rows. The constructor gets those
-    of `input_shape`, `features`, `num_actions`, `spaces` and `gamma` that it names. In the batch,
-    `obs` and `next_obs` are inputs as the torso gets them.
+    of `input_shape`, `features`, `num_actions`, `spaces`, `gamma` and `network` that it names.
+    The last is a `TermNetwork`, to take sizes from. In the batch, `obs` and `next_obs` are inputs
+    as the torso gets them.
 
     Attributes:
         window_steps: How many of the steps after each row it wants, as `batch.window`.

@@ -242,7 +242,7 @@ class Checkpoints(Callback):
         finished, summaries = run.finished and evaluator.done, []
         self._publish_best(run)
         for member, folder in enumerate(self._members):
-            weights = run.learner.network.weights(member)
+            weights = run.learner.policy_network.weights(member)
             step = self._chooser.step_of(member) if self._chooser else run.step
             self._save_policy(run, folder, weights, step)
             summary = {

@@ -29,7 +29,7 @@ class Linear:
         over: By default, as long as `every`, or else the whole run.
         shape: With `geometric`, the line is straight on a log scale.
         every: The move starts again after so many steps, unless this is 0.
-        until: No move starts again at this step or later.
+        until: It starts again only if `every` more steps fit before this one.
 
     Attributes:
         origin: It is the distance from this that moves geometrically.
@@ -57,9 +57,7 @@ class Linear:
         after = self.after.steps(clock.total_steps)
         if (elapsed := clock.steps - after) < 0:
             return self.start
-        if period := self.every.steps(clock.total_steps):
-            latest = max(0, self.until.steps(clock.total_steps) - 1 - after)
-            elapsed -= min(elapsed, latest) // period * period
+        elapsed -= self.cycle(clock) * self.every.steps(clock.total_steps)
         length = self.over.steps(clock.total_steps)
         if elapsed >= length:
             return self.end
@@ -67,6 +65,13 @@ class Linear:
             first, last = self.start - self.origin, self.end - self.origin
             return self.origin + first * (last / first) ** (elapsed / length)
         return self.start + (self.end - self.start) * elapsed / length
+
+    def cycle(self, clock: Clock) -> int:
+        """How often the move has started again."""
+        if not (period := self.every.steps(clock.total_steps)):
+            return 0
+        latest = min(clock.steps, self.until.steps(clock.total_steps) - period)
+        return max(0, (latest - self.after.steps(clock.total_steps)) // period)
 
 
 class Scheduled(nn.Module):
@@ -115,7 +120,10 @@ class Scheduled(nn.Module):
 
     def at(self, clock: Clock) -> float:
         """Its value when the run stands at `clock`."""
-        return float(self.schedule(clock.paced()))
+        # One that starts again every so many steps keeps its beat in a longer plan.
+        line = self.schedule
+        repeats = isinstance(line, Linear) and line.every.amount and not line.every.is_share
+        return float(line(clock if repeats else clock.paced()))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # A part may hold this very tensor, so a move to another device must not replace it.

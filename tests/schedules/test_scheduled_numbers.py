@@ -75,8 +75,8 @@ def test_a_geometric_schedule_moves_by_equal_factors():
     assert gamma == pytest.approx([0.97, 1 - 0.03 * 0.1**0.25, 0.997])
 
 
-def test_a_schedule_starts_again_until_it_is_told_to_stop():
-    line = FALLING | {"after": 20, "over": 100, "every": 200, "until": 620}
+def test_a_schedule_starts_again_while_a_whole_period_fits():
+    line = FALLING | {"after": 20, "over": 100, "every": 200, "until": 819}
     steps = (0, 70, 219, 220, 270, 470, 620, 670)
     assert values(line, steps) == pytest.approx([1, 0.5, 0, 1, 0.5, 0.5, 0, 0])
     assert values(FALLING | {"every": 500}, (250, 500, 1000)) == pytest.approx([0.5, 1, 0])

@@ -40,6 +40,7 @@ def build_network(
         num_actions=spaces.actions.count,
         dueling=settings.dueling,
         hidden=settings.stream_hidden,
+        shared=settings.shared_hidden,
         linear=exploration.linear,
     )
 

@@ -20,7 +20,7 @@ READERS = {
     "optimizer": "adam_eps rmsprop_eps",
     "replay": "capacity alpha beta_start beta_end uniform_share",
     "target": "munchausen_tau munchausen_alpha",
-    "target_sync": "target_period",
+    "target_sync": "target_period target_tau",
     "torso": "hidden layer_norm standardize pad_same impala_width spectral_norm pool",
 }
 KEYS = frozenset(key for keys in READERS.values() for key in keys.split())

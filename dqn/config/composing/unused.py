@@ -29,7 +29,7 @@ _CARRIED_BY = {
         *("batch_size", "steps_per_update", "warmup_steps", "n_step", "cut_returns"),
         *("compress_replay", "sequence_length", "burn_in", "hindsight"),
     ),
-    "head": ("dueling", "stream_hidden", "action_filter"),
+    "head": ("dueling", "stream_hidden", "shared_hidden", "action_filter"),
     "bfloat16": ("precision",),
 }
 # With these values, a key asks for nothing that a learner could fail to do.
@@ -44,6 +44,7 @@ _OFF: dict[str, list[Any]] = {
     "action_lr": [1, "auto"],
     "dueling": ["none"],
     "stream_hidden": [0],
+    "shared_hidden": [0],
     "max_grad_norm": [None],
     "losses": [{}],
 }

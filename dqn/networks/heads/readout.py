@@ -22,7 +22,8 @@ def combine(value: Tensor, advantage: Tensor, dueling: Dueling, expected: Expect
 
 
 class Readout(nn.Module):
-    """With `hidden`, each stream has a hidden layer of its own, as the published agents do."""
+    """With `hidden`, each stream has a hidden layer of its own, as the published agents do.
+    With `shared`, one hidden layer of that width comes before the streams."""
 
     def __init__(
         self,
@@ -32,10 +33,13 @@ class Readout(nn.Module):
         dueling: Dueling = "none",
         hidden: int = 0,
         linear: Callable[[int, int], nn.Module] = nn.Linear,
+        shared: int = 0,
     ) -> None:
         super().__init__()
         self.num_actions, self.per_action, self.dueling = num_actions, per_action, dueling
         rows = [num_actions] if dueling == "none" else [1, num_actions]
+        self.shared = linear(features, shared) if shared else None
+        features = shared or features
         if hidden:
             self.streams = nn.ModuleList(
                 nn.Sequential(linear(features, hidden), nn.ReLU(), linear(hidden, n * per_action))
@@ -49,6 +53,8 @@ class Readout(nn.Module):
 
         `expected` is the head's way from outputs to values.
         """
+        if self.shared is not None:
+            features = self.shared(features).relu()
         parts = [stream(features) for stream in self.streams]
         joined = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
         outputs = (
@@ -58,6 +64,12 @@ class Readout(nn.Module):
             return outputs
         value, advantage = outputs.split([1, self.num_actions], 1)
         return combine(value, advantage, self.dueling, expected)
+
+    def hidden_layers(self) -> list[Any]:
+        """The hidden layers that take the features: the shared one, or else one for each stream."""
+        if self.shared is not None:
+            return [self.shared]
+        return [stream[0] for stream in self.streams if isinstance(stream, nn.Sequential)]
 
     def last_layers(self) -> list[Any]:
         """Each stream's last layer; the value's comes first."""

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from dqn.common.checks import Width, checked
 from dqn.networks.encoder import InputShape
-from dqn.networks.torsos.plain import Flatten, MapNorm, dense_layers, image_shape
+from dqn.networks.torsos.plain import Flatten, MapNorm, UnitRange, dense_layers, image_shape
 
 _CHANNELS = (16, 32, 32)
 _FIRST_ITERATIONS = 15
@@ -79,7 +79,8 @@ class Impala(nn.Sequential):
     """Three stages of a convolution, a pooling that halves the image, and two residual blocks.
 
     `width` multiplies the channels. `spectral_norm` applies within the residual blocks. `pool`
-    brings the last maps to pool × pool, whatever the size of the image.
+    brings the last maps to pool × pool, whatever the size of the image. `min_max` and the
+    attribute `map_shape` are as for `ConvNet`.
     """
 
     @checked
@@ -91,6 +92,7 @@ class Impala(nn.Sequential):
         pool: Annotated[int, Field(ge=1, le=64)] | None = None,
         hidden: Sequence[Width] = (256,),
         layer_norm: bool = False,
+        min_max: bool = False,
     ) -> None:
         channels, rows, columns = image_shape(input_shape)
         layers: list[nn.Module] = []
@@ -103,4 +105,5 @@ class Impala(nn.Sequential):
             layers.append(AdaptiveMaxPool(rows, columns, pool))
             rows = columns = pool
         dense = dense_layers(channels * rows * columns, hidden, layer_norm)
-        super().__init__(*layers, nn.ReLU(), Flatten(), *dense)
+        super().__init__(*layers, nn.ReLU(), Flatten(), *([UnitRange()] if min_max else []), *dense)
+        self.map_shape = None if hidden else (rows, columns, channels)

@@ -37,6 +37,17 @@ class MapNorm(nn.LayerNorm):
         return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
+def unit_range(features: Tensor) -> Tensor:
+    """Each row of `features` [B, F], moved and scaled to run from 0 to 1."""
+    low, high = features.amin(1, keepdim=True), features.amax(1, keepdim=True)
+    return (features - low) / (high - low + 1e-5)
+
+
+class UnitRange(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return unit_range(features)
+
+
 def dense_layers(features: int, hidden: Sequence[int], layer_norm: bool) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for width in hidden:
@@ -83,7 +94,11 @@ class ConvNet(nn.Sequential):
 
     Where a stride does not fit an image, its last rows and columns are never seen. `pad_to_fit`
     adds as little padding as brings them in. `pad_same` instead pads as TensorFlow's and Flax's
-    "same" does, so that only the strides shrink the image.
+    "same" does, so that only the strides shrink the image. `min_max` scales each sample's last
+    maps to run from 0 to 1.
+
+    Attributes:
+        map_shape: The [H, W, C] of its features, or None if dense layers follow the maps.
     """
 
     @checked
@@ -96,6 +111,7 @@ class ConvNet(nn.Sequential):
         standardize: bool = False,
         pad_to_fit: bool = False,
         pad_same: bool = False,
+        min_max: bool = False,
     ) -> None:
         channels, height, width = image_shape(input_shape)
         layers: list[nn.Module] = [Standardize((channels, height, width))] if standardize else []
@@ -119,7 +135,8 @@ class ConvNet(nn.Sequential):
             layers += [convolution, *norm, nn.ReLU(not layer_norm)]
             channels = filters
         dense = dense_layers(channels * height * width, hidden, layer_norm)
-        super().__init__(*layers, Flatten(), *dense)
+        super().__init__(*layers, Flatten(), *([UnitRange()] if min_max else []), *dense)
+        self.map_shape = None if hidden else (height, width, channels)
 
 
 class Combined(nn.Module):

@@ -70,7 +70,7 @@ class Chooser(Callback):
 
     def policy(self, weights: Weights) -> QFunction:
         learner = self._loop.learner
-        network = copy.deepcopy(learner.network.members()[0])
+        network = copy.deepcopy(learner.policy_network.members()[0])
         network.load_state_dict(weights)
         return QFunction(learner.encoder, Population([network]).view(noisy=False))
 
@@ -143,11 +143,11 @@ class Chooser(Callback):
         return {"step": step, "weights": weights, "last": last}, critic.cpu().state_dict()
 
     def _weights(self) -> list[Weights]:
-        network = self._loop.learner.network
+        network = self._loop.learner.policy_network
         return [network.weights(member) for member in range(network.size)]
 
     def _put(self, which: str) -> None:
-        members = self._loop.learner.network.members()
+        members = self._loop.learner.policy_network.members()
         for index, choice in enumerate(self._choices):
             members[index].load_state_dict(choice[which])
 

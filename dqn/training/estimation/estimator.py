@@ -34,7 +34,7 @@ class Estimator(Callback):
 
     @property
     def best(self) -> list[dict[str, Any] | None]:
-        network, step_of = self._loop.learner.network, self._chooser.step_of
+        network, step_of = self._loop.learner.policy_network, self._chooser.step_of
         return [
             {"step": step_of(member), "weights": network.weights(member)} if self.done else None
             for member in range(network.size)
@@ -51,7 +51,7 @@ class Estimator(Callback):
         chooser, estimates = self._chooser, []
         with self._loop.paused():
             for member in range(0 if self.obstacle else len(run.seeds)):
-                weights, data = run.learner.network.weights(member), chooser.data(run)
+                weights, data = run.learner.policy_network.weights(member), chooser.data(run)
                 stored = chooser.critic_of(weights)
                 critic = Critic.of(chooser.log.spaces, stored).to(data.device) if stored else None
                 found = estimate(chooser.policy(weights), data, SEED, chooser.updates, critic)

@@ -68,7 +68,7 @@ class Evaluator(Callback):
                 baseline.start(loop.envs)
                 baseline.values(loop.playing.step, {0: np.random.default_rng(0)})
         learner, members = loop.learner, loop.learner.network.size
-        self.q_function = QFunction(learner.encoder, learner.network.view(noisy=False))
+        self.q_function = QFunction(learner.encoder, learner.policy_network.view(noisy=False))
         self._player: QFunction | GraphedQ = self.q_function
         if learner.device.type == "cuda" and not self.q_function.state_size:
             self._player = GraphedQ(self.q_function, loop)
@@ -272,7 +272,7 @@ class Evaluator(Callback):
     def _present(self, member: int) -> dict[str, Any]:
         return {
             "step": self._loop.clock.steps,
-            "weights": self._loop.learner.network.weights(member),
+            "weights": self._loop.learner.policy_network.weights(member),
         }
 
     def _scored(self, score: Scores) -> dict[str, Any]:
