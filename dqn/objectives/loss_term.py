@@ -29,7 +29,7 @@ class TermNetwork:
         head: From features to raw outputs.
     """
 
-    def __init__(self, network: QNetwork, trained: bool) -> None:
+    def __init__(self, network: QNetwork, trained: bool = True) -> None:
         self._network, self.torso, self.head = network, network.torso, network.head
         self._gradients = contextlib.nullcontext if trained else torch.no_grad
 

@@ -77,6 +77,6 @@ def _losses(
     """For one seed."""
     steps = term.window_steps
     window = batch.window.first(steps) if batch.window and steps else None
-    networks = TermNetwork(online, trained=True), TermNetwork(target, trained=False)
+    networks = TermNetwork(online), TermNetwork(target, trained=False)
     prediction = Prediction._make((*made, *networks))
     return term(batch._replace(window=window), prediction)
