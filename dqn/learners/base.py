@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn.acting import Decision, QFunction, State, Timestep
+from dqn.common.errors import UserError
 from dqn.exploration import Exploration
 from dqn.learners.averages import Averages
 from dqn.learners.surgery import Surgery
@@ -79,7 +80,8 @@ class Learner(ABC):
             self.register("target_network", self.target_network)
             self._follower = TargetFollower(self.target_network, self.network, target_sync)
         # No target may have a gradient, whichever learner asks for it.
-        online, lagging = (torch.no_grad()(x.values) for x in (self.acting, self.target_network))
+        online = torch.no_grad()(self.acting.values)
+        lagging = online if target_sync is None else torch.no_grad()(self.target_network.values)
         self.surgery = Surgery(self.network, self.acting, self.target_network)
         self.estimates = Estimates(online, lagging, exploration.on_average())
 
@@ -124,13 +126,21 @@ class Learner(ABC):
             chance = chances.gather(-1, action.unsqueeze(-1)).squeeze(-1)
             obs = self.encoder(state.stacks(step.frames, step.first))
             decision = Decision(obs, action, values.q, chance, step.mask, step.first, step.last)
-            for extras_of in self._extras:
-                extras.update(extras_of(decision))
+            extras.update(self._extras_of(decision))
             return action
 
         action, values, after = self.q_function.act(state, step, explore)
         self.store(step, action, values, state, extras)
         return action, after
+
+    def _extras_of(self, decision: Decision) -> dict[str, Tensor]:
+        extras: dict[str, Tensor] = {}
+        for extras_of in self._extras:
+            for name, value in extras_of(decision).items():
+                if name in extras:
+                    raise UserError(f"two parts store an extra named {name!r}. Rename one of them.")
+                extras[name] = value
+        return extras
 
     def store(
         self,

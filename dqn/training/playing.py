@@ -88,9 +88,7 @@ class Playing:
 
     def _send_again(self, actions: np.ndarray) -> None:
         # The step is in the ring already, so an episode that was cut since must end there too.
-        ring = self._loop.learner.ring
-        last = ring.data["last"].view(ring.length, ring.width)[(int(ring.ticks) - 1) % ring.length]
-        last |= torch.from_numpy(self.step.ended).to(last.device)
+        self._loop.learner.ring.end_episodes(torch.from_numpy(self.step.ended))
         self._envs.send(actions)
 
     def _count(self, step: Step) -> list[Episode]:

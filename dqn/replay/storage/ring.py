@@ -128,6 +128,11 @@ class Ring:
         """The rows [width] that the next `add` will write."""
         return torch.add(self._lagged_columns[0], self.ticks, alpha=self.width) % self.size
 
+    def end_episodes(self, which: Tensor) -> None:
+        """Make the newest row an episode's last, in the envs flagged in `which` [width]."""
+        rows = (self.next_rows() - self.width) % self.size
+        self.data["last"][rows] |= which.to(self.device)
+
     def write(self, name: str, rows: Tensor, value: Tensor) -> None:
         """Put `value` [B, ...] into a column at `rows` [B]. A new name makes a new column."""
         self._column(name, value).index_copy_(0, rows, value.to(self.device))
