@@ -47,8 +47,9 @@ class StandIn(Snapshot):
             own.grad = None if stacked.grad is None else stacked.grad[self._seed]
         self._trained = [own.requires_grad for own, _ in self._pairs]
         self._versions = [buffer._version for buffer in self._shared.values()]
-        for layer in map(vars, self._layers.values()):
-            layer.update((flag, False) for flag in ("training", "noisy") if flag in layer)
+        for layer in self._layers.values():
+            for flag in vars(layer).keys() & {"training", "noisy"}:
+                vars(layer)[flag] = False
 
     def switched(self) -> set[Tensor]:
         """The batched weights whose slices were frozen or unfrozen since `catch_up`."""

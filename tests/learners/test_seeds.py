@@ -44,7 +44,8 @@ def test_a_members_update_is_that_of_a_lone_agent():
 
 def test_one_members_data_changes_no_other():
     def trained(scale):
-        loop = loop_of(GROUP)
+        # Never acting on the values keeps episodes, and so the group's clock, the same.
+        loop = loop_of(GROUP.changed(exploration=GROUP.exploration | {"epsilon": 1.0}))
         receive = loop.envs.recv
 
         def rescaled():
@@ -53,8 +54,6 @@ def test_one_members_data_changes_no_other():
             return step
 
         loop.envs.recv = rescaled
-        # Never acting on the values keeps episodes, and so the group's clock, the same.
-        loop.learner.exploration.advance = lambda clock: None
         loop.run()
         weights = map(loop.learner.network.weights, range(3))
         return [torch.cat([part.flatten() for part in member.values()]) for member in weights]

@@ -4,10 +4,11 @@ import copy
 
 import pytest
 import torch
-from harness import loop_of, settings
+from harness import TINY, loop_of, settings
 from torch import nn
 
 import dqn
+from dqn.api.running.launch import start
 from dqn.common.errors import UserError
 from dqn.networks import MLP, ScalarHead
 from dqn.networks.population import CannotBatch
@@ -258,6 +259,19 @@ def test_resets_are_the_same_in_a_graph_and_across_a_resume(seeds, optimizer, mo
     (resumed := live(reset, **given)).load_state_dict(saved[0])
     train(resumed)
     assert_equal(state(resumed.learner), whole)
+
+
+def test_a_resume_with_other_callbacks_keeps_the_resets_and_saves_the_acting_target(tmp_path):
+    class Keep(dqn.Callback):
+        def on_training_end(self, run):
+            self.target, self.state = run.learner.target_network.weights(0), run.state_dict()
+
+    resets = {"_target_": "dqn.training.callbacks.resets.Resets", "every": 100}
+    options = (*TINY, "total_steps=160", "+learner.act_with_target=true")
+    start(settings(*options).changed(run_dir=str(tmp_path), callbacks={"resets": resets}))
+    dqn.resume(tmp_path, total_steps=300, callbacks=[keep := Keep()])
+    assert keep.state["callbacks"]["resets"] == {"cycle": 2}
+    assert_equal(torch.load(tmp_path / "policy.pt")["weights"], keep.target)
 
 
 def test_a_reset_refuses_a_wrong_name_or_layer():

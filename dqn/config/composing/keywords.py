@@ -107,8 +107,10 @@ def with_objects(settings: Settings, keywords: Mapping[str, Any]) -> Settings:
                 changes[key]["env"] = _with_env(settings, config[key]["env"], value["env"])
         elif key == "data" and config[key]:  # A checkpoint tells whether it holds the same steps.
             changes[key] = DataSet.embed(config[key] | value)
-        elif key == "callbacks":
-            changes[key] = value
+        elif key == "callbacks":  # Ours, such as BBF's resets, belong to the agent.
+            stored = config[key].items()
+            ours = {name: x for name, x in stored if str(x.get("_target_")).startswith("dqn.")}
+            changes[key] = ours | value
         elif not _within(value, config[key]) and value != settings.choices.get(key, ...):
             raise UserError(
                 f"this run's {key} is {_shown(config[key])}, and {_shown(value)} would make it "
