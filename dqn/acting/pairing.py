@@ -10,7 +10,7 @@ class Need(Enum):
     NETWORK = auto()
     TARGET_NETWORK = auto()
     STORED_STEPS = auto()  # kept for a while, at the least, before they are learnt from
-    REPLAY = auto()  # old steps are learnt from again and again
+    REPLAY = auto()  # a learner that draws from `replay=`, and not from its latest rollout
     ENV = auto()
     OWN_PLAY = auto()
     LOG_ALONE = auto()  # no play is mixed in

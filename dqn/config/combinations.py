@@ -33,9 +33,11 @@ class Choice(NamedTuple):
 
 
 _BY_A_NETWORK = {Need.NETWORK: "it works through a network, and a table has none"}
+_READ_OFTEN = "a log is read many times over, so it needs a replay, such as replay=uniform"
 _FROM_A_LOG = {
     Need.NETWORK: "a table cannot learn from logged data",
-    Need.REPLAY: "a log is read many times over, so it needs a replay, such as replay=uniform",
+    Need.REPLAY: _READ_OFTEN,
+    Need.STORED_STEPS: _READ_OFTEN,
 }
 _HINDSIGHT = {
     Need.NETWORK: "a table has a row for each state, and none for a goal",
@@ -116,8 +118,9 @@ def _conflicts(choices: Iterable[Choice]) -> Iterator[tuple[str, list[str], str]
     """The name of a choice, those that lack one of its needs, and the reason."""
     choices = list(choices)
     for choice in choices:
-        for need, reason in choice.needs.items():
-            if others := [other.name for other in choices if need in other.lacks]:
+        for reason in dict.fromkeys(choice.needs.values()):
+            needs = {need for need, why in choice.needs.items() if why == reason}
+            if others := [other.name for other in choices if needs & set(other.lacks)]:
                 yield choice.name, others, reason
 
 

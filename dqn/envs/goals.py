@@ -168,8 +168,6 @@ def _owner(chain: list[Any], method: str) -> int | None:
 
 def goal_fields(spaces: Spaces) -> tuple[int, int]:
     """The positions of `achieved_goal` and `desired_goal`, once one can stand for the other."""
-    if spaces.two_player:
-        raise UserError("hindsight gives one agent another goal, and this env has two players.")
     if not has_goals(spaces):
         raise UserError(
             "hindsight needs an observation that is a Dict with the keys achieved_goal and "

@@ -24,11 +24,9 @@ class Exploration(Part, nn.Module):
     Attributes:
         linear: Makes each of the head's last layers from its numbers of inputs and outputs, so
             that noise can live in the weights.
-        needs_replay: Whether it works only with a learner that has a network and a replay.
     """
 
     linear: Callable[[int, int], nn.Module] = nn.Linear
-    needs_replay = False
 
     def make_head(
         self,

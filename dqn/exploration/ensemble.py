@@ -1,6 +1,6 @@
 """Bootstrapped DQN with random priors (Osband et al., 2016 and 2018)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import torch
@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from dqn.acting import Need
 from dqn.common.checks import Width, checked
 from dqn.exploration.epsilon_greedy import EpsilonGreedy
 from dqn.networks import Head, Population
@@ -37,7 +38,11 @@ class Ensemble(EpsilonGreedy):
         shrink_prior: Whether each doubling of the actions beyond 32 divides `prior` by 16.
     """
 
-    needs_replay = True
+    needs: Mapping[Need, str] = {
+        Need.NETWORK: "its priors are networks, and a table has none",
+        Need.REPLAY: "without a replay, the network forgets where it has been",
+        Need.OWN_PLAY: "it favours what the data lacks, which an offline run must avoid",
+    }
 
     @checked
     def __init__(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dqn.acting import Decision, QFunction, State, Timestep
+from dqn.acting import Decision, Pairing, QFunction, State, Timestep
 from dqn.common.errors import UserError
 from dqn.exploration import Exploration
 from dqn.learners.averages import Averages
@@ -23,7 +23,7 @@ from dqn.targets import Estimates, TargetRule
 from dqn.values import ActionValues
 
 
-class Learner(ABC):
+class Learner(Pairing, ABC):
     """An agent in training. `act` and `update` may run as graphs; host work belongs in the rest.
 
     Args:

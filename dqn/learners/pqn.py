@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, SkipValidation
 from torch import Tensor, nn
 
-from dqn.acting import State, Timestep
+from dqn.acting import Need, State, Timestep
 from dqn.common.checks import Fraction, checked
 from dqn.common.errors import UserError
 from dqn.exploration import Exploration
@@ -40,8 +40,8 @@ class PQNLearner(DeepLearner):
 
     unused_keys = (
         *("replay", "compress_replay", "cut_returns", "sequence_length", "burn_in", "hindsight"),
-        "data",
     )
+    lacks = Need.REPLAY, Need.TARGET_NETWORK
     bytes_per_weight = 16  # there is no target copy
 
     @checked
@@ -60,11 +60,6 @@ class PQNLearner(DeepLearner):
         rollout_steps: Annotated[int, Field(ge=1, le=2**20)] = 1024,
         lambda_: Fraction = 0.8,
     ) -> None:
-        if target.uses_target_network:
-            raise UserError(
-                f"learner=pqn has no target network, and the target rule {type(target).__name__} "
-                "needs one. Use target=online, sarsa or expected_sarsa."
-            )
         if replay.reader.longest != 1:
             raise UserError(
                 f"learner=pqn has no use for n_step={replay.reader.longest}: learner.lambda_ says "

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dqn.acting import Need
 from dqn.common.checks import Fraction, checked
 from dqn.common.errors import UserError
 from dqn.exploration import Exploration
@@ -62,7 +63,7 @@ class TabularLearner(Learner):
     and the other stands in for the target network. The table that acts is their mean.
     """
 
-    unused_keys = ("memory", "hindsight", "data")
+    lacks = (Need.NETWORK,)
 
     @checked
     def __init__(

@@ -12,10 +12,10 @@ from dqn.common.dotted import dotted
 from dqn.common.errors import UserError
 from dqn.common.hardware import free_host_memory, in_units
 from dqn.common.ranks import Place
+from dqn.config.combinations import RANKS, refuse_pairs
 from dqn.config.settings import Settings
 from dqn.envs.batch import derive_seed
 from dqn.learners import DeepLearner, Learner
-from dqn.replay import Recent
 from dqn.runs.incidental import INCIDENTAL
 from dqn.training.loop import Loop
 
@@ -23,11 +23,7 @@ from dqn.training.loop import Loop
 def share_of(settings: Settings, place: Place) -> Settings:
     """The settings that one rank builds from. Steps are still those of the whole run."""
     size = place.size
-    if settings.seeds > 1:
-        raise UserError(
-            f"seeds={settings.seeds} are separate agents, and ranks train one agent together. Use "
-            "seeds=1, or leave torchrun out."
-        )
+    refuse_pairs(settings, RANKS)
     # With a memory, a replay hands out whole sequences.
     in_sequences = settings.memory is not None and "rollout_steps" not in settings.learner
     batch, piece = settings.batch_size, settings.sequence_length if in_sequences else 1
@@ -76,11 +72,6 @@ def adapt(learner: Learner, place: Place) -> DeepLearner:
             f"ranks share gradients, and {type(learner).__name__} has none. Leave torchrun out."
         )
     for sampler in learner.replay.samplers():
-        if isinstance(sampler, Recent):
-            raise UserError(
-                "replay=none learns from each step in the order of one process's envs, which "
-                "ranks cannot share. Use another replay or learner=pqn, or leave torchrun out."
-            )
         # The clock counts the steps of all ranks, and the first windows must be whole on each.
         least = (sampler.ring.lookahead + 1) * sampler.ring.envs * place.size
         warmup = max(least, sampler.cadence.warmup_steps)

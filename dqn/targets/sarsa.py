@@ -1,8 +1,11 @@
 """Rules that back up the exploring policy's next action."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
+from dqn.acting import Need
 from dqn.replay import Batch
 from dqn.targets.base import Estimates, TargetRule
 from dqn.values import Atoms
@@ -11,6 +14,9 @@ from dqn.values import Atoms
 class Sarsa(TargetRule):
     """B = Q(s', a'; w), for the action a' that was really taken."""
 
+    needs: Mapping[Need, str] = {
+        Need.REAL_GOALS: "the next action was chosen for the real goal, and for no other"
+    }
     uses_target_network = False
     on_policy = True
 

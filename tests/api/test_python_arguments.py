@@ -95,7 +95,7 @@ def test_evaluation_can_have_an_env_object_of_its_own():
         ({"overrides": "lr=0.2"}, "overrides is a list"),
         ({"experiment": Sines}, "experiment takes the name of an option"),
         ({"optimizer": torch.optim.SGD([torch.zeros(1)])}, "optimizer takes a class"),
-        ({"env": "taxi", "losses": [SmallFeatures]}, "tabular has no use for losses"),
+        ({"env": "taxi", "losses": [SmallFeatures]}, "losses cannot go with learner=tabular"),
         ({"env": "taxi", "scale_values": True}, "tabular has no use for scale_values"),
         ({"target": Sarsa()}, "over replay evaluates a mix of past policies"),
     ],

@@ -126,7 +126,7 @@ def test_the_agent_acts_alike_whatever_the_unit_of_reward():
 
 @pytest.mark.parametrize("learner", ["pqn", "tabular"])
 def test_a_learner_without_a_replay_or_a_network_is_refused(learner):
-    with pytest.raises(UserError, match="Use learner=deep"):
+    with pytest.raises(UserError, match=f"cannot go with learner={learner}"):
         loop_of(settings(*TINY, "env=frozen_lake", f"learner={learner}", "exploration=ensemble"))
 
 

@@ -126,7 +126,7 @@ def test_what_ranks_cannot_share_is_refused_with_the_reason():
     whole, three = settings("num_envs=1"), Place(0, 3)
     with pytest.raises(UserError, match="such as batch_size=66"):
         share_of(whole.changed(batch_size=64), three)
-    with pytest.raises(UserError, match="seeds=2 are separate agents"):
+    with pytest.raises(UserError, match="seeds are separate agents"):
         share_of(whole.changed(seeds=2), three)
     require_same(whole.changed(threads=3, run_dir="elsewhere"), whole.model_dump(), 1)
     with pytest.raises(UserError, match="seed is 1 on rank 1, and 0 on rank 0"):

@@ -197,7 +197,7 @@ def test_an_offline_run_inherits_no_tuning_from_an_env():
 @pytest.mark.parametrize(
     ("overrides", "reason"),
     [
-        ((*OFFLINE, "learner=pqn"), "cannot learn from logged data"),
+        ((*OFFLINE, "learner=pqn"), "needs a replay"),
         ((*OFFLINE, "replay=none"), "needs a replay"),
         ((*OFFLINE, "cut_returns=true"), "which a log does not tell"),
         ((*OFFLINE, "exploration=ensemble"), "favours what the data lacks"),

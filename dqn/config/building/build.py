@@ -19,6 +19,7 @@ from dqn.config.building.network import (
 from dqn.config.building.parts import of_kind, part, part_factory, unused_keys
 from dqn.config.building.replay import build_replay, ring_kind
 from dqn.config.building.trials import refuse_scheduled_values, try_out, weights_within_memory
+from dqn.config.combinations import refuse_pairs
 from dqn.config.settings import Settings
 from dqn.data import Log
 from dqn.envs import Envs, EnvSpec, Spaces
@@ -67,21 +68,6 @@ def _build_members(
     return batched[""], {name: batched[f"losses.{name}"] for name in settings.losses}
 
 
-def _refuse_what_the_learner_lacks(
-    settings: Settings, taken: set[str], exploration: Exploration
-) -> None:
-    if settings.losses and "losses" not in taken:
-        raise UserError("this learner takes no further loss terms, so losses must be empty.")
-    if settings.memory and "memory" in unused_keys(settings):
-        raise UserError("this learner cannot have a memory.")
-    if exploration.needs_replay and not {"replay", "optimizer"} <= taken:
-        raise UserError(
-            f"the exploration {type(exploration).__name__} tells new states from old ones by what "
-            "a network has learnt from a replay, and this learner lacks one of the two. Use "
-            "learner=deep."
-        )
-
-
 def build_learner(
     settings: Settings,
     spaces: Spaces,
@@ -92,10 +78,12 @@ def build_learner(
 ) -> Learner:
     """`weights`, one set per member, replace the random ones. `log` is the run's data."""
     settings = settings.changed(precision=usable_precision(settings.precision, device))
-    exploration, encoder = build_exploration(settings), build_encoder(settings, spaces)
+    exploration = build_exploration(settings)
+    target = of_kind(part(settings, "target", gamma=settings.final_gamma), "target", TargetRule)
+    refuse_pairs(settings, spaces=spaces, exploration=exploration, target=target)
+    encoder = build_encoder(settings, spaces)
     make = part_factory(settings, "learner")
     taken = set(parameters_of(make)) - set(unused_keys(settings))
-    _refuse_what_the_learner_lacks(settings, taken, exploration)
     # Before the network: huge frames make that huge too, but the ring is the cause to name.
     ring = ring_kind(settings, spaces) if "replay" in taken else Ring
     networks = functools.partial(_build_networks, settings, spaces, encoder, exploration)
@@ -117,7 +105,6 @@ def build_learner(
     for name, value in optimizer.keywords.items():
         if isinstance(value, dict) and "start" in value:
             raise UserError(f"optimizer.{name} cannot follow a schedule. Only lr_schedule can.")
-    target = of_kind(part(settings, "target", gamma=settings.final_gamma), "target", TargetRule)
     returns = part(settings, "returns", n_step=settings.longest_n_step)
     learner: Learner = call(
         make,

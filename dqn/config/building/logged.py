@@ -4,13 +4,12 @@ import contextlib
 import dataclasses
 
 from dqn.common.errors import UserError
-from dqn.config.building.parts import is_on_policy, part, unbuilt, unused_keys
+from dqn.config.building.parts import is_on_policy, part
 from dqn.config.settings import Settings
 from dqn.data import Log
 from dqn.data.holdout import Holdout, Split
 from dqn.envs import Envs, EnvSpec
 from dqn.envs.none import NoEnv
-from dqn.replay import Recent
 from dqn.training.playing import Playing
 from dqn.training.sources import Reading, Source
 
@@ -32,10 +31,20 @@ def refuse_what_data_rules_out(settings: Settings, typed: set[str]) -> None:
                 "experiment=demonstrations, and data.source=FILE."
             )
         return
-    if reason := _conflict(settings):
-        raise UserError(reason)
+    if settings.memory:
+        raise UserError("memory needs the state that the agent had, which logged data lacks.")
     if settings.demonstrations:
+        if settings.holdout:
+            raise UserError(
+                "holdout is for experiment=offline. With demonstrations, the env is the judge."
+            )
         return
+    if settings.hindsight:
+        raise UserError("hindsight relabels the agent's own episodes, and this run plays none.")
+    if "offline" not in settings.choices:
+        raise UserError(
+            "data goes with experiment=offline or experiment=demonstrations. Add one of them."
+        )
     for key in sorted(typed):
         if key in _ABOUT_PLAYING or (
             key.startswith("exploration.epsilon") and not is_on_policy(settings)
@@ -43,35 +52,6 @@ def refuse_what_data_rules_out(settings: Settings, typed: set[str]) -> None:
             raise UserError(f"{key} is about playing an env, and an offline run plays none.")
         if key.partition(".")[0] in _ABOUT_EVALUATION and not has_env(settings):
             raise UserError(f"{key} needs an env to evaluate in. Add env=gym env.id=ID.")
-
-
-def _conflict(settings: Settings) -> str | None:
-    if not settings.demonstrations and "offline" not in settings.choices:
-        return "data goes with experiment=offline or experiment=demonstrations. Add one of them."
-    if settings.memory:
-        return "memory needs the state that the agent had in acting, which logged data lacks."
-    if "data" in unused_keys(settings):
-        return f"learner={settings.choices.get('learner')} cannot learn from logged data."
-    if (sampler := unbuilt(settings, "replay")) is Recent or isinstance(sampler, Recent):
-        return "logged data is read many times over, so it needs a replay: replay=uniform."
-    if settings.demonstrations:
-        if not has_env(settings):
-            return (
-                "demonstrations are followed by play, so they need an env: env=gym env.id=ID. To "
-                "learn from the data alone, use experiment=offline."
-            )
-        if settings.holdout:
-            return "holdout is for experiment=offline. With demonstrations, the env is the judge."
-        if settings.action_filter:
-            return "a cloned policy would imitate the agent's own play too. Use it offline only."
-        return None
-    if getattr(unbuilt(settings, "exploration"), "needs_replay", False):
-        return "this exploration favours what the data lacks, which an offline run must avoid."
-    if settings.hindsight:
-        return "hindsight relabels the agent's own episodes, and an offline run plays none."
-    if settings.cut_returns:
-        return "cut_returns ends a return where the agent explored, which a log does not tell."
-    return None
 
 
 def envs_and_log(

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from dqn.common.errors import UserError
 from dqn.config.building.parts import build_env, of_kind, part
 from dqn.config.settings import Settings
 from dqn.data import Log
@@ -40,7 +39,7 @@ def build_replay(
     """`log` is the run's data, if it has any. An `env` saves making that of the settings."""
     sampler = _sampler(settings)
     cadence = Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps)
-    transforms = [_hindsight(settings, spaces, network, rule, env)] if settings.hindsight else []
+    transforms = [_hindsight(settings, spaces, network, env)] if settings.hindsight else []
     reader = _reader(settings, network, transforms)
     drawing = BySequence(sampler) if settings.memory else sampler
     own = Replay(spaces, settings.num_envs, drawing, cadence, reader, kind)
@@ -74,18 +73,8 @@ def _reader(settings: Settings, network: Population, transforms: list[Transform]
 
 
 def _hindsight(
-    settings: Settings, spaces: Spaces, network: Population, rule: TargetRule, env: EnvSpec | None
+    settings: Settings, spaces: Spaces, network: Population, env: EnvSpec | None
 ) -> Transform:
-    if isinstance(_sampler(settings), Recent):
-        raise UserError(
-            "hindsight takes its goals from the later steps of an episode, and replay=none learns "
-            "from a step before they have happened. Use replay=uniform."
-        )
-    if isinstance(rule, Sarsa):
-        raise UserError(
-            "target=sarsa backs up the action that was taken next, which was chosen for the real "
-            "goal and says nothing of one given in hindsight. Use target=expected_sarsa."
-        )
     offered = {"spaces": spaces, "clip_rewards": settings.clip_rewards}
     made = part(settings, "hindsight", env=env or build_env(settings), **offered)
     transform: Transform = of_kind(made, "hindsight", Transform)

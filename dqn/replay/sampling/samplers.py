@@ -126,7 +126,7 @@ class Uniform(Sampler):
 class Recent(Sampler):
     """No replay: each transition once, in order, `steps_per_update` rows to a batch."""
 
-    lacks = Need.STORED_STEPS, Need.REPLAY
+    lacks = (Need.STORED_STEPS,)
 
     def __init__(self) -> None:
         super().__init__()
