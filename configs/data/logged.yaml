@@ -1,6 +1,7 @@
 _target_: dqn.data.DataSet
 source: ???
-columns: {action: null, reward: null, terminated: null, truncated: null, episode: null, step: null}
+columns: {action: null, reward: null, terminated: null, truncated: null, episode: null, step: null,
+  turn_passed: null}
 ignore: []
 categories: []
 keep: []

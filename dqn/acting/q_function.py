@@ -85,9 +85,15 @@ class QFunction(nn.Module):
     ) -> tuple[Tensor, ActionValues, State]:
         """The actions [B] that `choose` takes on `step`, the values behind them, and the state."""
         stacks = state.stacks(step.frames, step.first)
-        values, state = self.see(state, stacks, step.reward, step.first)
+        values, state = self.see(self.turned(state, step.discount), stacks, step.reward, step.first)
         action = choose(values)
         return action, values, self.taking(state, action)
+
+    def turned(self, state: State, discount: Tensor) -> State:
+        """The state of whoever is to move, after a step that came with `discount` [B]."""
+        if state.memory is None:
+            return state
+        return state._replace(memory=self.network.network.memory.turned(state.memory, discount))
 
     def see(
         self, state: State, stacks: Stacks, reward: Tensor, first: Tensor

@@ -34,6 +34,7 @@ class Stepper:
         first: np.ndarray,
         reward: np.ndarray,
         stacked: bool = False,
+        passed: np.ndarray | None = None,
     ) -> np.ndarray:
         """The expected return of each action, [B, A].
 
@@ -42,10 +43,14 @@ class Stepper:
             first: Which observations start an episode, [B].
             reward: What came with them, [B], or NaN where that is not known.
             stacked: The frames are whole stacks [B, stack, ...], and are not kept.
+            passed: In self-play, where the turn has passed to the other player, [B].
         """
         starts, rewards = self._tensor(first), self._tensor(reward.astype(np.float32))
         stacks = self.stacks(frames, first, stacked)
-        values, seen = self._q_function.see(self._state, stacks, rewards, starts)
+        state = self._state
+        if passed is not None:
+            state = self._q_function.turned(state, self._tensor(np.where(passed, -1, 1)))
+        values, seen = self._q_function.see(state, stacks, rewards, starts)
         self._seen = seen._replace(frames=self._state.frames) if stacked else seen
         return values.q.cpu().numpy()
 

@@ -18,6 +18,7 @@ from dqn.runs.folder import RunFolder
 from dqn.training import estimation
 from dqn.training.device import using_device
 from dqn.training.estimation import Estimate
+from dqn.training.estimation.limits import beyond_any_log
 from dqn.training.estimation.procedure import UPDATES, obstacle
 from dqn.training.estimation.transitions import Transitions
 
@@ -74,13 +75,8 @@ def estimate(
         node = settings.data or {}
         learnt = _learnt_whole(folder) if node and policy.holdout is None else None
         stored = {key: node[key] for key in node if key not in ("_target_", "source")}
-    if policy.spaces.two_player:
-        raise UserError("a two-player policy's value depends on its opponent, which a log lacks.")
-    if policy.q_function.state_size:
-        raise UserError(
-            "this policy has a memory, so its value is no function of a logged observation, and "
-            "fitted Q evaluation cannot find it. Play it instead: dqn eval RUN."
-        )
+    if reason := beyond_any_log(policy.spaces, bool(policy.q_function.state_size)):
+        raise UserError(f"there can be no estimate: {reason}")
     gamma, seed, updates = call(_numbers, "", gamma=gamma, seed=seed, updates=updates)
     where = keys.pop("source")
     if (path := DataSet(where).path) and path.is_dir():  # Minari takes none of a table's keys.

@@ -30,7 +30,7 @@ class Recording(NamedTuple):
 
     Attributes:
         path: The file, or the Minari data set's folder.
-        returns: The total reward of each episode, [episodes].
+        returns: The total reward of each episode, [episodes]. In a game, the first player's.
         lengths: The steps of each episode, [episodes].
     """
 
@@ -63,6 +63,7 @@ def record(
 ) -> Recording:
     """Play episodes with a run's policy in its env, and write them down.
 
+    In a game of two players it plays both sides.
     Nothing is overwritten, and nothing appears under the name until all is written.
 
     Args:
@@ -85,8 +86,6 @@ def record(
     with keeping_import_path():
         settings = open_with(folder, trust, parts)
         policy = policy_of(settings, folder.load_policy(best), folder.policy(best))
-        if policy.spaces.two_player:
-            raise UserError("a two-player game cannot be recorded: a log has one side only.")
         spec = build_env(settings)
         seed = settings.seed if seed is None else seed
         try:
@@ -129,6 +128,7 @@ def _play(
 def _episode(moves: list[Move], env: int) -> LoggedEpisode:
     steps = [moves[0].before, *(move.result for move in moves)]
     masks = [step.mask[env] for step in steps if step.mask is not None]
+    passed = [step.passed[env] for step in steps[1:] if step.passed is not None]
     return LoggedEpisode(
         [np.stack([step.obs[at][env] for step in steps]) for at in range(len(steps[0].obs))],
         np.array([move.actions[env] for move in moves]),
@@ -136,4 +136,5 @@ def _episode(moves: list[Move], env: int) -> LoggedEpisode:
         bool(steps[-1].terminated[env]),
         np.stack(masks) if masks else None,
         bool(steps[-1].truncated[env]),
+        np.array(passed) if passed else None,
     )

@@ -33,9 +33,9 @@ class DataSet:
     Args:
         source: A CSV or Parquet file, the id or folder of a local Minari data set, a DataFrame, a
             dict of columns, or a `Log`.
-        columns: The table's own names for `action`, `reward`, `terminated`, `truncated` and
-            `episode`, and as `step` the column that orders each episode's rows. False says that
-            the table has no such column, whatever its names suggest.
+        columns: The table's own names for `action`, `reward`, `terminated`, `truncated`,
+            `episode` and `turn_passed`, and as `step` the column that orders each episode's rows.
+            False says that the table has no such column, whatever its names suggest.
         ignore: The columns to leave out, with their twins.
         categories: The columns that hold categories, although some or all cells are numbers.
         keep: The columns that were known before the action, although they seem to tell its outcome.

@@ -12,7 +12,7 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.common.hardware import free_host_memory, in_units
-from dqn.data.names import listed
+from dqn.data.names import PASSED, listed
 from dqn.envs.spaces import Spaces
 
 _SPARE_BYTES = 24
@@ -30,6 +30,7 @@ class LoggedEpisode(NamedTuple):
         terminated: Whether it reached a real end. If not, it was cut short.
         masks: Which of the A actions were legal on each observation, [N + 1, A].
         truncated: Whether it was cut short. This adds something only if it also terminated.
+        passed: In a game of two players, whether each move passed the turn to the other, [N].
     """
 
     frames: Sequence[np.ndarray]
@@ -38,6 +39,7 @@ class LoggedEpisode(NamedTuple):
     terminated: bool
     masks: np.ndarray | None = None
     truncated: bool = False
+    passed: np.ndarray | None = None
 
     @property
     def flags(self) -> np.ndarray:
@@ -68,6 +70,8 @@ class Log:
         whole: Whether the episodes are real ones. If not, the data is loose transitions, a first
             row need not be where anything started, and `returns` mean nothing.
         held_out: The rows whose steps a run must not learn from, bool [R], or None.
+        passed: In a game of two players, whether the turn passed on the way to the row, bool [R].
+            A row is the view of the player who is to move, and a reward is that of the mover.
     """
 
     spaces: Spaces
@@ -82,6 +86,7 @@ class Log:
     notes: tuple[str, ...] = ()
     whole: bool = True
     held_out: np.ndarray | None = None
+    passed: np.ndarray | None = None
 
     @classmethod
     def blank(cls, spaces: Spaces, lengths: np.ndarray, terminated: np.ndarray) -> "Log":
@@ -94,7 +99,10 @@ class Log:
         frames = tuple(np.zeros((rows, *field.shape), field.dtype) for field in spaces.fields)
         action, reward = np.zeros(rows, np.int64), np.zeros(rows, np.float32)
         mask = np.ones((rows, spaces.actions.count), bool) if spaces.masked else None
-        return cls(spaces, frames, action, reward, terminal, last, first, mask, np.zeros(len(ends)))
+        columns = action, reward, terminal, last, first, mask, np.zeros(len(ends))
+        return cls(
+            spaces, frames, *columns, passed=np.zeros(rows, bool) if spaces.two_player else None
+        )
 
     def put(self, index: int, episode: LoggedEpisode) -> None:
         """Fill in one episode of a `blank` log."""
@@ -109,6 +117,8 @@ class Log:
         self.returns[index] = np.sum(episode.rewards, dtype=np.float64)
         if self.mask is not None and episode.masks is not None:
             self.mask[rows] = episode.masks
+        if self.passed is not None:
+            self.passed[rows][1:] = episode.passed
 
     def __len__(self) -> int:
         return len(self.last)
@@ -144,8 +154,8 @@ class Log:
         words: list[object] = [actions.starts, actions.labels]
         words += [column.categories for column in self.spaces.columns if column.categories]
         digest = hashlib.sha256(json.dumps(words).encode())
-        masks = () if self.mask is None else (self.mask,)
-        for array in (*self.frames, self.action, self.reward, self.terminal, self.last, *masks):
+        further = [array for array in (self.mask, self.passed) if array is not None]
+        for array in (*self.frames, self.action, self.reward, self.terminal, self.last, *further):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:32]
 
@@ -158,7 +168,9 @@ class Log:
             share = 1 - counts[shown].sum() / counts.sum()
             shares.append(f"{rest:,} others {_percent(share)} ({(counts == 0).sum():,} never)")
         size = f" in {self.episodes:,} episodes, with a mean return of {self.mean_return:,.5g}"
-        if not self.whole:
+        if self.passed is not None:
+            size = f" in {self.episodes:,} games of two players"
+        elif not self.whole:
             mean = self.reward.sum(dtype=np.float64) / self.transitions
             size = f", with a mean reward of {mean:,.5g}"
         features = [
@@ -179,6 +191,17 @@ def require_room(name: str, rows: int, bytes_per_row: int) -> None:
         raise UserError(
             f"{name} cannot fit in memory: its {rows:,} rows or so need {in_units(needed)}, and "
             f"{in_units(free)} is free. Use fewer episodes, or fewer columns with data.ignore."
+        )
+
+
+def require_turns(name: str, has_turns: bool, spaces: Spaces) -> None:
+    """Refuse data that tells of turns, or does not, unless `spaces` are of the same kind."""
+    if has_turns and not spaces.two_player:
+        raise UserError(f"{name} has {PASSED}, so it is of two players, and this env has one.")
+    if spaces.two_player and not has_turns:
+        raise UserError(
+            f"{name} does not say whose turn it is. For a game of two players, each move needs "
+            f"the flag {PASSED}, which says whether the other player moves next."
         )
 
 

@@ -13,8 +13,9 @@ import gymnasium
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.data.log import Log, LoggedEpisode, require_room, row_bytes
+from dqn.data.log import Log, LoggedEpisode, require_room, require_turns, row_bytes
 from dqn.data.masks import masks_of_observations
+from dqn.data.names import PASSED
 from dqn.envs.spaces import Actions, Field, Spaces, fields_of
 
 ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
@@ -55,12 +56,16 @@ def _read(name: str, source: Any, spaces: Spaces | None, keep_unfinished: bool) 
         raise UserError(f"{name} holds no episode.")
     notes: list[str] = []
     actions = Actions.of(source.action_space)
+    is_game = PASSED in (source[0].infos or {})
     if spaces is None:
         fields = tuple(fields_of(source.observation_space))
         inside = any(field.path[:1] == ("action_mask",) for field in fields)
         has_masks = inside or "action_mask" in (source[0].infos or {})
-        spaces = Spaces(fields, actions, masked=has_masks, mask_in_observation=inside)
+        spaces = Spaces(
+            fields, actions, masked=has_masks, mask_in_observation=inside, two_player=is_game
+        )
     else:
+        require_turns(name, is_game, spaces)
         fields = _matching(name, source.observation_space, actions, spaces, notes)
     require_room(name, source.total_steps + source.total_episodes, row_bytes(spaces))
     facts = source.storage.get_episode_metadata(source.episode_indices)
@@ -157,7 +162,12 @@ def _episode(stored: Any, fields: Sequence[Field], spaces: Spaces, steps: int) -
         masks[-1] |= terminated[-1]
         require(masks[np.arange(steps), taken], "the mask forbids the action")
         require(np.asarray(masks.any(1)), "the mask allows no action")
-    return LoggedEpisode(frames, taken, rewards, bool(terminated[-1]), masks, bool(truncated[-1]))
+    episode = LoggedEpisode(
+        frames, taken, rewards, bool(terminated[-1]), masks, bool(truncated[-1])
+    )
+    if not spaces.two_player:
+        return episode
+    return episode._replace(passed=shaped(stored.infos[PASSED], "turns", steps + 1)[1:] != 0)
 
 
 def write_minari(name: str, spaces: Spaces, episodes: Iterable[LoggedEpisode], about: str) -> Path:
@@ -194,7 +204,7 @@ def write_minari(name: str, spaces: Spaces, episodes: Iterable[LoggedEpisode], a
                 rewards=episode.rewards,
                 terminations=episode.flags[0],
                 truncations=episode.flags[1],
-                infos={} if episode.masks is None else {"action_mask": episode.masks.astype("i1")},
+                infos=_infos(episode),
             )
             for episode in episodes
         )
@@ -204,6 +214,13 @@ def write_minari(name: str, spaces: Spaces, episodes: Iterable[LoggedEpisode], a
     finally:
         shutil.rmtree(partial)
     return folder
+
+
+def _infos(episode: LoggedEpisode) -> dict[str, np.ndarray]:
+    """Each has an entry for each observation."""
+    passed = None if episode.passed is None else np.append(False, episode.passed)
+    flags = {"action_mask": episode.masks, PASSED: passed}
+    return {name: each.astype("i1") for name, each in flags.items() if each is not None}
 
 
 def _space_of(field: Field) -> gymnasium.Space[Any]:

@@ -12,7 +12,8 @@ from dqn.common.errors import UserError
 from dqn.envs.spaces import Actions, Field
 
 REQUIRED = ("action", "reward", "terminated")
-ROLES = (*REQUIRED, "truncated", "episode", "step")
+PASSED = "turn_passed"  # only in a game of two players
+ROLES = (*REQUIRED, "truncated", "episode", PASSED, "step")
 NEXT = "next_"
 MASK = "action_mask_"
 OBSERVATION = "obs"

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from dqn.common.errors import UserError
 from dqn.common.files import new_file
 from dqn.data.log import LoggedEpisode
-from dqn.data.names import MASK, NEXT, action_names, field_columns, field_name
+from dqn.data.names import MASK, NEXT, PASSED, action_names, field_columns, field_name
 from dqn.data.tables.blocks import SPACES_KEY
 from dqn.envs.spaces import Spaces
 
@@ -35,7 +35,9 @@ def write_table(path: Path, spaces: Spaces, episodes: Iterable[LoggedEpisode]) -
             f"these observations would take {width:,} columns, and a CSV may have "
             f"{MAX_CSV_COLUMNS:,}. Write a .parquet file or a Minari data set."
         )
-    sample = LoggedEpisode(blank, np.zeros(1, np.int64), np.zeros(1), True, masks)
+    sample = LoggedEpisode(
+        blank, np.zeros(1, np.int64), np.zeros(1), True, masks, passed=np.zeros(1, bool)
+    )
     schema = _rows(spaces, [sample], 0, is_csv).schema
     if (most := collections.Counter(schema.names).most_common(1)[0])[1] > 1:
         raise UserError(f"two columns would be named {most[0]!r}. Write a Minari data set.")
@@ -92,6 +94,11 @@ def _rows(spaces: Spaces, episodes: list[LoggedEpisode], first: int, is_csv: boo
         ("reward", np.concatenate([episode.rewards for episode in episodes], dtype=np.float64)),
         ("terminated", terminated),
         ("truncated", truncated),
+        *([(PASSED, _turns(episodes))] if spaces.two_player else []),
         *observations(NEXT, slice(1, None)),
     ]
     return pa.table([values for _, values in columns], names=[name for name, _ in columns])
+
+
+def _turns(episodes: list[LoggedEpisode]) -> np.ndarray:
+    return np.concatenate([each.passed for each in episodes if each.passed is not None]).view("u1")

@@ -7,6 +7,7 @@ from typing import Annotated
 import torch
 from pydantic import Field, SkipValidation
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from dqn.acting import Need, State, Timestep
 from dqn.common.checks import Fraction, checked
@@ -18,6 +19,7 @@ from dqn.networks import Population
 from dqn.optimizers import ScheduledOptimizer
 from dqn.replay import Batch, Replay, Steps
 from dqn.replay.batch import moved
+from dqn.replay.hindsight import RELABELLED
 from dqn.replay.sampling.rollouts import Rollouts
 from dqn.replay.steps import EXTRAS
 from dqn.returns.lambda_returns import lambda_returns
@@ -38,9 +40,7 @@ class PQNLearner(DeepLearner):
         lambda_: How far the returns reach, from 0 for one step to 1 for the whole rollout.
     """
 
-    unused_keys = (
-        *("replay", "compress_replay", "cut_returns", "sequence_length", "burn_in", "hindsight"),
-    )
+    unused_keys = ("replay", "compress_replay", "cut_returns", "sequence_length", "burn_in")
     lacks = Need.REPLAY, Need.TARGET_NETWORK
     bytes_per_weight = 16  # there is no target copy
 
@@ -73,7 +73,7 @@ class PQNLearner(DeepLearner):
         # The weights stand still during a rollout, so the values seen in acting serve its targets,
         # unless something needs the observations themselves.
         self._reuses_values = not (losses or target.changes_reward)
-        self.reads_next_obs = not self._reuses_values
+        self.reads_next_obs = not self._reuses_values or bool(replay.reader.transforms)
         parts = network, encoder, exploration, target, None, replay, optimizer, device
         super().__init__(*parts, None, augmentation, losses, bound_targets)
         if self.losses.window_steps > 1:
@@ -106,17 +106,32 @@ class PQNLearner(DeepLearner):
         return self.rollouts.updates
 
     def targets(self, batch: Batch) -> Atoms:
-        return Atoms(batch.extras["target_values"], batch.extras.get("target_weights"))
+        fixed = Atoms(batch.extras["target_values"], batch.extras.get("target_weights"))
+        if (relabelled := batch.extras.get(RELABELLED)) is None:
+            return fixed
+        # The rollout's returns are for the real goals, as its later actions were.
+        fresh = self._one_step(batch, self.estimates)[0]
+        return tree_map(
+            lambda new, old: old if old is None else new.where(relabelled.unsqueeze(1), old),
+            fresh,
+            fixed,
+        )
 
     @torch.no_grad()
-    def _returns(self, rollout: Steps) -> Atoms:
-        """The λ-returns [envs · T, M] of `rollout` [envs, T + 1]."""
-        batch, estimates = self._transitions(rollout)
+    def _one_step(self, batch: Batch, estimates: Estimates) -> tuple[Atoms, Tensor]:
+        """The one-step targets [B, M], and the rewards [B] in them."""
         batch = self.losses.with_bonuses(batch)
         one_step, reward = self.rule.target_and_reward(batch, estimates)
         one_step = self.return_range.follow(reward, batch.discount, one_step)
         if self.ring.data["outputs"].shape[-1] == 1:
             one_step = Atoms(one_step.mean().unsqueeze(-1))
+        return one_step, reward
+
+    @torch.no_grad()
+    def _returns(self, rollout: Steps) -> Atoms:
+        """The λ-returns [envs · T, M] of `rollout` [envs, T + 1]."""
+        batch, estimates = self._transitions(rollout)
+        one_step, reward = self._one_step(batch, estimates)
         goes_on = ~rollout.between(1, self.rollouts.ticks + 1)["last"].to(self.device)
         return lambda_returns(one_step, reward, batch.discount, self.lambda_ * goes_on)
 
@@ -124,7 +139,8 @@ class PQNLearner(DeepLearner):
         """Those of `rollout`, one env after another, and what gives their values."""
         reader, head = self.replay.reader, self.acting.network.head
         if not self._reuses_values:
-            content = moved(reader.read(rollout.rows[:, :-1].flatten()), self.device)
+            rows = rollout.rows[:, :-1].flatten()
+            content = moved(reader.read(rows, transformed=False), self.device)
             return content.encoded(self.encoder, self.acting, self.acting), self.estimates
         pairs = rollout.map(lambda x: x.unfold(1, 2, 1).movedim(-1, 2).flatten(0, 1))
         batch = moved(reader.batch(pairs, lambda steps: None), self.device)

@@ -87,7 +87,7 @@ class QNetwork(nn.Module):
         self.num_features, self.state_size = _count_features(torso, input_shape), 0
         if memory is not None:
             self.memory = memory(self.num_features)
-            self.num_features, self.state_size = self.memory.num_features, sum(self.memory.sizes)
+            self.num_features, self.state_size = self.memory.num_features, self.memory.state_size
         self.torso, self.head = torso.train(), head(self.num_features)
         if xavier:
             draw_as_xavier(self.torso)

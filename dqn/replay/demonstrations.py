@@ -1,6 +1,6 @@
 """Batches that are part demonstrations and part the agent's own play (Hester et al., 2018)."""
 
-import copy
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
@@ -41,8 +41,9 @@ class MixedReplay(Replay):
     Until it has warmed up, the whole batch is drawn evenly from the data.
 
     Args:
-        own: The replay of play, whose place this takes. A copy of its sampler serves the data.
-        make_logged: Makes a replay of the data from a sampler and a cadence.
+        own: The replay of play, whose place this takes.
+        make_logged: Makes a replay of the data from a sampler and a cadence. All share a reader.
+        sampler: Chooses among the data, once there is play too.
         settings: The data's share, and the steps that are made before the env's first.
     """
 
@@ -50,15 +51,16 @@ class MixedReplay(Replay):
         self,
         own: Replay,
         make_logged: Callable[[Sampler, Cadence], LogReplay],
+        sampler: Sampler,
         settings: Demonstrations,
     ) -> None:
-        self._whole, size = own.cadence, own.cadence.batch_size
-        if size < 2:
-            raise UserError("with demonstrations, batch_size must be at least 2.")
-        shown = min(max(1, round(settings.share * size)), size - 1)
-        cadence = replace(own.cadence, batch_size=size - shown)
+        self._whole, piece = own.cadence, own.reader.length
+        if (pieces := math.ceil(own.cadence.batch_size / piece)) < 2:
+            raise UserError(f"with demonstrations, batch_size must be at least {2 * piece}.")
+        shown = min(max(1, round(settings.share * pieces)), pieces - 1) * piece
+        cadence = replace(own.cadence, batch_size=pieces * piece - shown)
         super().__init__(own.spaces, own.envs, own.sampler, cadence, own.reader, own._kind)
-        self.logged = make_logged(copy.deepcopy(own.sampler), replace(cadence, batch_size=shown))
+        self.logged = make_logged(sampler, replace(cadence, batch_size=shown))
         self._pretraining, self._settings = make_logged(Uniform(), self._whole), settings
         # The readers in use are a module's children, since a graph starts anew when those change.
         self._in_use = nn.ModuleList([self._pretraining.reader])
@@ -71,7 +73,7 @@ class MixedReplay(Replay):
         super().open(seeds, device, needs)
         for replay in (self.logged, self._pretraining):
             replay.open(seeds, self.ring.device, needs)
-        self.cadence = replace(self._whole, warmup_steps=0)
+        self.cadence = self._pretraining.cadence
 
     def advance(self, clock: Clock) -> int:
         super().advance(clock)
@@ -115,7 +117,8 @@ class MixedReplay(Replay):
             super().reprioritize(own, second)
 
     def parts(self) -> dict[str, Any]:
-        return super().parts() | {"logged_sampler": self.logged.sampler}
+        logged = {"logged_sampler": self.logged.sampler, "logged_reader": self.logged.reader}
+        return super().parts() | logged
 
     def components(self) -> list[object]:
         inner = [*self.logged.components(), *self._pretraining.components()]

@@ -30,7 +30,7 @@ class GoalEndings(nn.Module):
         self.lowest = nn.Buffer(torch.full((members, KEPT_ENDINGS), torch.inf))
 
     def note(self, rows: Tensor, reward: Tensor, ended: Tensor) -> None:
-        """Take in the real steps that arrive at `rows`. All are [B], one seed after another."""
+        """Take in the real steps that arrive at `rows`. All are [B, n], one seed after another."""
         rows, reward, ended = (x.reshape(len(self.lowest), -1) for x in (rows, reward, ended))
         seen = torch.stack([reward, reward, -reward])
         seen.masked_fill_(torch.stack([~ended, ended, ended]), -torch.inf)

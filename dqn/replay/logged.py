@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dqn.common.errors import UserError
 from dqn.data import Log
-from dqn.replay.reader import Reader
+from dqn.replay.reader import Needs, Reader
 from dqn.replay.replay import Replay
 from dqn.replay.sampling.samplers import Cadence, Sampler, Uniform
 from dqn.replay.storage.ring import Ring, Rows
@@ -67,6 +67,8 @@ class LoggedRing(Ring):
 def _columns(log: Log, clip_rewards: bool) -> dict[str, np.ndarray]:
     columns = {f"frames{index}": frames for index, frames in enumerate(log.frames)}
     columns |= {"action": log.action, "discount": (~log.terminal).astype("f"), "last": log.last}
+    if log.passed is not None:
+        columns["discount"][log.passed] *= -1
     columns["reward"] = log.reward.clip(-1, 1) if clip_rewards else log.reward
     if log.mask is not None:
         columns["mask"] = log.mask
@@ -99,15 +101,19 @@ MakeData = Callable[[int, int, torch.device], LoggedRing]  # from lookahead, mem
 
 
 class LogReplay(Replay):
-    """Replay from a log, of which any `sampler` is told as if all of it had just been played."""
+    """Replay from a log. `sampler` wraps any other, which so hears of all rows at once."""
 
     ring: LoggedRing
 
     def __init__(
-        self, log: Log, make_data: MakeData, sampler: Sampler, cadence: Cadence, reader: Reader
+        self, log: Log, make_data: MakeData, sampler: "Logged", cadence: Cadence, reader: Reader
     ) -> None:
-        super().__init__(log.spaces, 1, Logged(sampler), replace(cadence, warmup_steps=0), reader)
+        super().__init__(log.spaces, 1, sampler, replace(cadence, warmup_steps=0), reader)
         self.log, self._make_data = log, make_data
+
+    def open(self, seeds: int, device: torch.device, needs: Needs) -> None:
+        super().open(seeds, device, needs)
+        self.ring.data |= self.reader.note_log(self.log)
 
     def _make_ring(self, seeds: int, device: torch.device) -> LoggedRing:
         self.sampler.plan_reading(self.cadence, 1, self.reader)
@@ -117,10 +123,10 @@ class LogReplay(Replay):
 class Evenly(Sampler):
     """Uniform draws from a `LoggedRing`, with no state of its own for each row or seed."""
 
-    ring: LoggedRing
+    starts: Tensor
 
     def sample(self) -> tuple[Tensor, None]:
-        starts, shape = self.ring.starts, (self.ring.members, self.cadence.batch_size)
+        starts, shape = self.starts, (self.ring.members, self.cadence.batch_size)
         return starts.take(torch.randint(len(starts), shape, device=starts.device)), None
 
 
@@ -141,10 +147,17 @@ class Logged(Sampler):
         super().attach(ring)
         self.sampler.attach(ring)
         nn.Module.to(self.sampler, ring.device)
-        for part in self.ring.starts.split(_ROWS_AT_ONCE):
+        starts = self.starts()
+        if isinstance(self.sampler, Evenly):
+            self.sampler.starts = starts
+        for part in starts.split(_ROWS_AT_ONCE):
             rows = part.expand(ring.members, -1)
             valid = torch.ones_like(rows, dtype=torch.bool)
             self.sampler.admit(Rows(rows, valid), Rows(rows[:, :0], valid[:, :0]))
+
+    def starts(self) -> Tensor:
+        """The rows among which `sampler` chooses."""
+        return self.ring.starts
 
     def sample(self) -> tuple[Tensor, Tensor | None]:
         return self.sampler.sample()

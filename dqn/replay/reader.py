@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dqn.acting import State, Timestep
+from dqn.data import Log
 from dqn.replay.batch import Batch, Window
 from dqn.replay.n_step import n_step_return
 from dqn.replay.steps import Steps
@@ -50,9 +51,20 @@ class Transform(nn.Module):
         """Its own columns' values [envs, ...] for the tick that is about to be stored."""
         return {}
 
+    def note_log(self, log: Log) -> dict[str, Tensor]:
+        """Its own columns [rows, ...] for a ring that holds `log`, in the place of `note`."""
+        return {}
+
     def forward(self, steps: Steps) -> Steps:
         """Windows [B, T], with whatever columns it replaces."""
         raise NotImplementedError
+
+    def on_sequences(self, steps: Steps) -> Steps:
+        """The same for a memory's sequences [B, T], in which every episode counts.
+
+        In a window, only that of the first step does.
+        """
+        return self(steps)
 
 
 class Reader(nn.Module):
@@ -128,16 +140,16 @@ class Reader(nn.Module):
             columns |= transform.note(step)
         return columns
 
-    def read(self, rows: Tensor) -> Any:
-        """The batch for `rows` [B], with raw stacked frames as its observations."""
-        return self.batch(self.steps(rows, 0, self.lookahead + 1), Steps.stacks)
+    def note_log(self, log: Log) -> dict[str, Tensor]:
+        """Its own columns [rows, ...] for a ring that holds `log`, in the place of `note`."""
+        return {name: x for each in self.transforms for name, x in each.note_log(log).items()}
 
-    def steps(self, rows: Tensor, start: int, stop: int) -> Steps:
-        """The transformed windows [B, stop − start], from `start` ticks after `rows` [B]."""
-        steps = Steps(self.ring, self.ring.around(rows, start, stop))
-        for transform in self.transforms:
+    def read(self, rows: Tensor, transformed: bool = True) -> Any:
+        """The batch for `rows` [B], with raw stacked frames as its observations."""
+        steps = Steps(self.ring, self.ring.around(rows, 0, self.lookahead + 1))
+        for transform in self.transforms if transformed else ():
             steps = transform(steps)
-        return steps
+        return self.batch(steps, Steps.stacks)
 
     def batch(self, steps: Steps, observe: Callable[[Steps], Any]) -> Batch:
         """The transitions that start the windows `steps`, whose observations `observe` reads."""

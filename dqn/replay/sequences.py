@@ -17,6 +17,7 @@ from dqn.networks import Population
 from dqn.networks.recurrent.memory import Context, Recalled
 from dqn.replay.batch import Batch
 from dqn.replay.reader import Reader
+from dqn.replay.steps import Steps
 from dqn.replay.storage.ring import Ring
 from dqn.values import ActionValues
 
@@ -84,8 +85,8 @@ class SequenceReader(Reader):
     def attach(self, ring: Ring) -> None:
         super().attach(ring)
         # One more slot takes the states of the ticks in between, which keeps the shapes fixed.
-        self._slots = ring.length // self.length + 1
-        self.states = nn.Buffer(torch.zeros(self._slots + 1, ring.width, self._state_size))
+        self._slots, envs = ring.length // self.length + 1, ring.members * ring.envs
+        self.states = nn.Buffer(torch.zeros(self._slots + 1, envs, self._state_size))
 
     def note(
         self, step: Timestep, action: Tensor, values: ActionValues, state: State
@@ -97,16 +98,16 @@ class SequenceReader(Reader):
         self.states.index_copy_(0, slot, memory.to(self.ring.device).unsqueeze(0))
         return super().note(step, action, values, state) | {"known": state.told & goes_on}
 
-    def read(self, rows: Tensor) -> Sequences:
+    def read(self, rows: Tensor, transformed: bool = True) -> Sequences:
         """`rows` are the learnt ones of whole sequences, one sequence after another."""
-        ring, burn_in = self.ring, self.burn_in
-        steps = self.steps(rows[:: self.length], -burn_in, self.length + self.lookahead)
-        start = steps.rows[:, 0]
-        slot = ring.tick_of(start) // self.length % self._slots
-        state = self.states.flatten(0, 1).index_select(0, slot * ring.width + start % ring.width)
+        ring, burn_in, end = self.ring, self.burn_in, self.length + self.lookahead
+        steps = Steps(ring, ring.around(rows[:: self.length], -burn_in, end))
+        for transform in self.transforms if transformed else ():
+            steps = transform.on_sequences(steps)
         # The stored state is blank already where its own step starts an episode.
         first = functional.pad(steps["last"][:, :-1], (1, 0))
-        context = Context(state, steps["reward"], steps["known"], first, steps["action"])
+        told, state = (steps["reward"], steps["known"]), self.states_at(steps.rows[:, 0])
+        context = Context(state, *told, first, steps["action"], steps["discount"])
 
         def each_window(column: Tensor) -> Tensor:
             return column[:, burn_in:].unfold(1, self.lookahead + 1, 1).movedim(-1, 2).flatten(0, 1)
@@ -114,3 +115,8 @@ class SequenceReader(Reader):
         index = torch.arange(first.shape[1], device=ring.device).expand_as(first)
         batch = self.batch(steps.replace(index=index).map(each_window), lambda at: at["index"])
         return Sequences(tuple(stack.flatten(0, 1) for stack in steps.stacks()), context, batch)
+
+    def states_at(self, rows: Tensor) -> Tensor:
+        """The stored states [N, S] of the sequences that start at `rows` [N]."""
+        slot, width = self.ring.tick_of(rows) // self.length % self._slots, self.ring.width
+        return self.states.flatten(0, 1).index_select(0, slot * width + rows % width)

@@ -21,7 +21,6 @@ def composed(tmp_path):
 @pytest.mark.parametrize(
     ("learner", "text", "key"),
     [
-        ("pqn", "defaults: [override /hindsight: future]", "hindsight"),
         ("pqn", "defaults: [override /replay: uniform]", "replay"),
         ("pqn", "target_sync: {period: 10}", "target_sync"),
         ("pqn", "cut_returns: true", "cut_returns"),
@@ -53,7 +52,7 @@ def test_what_is_turned_off_or_only_a_default_is_accepted(composed):
         "defaults: [dqn, override /hindsight: future, override /memory: gru]\n"
         "burn_in: 2\npreset: {capacity: 9}"
     )
-    off = ("hindsight=none", "memory=none", "replay=none")
+    off = ("hindsight=none", "memory=none", "replay=none", "target=online")
     made = composed("experiment=mine", "learner=pqn", *off, experiment__mine=text)
-    assert not {"hindsight", "replay", "target_sync"} & set(made.choices)
-    assert composed("experiment=dqn", "learner=pqn").choices["learner"] == "pqn"
+    assert not {"replay", "target_sync"} & set(made.choices)
+    assert composed("experiment=dqn", "learner=pqn", "target=online").choices["learner"] == "pqn"

@@ -327,8 +327,6 @@ def test_looking_for_the_reward_leaves_the_global_generators_alone(instances):
         (["env.id=goal_worlds:Labels", "+env.kwargs.goals=5"], "different spaces"),
         (["replay=none"], "before they have happened"),
         (["target=sarsa", "replay=uniform"], "chosen for the real goal"),
-        (["learner=pqn"], "no use for hindsight"),
-        (["memory=gru"], "cannot go with hindsight"),
     ],
 )
 def test_what_has_no_meaning_is_refused_with_the_reason(overrides, reason):

@@ -11,7 +11,7 @@ from dqn.acting import QFunction, Timestep
 from dqn.envs import GymEnv, Spaces
 from dqn.envs.spaces import Actions, fields_of
 from dqn.networks import Population
-from dqn.replay import Needs, Reader, Ring
+from dqn.replay import Needs, Reader, Ring, Steps
 
 NUMBER = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
 
@@ -38,7 +38,7 @@ def reader_of(ring, gamma=0.99, window_steps=0, **options):
 def ends_of_returns(ring):
     """The row on which the return of each of a log's `ring.starts` is bootstrapped."""
     reader = reader_of(ring)
-    steps = reader.steps(ring.starts, 0, ring.lookahead + 1)
+    steps = Steps(ring, ring.around(ring.starts, 0, ring.lookahead + 1))
     return reader.batch(steps, lambda steps: steps.rows).next_obs
 
 

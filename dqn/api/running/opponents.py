@@ -66,8 +66,11 @@ def _opponent(given: Any, game: TwoPlayerEnv, trust: bool) -> Opponent:
             if not player.spaces.two_player:
                 raise UserError("it was not trained with env=two_player.")
             require_fit(player.spaces, game.spaces, "this game")
-            return Opponent(name, _acting(player), _OPENING_AGAINST_AN_AGENT)
-        return Opponent(name, Offering(player))
+            # A memory would miss what the opening showed.
+            opening = 0 if player.q_function.state_size else _OPENING_AGAINST_AN_AGENT
+            return Opponent(name, lambda: _acting(player.episode()), opening)
+        function = Offering(player)
+        return Opponent(name, lambda: function)
     except UserError as error:
         raise UserError(
             f"the opponent {given if isinstance(given, str) else name}: {error}"

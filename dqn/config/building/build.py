@@ -114,7 +114,7 @@ def build_learner(
         exploration=exploration,
         target=target,
         target_sync=part(settings, "target_sync"),
-        replay=build_replay(settings, spaces, ring, network, target, log, env),
+        replay=build_replay(settings, spaces, ring, network, encoder, target, log, env),
         returns=of_kind(returns, "returns", Returns),
         augmentation=settings.augmentation
         and part(settings, "augmentation", input_shape=encoder.shape),

@@ -10,6 +10,7 @@ from dqn.data import Log
 from dqn.data.holdout import Holdout, Split
 from dqn.envs import Envs, EnvSpec
 from dqn.envs.none import NoEnv
+from dqn.training.estimation.limits import beyond_any_log
 from dqn.training.playing import Playing
 from dqn.training.sources import Reading, Source
 
@@ -31,16 +32,12 @@ def refuse_what_data_rules_out(settings: Settings, typed: set[str]) -> None:
                 "experiment=demonstrations, and data.source=FILE."
             )
         return
-    if settings.memory:
-        raise UserError("memory needs the state that the agent had, which logged data lacks.")
     if settings.demonstrations:
         if settings.holdout:
             raise UserError(
                 "holdout is for experiment=offline. With demonstrations, the env is the judge."
             )
         return
-    if settings.hindsight:
-        raise UserError("hindsight relabels the agent's own episodes, and this run plays none.")
     if "offline" not in settings.choices:
         raise UserError(
             "data goes with experiment=offline or experiment=demonstrations. Add one of them."
@@ -65,16 +62,15 @@ def envs_and_log(
         return spec.stand_in(data.name, log.spaces, seeds), log
     envs = Envs(spec, settings.num_envs, seeds)
     stack.callback(envs.close)
-    if data and envs.spaces.two_player:
-        raise UserError(
-            "logged data does not say whose turn it is, so it cannot serve two players."
-        )
     return envs, data.load(envs.spaces) if data else None
 
 
 def held_out(log: Log, settings: Settings) -> tuple[Log, Holdout, Split]:
     """`log` as the run is to learn from it, the rule that splits it, and the use of each row."""
-    holdout = Holdout.of(log, **(settings.holdout.model_dump() if settings.holdout else {}))
+    shares = settings.holdout.model_dump() if settings.holdout else {}
+    if beyond_any_log(log.spaces, bool(settings.memory)):
+        shares["estimate"] = 0
+    holdout = Holdout.of(log, **shares)
     split = holdout.split(log)
     return dataclasses.replace(log, held_out=split.choose | split.estimate), holdout, split
 

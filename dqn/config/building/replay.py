@@ -4,7 +4,9 @@ import functools
 from typing import Any
 
 import torch
+from torch import nn
 
+from dqn.acting import QFunction
 from dqn.config.building.parts import build_env, of_kind, part
 from dqn.config.settings import Settings
 from dqn.data import Log
@@ -12,7 +14,8 @@ from dqn.envs import EnvSpec, Spaces
 from dqn.networks import Population
 from dqn.replay import Cadence, Hindsight, Reader, Recent, Replay, Ring, Sampler, Transform
 from dqn.replay.demonstrations import MixedReplay
-from dqn.replay.logged import LoggedRing, LogReplay
+from dqn.replay.logged import Logged, LoggedRing, LogReplay
+from dqn.replay.logged_sequences import LoggedSequenceReader, LoggedSequences
 from dqn.replay.sampling.by_sequence import BySequence
 from dqn.replay.sequences import SequenceReader
 from dqn.replay.storage.compressed import ring_for
@@ -32,6 +35,7 @@ def build_replay(
     spaces: Spaces,
     kind: type[Ring],
     network: Population,
+    encoder: nn.Module,
     rule: TargetRule,
     log: Log | None,
     env: EnvSpec | None,
@@ -40,36 +44,42 @@ def build_replay(
     sampler = _sampler(settings)
     cadence = Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps)
     transforms = [_hindsight(settings, spaces, network, env)] if settings.hindsight else []
-    reader = _reader(settings, network, transforms)
-    drawing = BySequence(sampler) if settings.memory else sampler
+    sequences = settings.memory and (
+        network.network.state_size,
+        settings.sequence_length,
+        settings.burn_in,
+    )
+    options: dict[str, Any] = {"n_step": settings.n_step, "gamma": settings.gamma}
+    options |= {"cut_returns": settings.cut_returns, "transforms": transforms}
+    reader = SequenceReader(*sequences, **options) if sequences else Reader(**options)
+    drawing = BySequence(sampler) if sequences else sampler
     own = Replay(spaces, settings.num_envs, drawing, cadence, reader, kind)
     if log is None:
         return own
 
+    def agent() -> QFunction:
+        return QFunction(encoder, network.view(noisy=False))
+
+    if settings.demonstrations:  # Their actions are imitated, so they keep their own goals.
+        options["transforms"] = []
+    reader = LoggedSequenceReader(agent, *sequences, **options) if sequences else Reader(**options)
+
     @functools.cache
     def make_data(lookahead: int, seeds: int, device: torch.device) -> LoggedRing:
-        options = settings.clip_rewards, isinstance(rule, Sarsa)
-        return LoggedRing(log, lookahead, seeds, device, *options)
+        needs_next_action = isinstance(rule, Sarsa)
+        return LoggedRing(log, lookahead, seeds, device, settings.clip_rewards, needs_next_action)
 
     def logged(sampler: Sampler, cadence: Cadence) -> LogReplay:
-        return LogReplay(log, make_data, sampler, cadence, _reader(settings, network, []))
+        drawing = LoggedSequences(sampler) if sequences else Logged(sampler)
+        return LogReplay(log, make_data, drawing, cadence, reader)
 
     if settings.demonstrations:
-        return MixedReplay(own, logged, part(settings, "demonstrations"))
+        return MixedReplay(own, logged, _sampler(settings), part(settings, "demonstrations"))
     return logged(sampler, cadence)
 
 
 def _sampler(settings: Settings) -> Sampler:
     return of_kind(part(settings, "replay"), "replay", Sampler)
-
-
-def _reader(settings: Settings, network: Population, transforms: list[Transform]) -> Reader:
-    options: dict[str, Any] = {"n_step": settings.n_step, "gamma": settings.gamma}
-    options |= {"cut_returns": settings.cut_returns, "transforms": transforms}
-    if not settings.memory:
-        return Reader(**options)
-    sizes = network.network.state_size, settings.sequence_length, settings.burn_in
-    return SequenceReader(*sizes, **options)
 
 
 def _hindsight(

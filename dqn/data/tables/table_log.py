@@ -11,9 +11,9 @@ from dqn.common.errors import UserError
 from dqn.data.checks import kinds
 from dqn.data.checks.leaks import leaks
 from dqn.data.checks.mixing import mixed_episodes
-from dqn.data.log import Log, clear_signs_of_zeros, require_room, row_bytes
+from dqn.data.log import Log, clear_signs_of_zeros, require_room, require_turns, row_bytes
 from dqn.data.masks import masks_of_observations
-from dqn.data.names import OBSERVATION
+from dqn.data.names import OBSERVATION, PASSED
 from dqn.data.rows import fields_for
 from dqn.data.tables import cells, features
 from dqn.data.tables.blocks import Block
@@ -100,13 +100,18 @@ class _Filler:
 
     def __init__(self, reader: TableReader, spaces: Spaces | None, actions: Sequence[str]) -> None:
         self._reader, self._given = reader, spaces is not None
+        is_game = PASSED in reader.layout.roles
+        if spaces is not None:
+            require_turns(reader.table.name, is_game, spaces)
         known = None if spaces is None else spaces.actions
         self._actions = features.action_categories(reader, known, actions)
         self._masks = features.mask_columns(reader, self._actions.names, spaces)
         if spaces is None:
             columns, count = features.own_columns(reader), len(self._masks)
             fields, stand_in = features.unbounded(columns), Actions((), (count,), (0,))
-            spaces = Spaces(fields, stand_in, masked=bool(count), columns=columns)
+            spaces = Spaces(
+                fields, stand_in, masked=bool(count), two_player=is_game, columns=columns
+            )
         if spaces.columns:
             self._features = features.by_columns(reader, spaces.columns, self._given)
         else:
@@ -137,6 +142,8 @@ class _Filler:
         np.add.at(log.returns, np.searchsorted(log.starts, here, "right") - 1, reward)
         moves = ~log.last[here]
         log.reward[here[moves] + 1] = reward[moves]
+        if log.passed is not None:
+            log.passed[here[moves] + 1] = reader.flags(block, roles[PASSED])[kept][moves]
         final = moves & (bits[kept] & FINAL != 0)
         log.action[here[final] + 1] = action[final]
         self._store(here, now, overwrite=True)
@@ -257,7 +264,9 @@ class _Filler:
             self._reader.layout.notes.append(
                 f"{columns[0].name} numbers the states, so the network has an input for each"
             )
-        return Spaces(fields, actions, masked=self.spaces.masked, columns=tuple(columns))
+        return dataclasses.replace(
+            self.spaces, fields=fields, actions=actions, columns=tuple(columns)
+        )
 
 
 def _numbers_states(values: np.ndarray) -> bool:

@@ -24,7 +24,8 @@ Play = Callable[[Any, Any, np.random.Generator], Any]
 
 class Opponent(NamedTuple):
     name: str
-    play: Play | None = None  # None plays at random
+    # Called at the start of each game, since a player may remember. None plays at random.
+    player: Callable[[], Play] | None = None
     opening: int = 0  # how many moves of each game are random, whoever is to move
 
 
@@ -44,6 +45,7 @@ class Against(gymnasium.Wrapper[Any, Any, Any, Any]):
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])  # The game may use the seed itself.
         self._seat, self._opponent = self._case % 2, self._opponents[self._case // 2]
+        self._play = self._opponent.player() if self._opponent.player else None
         self._moves, self._reward, self._ending = 0, 0.0, (False, False)
         self._observation, self._info = self.env.reset(seed=seed)
         self._play_the_others()
@@ -73,7 +75,7 @@ class Against(gymnasium.Wrapper[Any, Any, Any, Any]):
             opening = self._moves < self._opponent.opening
             if self._info[TO_MOVE] == self._seat and not opening:
                 return
-            self._move(self._choose(None if opening else self._opponent.play))
+            self._move(self._choose(None if opening else self._play))
 
     def _choose(self, play: Play | None) -> Any:
         actions, mask = self._actions, mask_of(self.env, self._observation, self._info)

@@ -60,8 +60,8 @@ class TwoPlayerEnv(GymEnv):
         opponents: Whom evaluation plays against, in turn: `random`, a run folder,
             `module:function`, a function, or a policy. Training never meets them.
         random_opening: How many moves at the start of each game of evaluation are random, whoever
-            is to move. "auto" is 2 against a trained agent, which would otherwise play the same
-            game every time, and else 0.
+            is to move. "auto" is 2 against a trained agent with no memory, which would otherwise
+            play the same game every time, and else 0.
         max_episode_steps: A limit on the moves of a game, both players' together.
         frame_stack: It must be 1.
         workers: The number of worker processes, or 0 to step the games in this one.

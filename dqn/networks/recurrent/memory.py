@@ -24,6 +24,7 @@ class Context(NamedTuple):
         known: Whether the agent is told that reward, [B, T].
         first: Whether the observation starts an episode, [B, T].
         action: What was done on seeing it, [B, T].
+        discount: That which came with it, [B, T]. It is −1 where the turn passed in a game.
     """
 
     state: Tensor
@@ -31,6 +32,7 @@ class Context(NamedTuple):
     known: Tensor
     first: Tensor
     action: Tensor
+    discount: Tensor
 
 
 class Recalled(NamedTuple):
@@ -85,6 +87,14 @@ class Memory(nn.Module):
         own, action = state.split(self.sizes, 1)
         outputs, own = self.cell(self._inputs(features, action, reward, known), own)
         return self.join(torch.cat([features, outputs], 1)), own
+
+    @property
+    def state_size(self) -> int:
+        return sum(self.sizes)
+
+    def turned(self, state: Tensor, discount: Tensor) -> Tensor:
+        """The state [B, S] for the observation that came with `discount` [B]."""
+        return state
 
     def with_action(self, cell_state: Tensor, action: Tensor) -> Tensor:
         """The next step's state [B, S], once `action` [B] has been taken."""

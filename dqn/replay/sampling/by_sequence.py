@@ -16,6 +16,12 @@ from dqn.schedules import Clock
 _SHARE_OF_MAX = 0.9  # in a sequence's priority; the rest is its mean
 
 
+def sequence_priorities(priorities: Tensor, real: Tensor) -> Tensor:
+    """One [S, N] for each sequence, from those [S, N, T] of its rows that are `real` [S, N, T]."""
+    errors = torch.where(real, priorities, 0)
+    return torch.lerp(errors.sum(2) / real.sum(2).clamp(min=1), errors.amax(2), _SHARE_OF_MAX)
+
+
 class BySequence(Sampler):
     """Lets any sampler draw sequences: it is shown a ring in which each row is a whole sequence.
 
@@ -91,12 +97,9 @@ class BySequence(Sampler):
     def reprioritize(self, rows: Tensor, priorities: Tensor) -> None:
         ring, index = self.ring, self.index
         rows, priorities = (x.unflatten(1, (-1, self.length)) for x in (rows, priorities))
-        real = ring.can_start(rows)
-        errors = torch.where(real, priorities, 0)
-        mean = errors.sum(2) / real.sum(2).clamp(min=1)
         number = (ring.tick_of(rows[..., 0]) - self.burn_in) // self.length
         drawn = number % index.length * ring.width + rows[..., 0] % ring.width
-        self.sampler.reprioritize(drawn, torch.lerp(mean, errors.amax(2), _SHARE_OF_MAX))
+        self.sampler.reprioritize(drawn, sequence_priorities(priorities, ring.can_start(rows)))
 
     def metrics(self) -> dict[str, float]:
         return self.sampler.metrics()

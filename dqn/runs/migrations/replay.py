@@ -23,7 +23,7 @@ def checkpoint_from_2(state: State) -> State:
         }
     sampler, reader = learner.get("sampler", {}), learner.get("reader", {})
     if "data" in loop and "acting" in loop:  # demonstrations
-        learner["logged_sampler"] = _under("logged.", sampler)
+        learner["logged_sampler"], learner["logged_reader"] = _under("logged.", sampler), {}
         sampler, reader = _under("own.", sampler), _under("reader.", reader)
     learner["sampler"] = sampler
     learner["reader"] = _hindsight(reader) if "records" in reader else reader

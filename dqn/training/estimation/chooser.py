@@ -1,6 +1,7 @@
 """Gives an offline run the weights that do best on episodes which it has not learnt from."""
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from dqn.networks import Population
 from dqn.networks.critic import Critic
 from dqn.training.callbacks import Callback
 from dqn.training.console import say
+from dqn.training.estimation.histories import Histories
 from dqn.training.estimation.procedure import UPDATES, value_on
 from dqn.training.estimation.regression import fit_clone, fit_critic
 from dqn.training.estimation.selection import challenger
@@ -33,10 +35,14 @@ class Chooser(Callback):
     A network learns what holds in general before it learns a small log by heart. The last weights
     stay unless earlier ones are surely better. The chosen ones are put into the network, so all
     that follows is about them: the final evaluation, the estimate and the policy's files.
+
+    With a memory, a critic also reads the states of the last weights. No other weights could use
+    it, so it serves the choice alone and is not kept.
     """
 
     def __init__(self, loop: Loop, log: Log, split: Split, gamma: float) -> None:
         self._loop, self.log, self.split, self.gamma = loop, log, split, gamma
+        self.has_memory = bool(loop.learner.q_function.state_size)
         self._updates = 0  # when weights were last kept
         self._kept: list[dict[str, Any]] = []  # each a `step`, and every member's `weights`
         self._choices: list[dict[str, Any]] = []  # each member's `step`, `weights` and `last`
@@ -60,7 +66,7 @@ class Chooser(Callback):
 
     def add_critic(self, run: LiveRun, weights: Weights) -> None:
         """Fit one to the policy with `weights`, unless it has one."""
-        if self.critic_of(weights) is None:
+        if self.critic_of(weights) is None and not self.has_memory:
             with self._loop.paused(), torch.no_grad():
                 critic = self._fitted(self.data(run), weights)[0]
             self._critics.append((weights, critic.cpu().state_dict()))
@@ -95,13 +101,15 @@ class Chooser(Callback):
         say("Judging the policy by the data.")
         data = self.data(run)
         with self._loop.paused(), torch.no_grad():
-            clone = fit_clone(data, self.split.learn, self.updates, SEED) if earlier else None
+            clone = functools.cache(lambda of: fit_clone(of, self.split.learn, self.updates, SEED))
             found = [
                 self._choice(data, clone, last, earlier, member)
                 for member, last in enumerate(self._weights())
             ]
         self._choices = [choice for choice, _ in found]
-        self._critics = [(choice["weights"], critic) for choice, critic in found]
+        self._critics = [
+            (choice["weights"], critic) for choice, critic in found if not self.has_memory
+        ]
         self._put("weights")
         for member, choice in enumerate(self._choices):
             if choice["step"] < run.step:
@@ -124,20 +132,23 @@ class Chooser(Callback):
     def _choice(
         self,
         data: Transitions,
-        clone: Critic | None,
+        clone: Callable[[Transitions], Critic],
         last: Weights,
         earlier: list[dict[str, Any]],
         member: int,
     ) -> tuple[dict[str, Any], Weights]:
+        if self.has_memory:
+            data = Histories(data, self.policy(last))
         step, weights, (critic, chosen) = self._loop.clock.steps, last, self._fitted(data, last)
         others = [self.policy(kept["weights"][member]) for kept in earlier]
-        if clone and (index := challenger(data, chosen, critic, clone, others)) is not None:
+        if others and (index := challenger(data, chosen, critic, clone(data), others)) is not None:
             # One step of a policy may gain where the whole of it loses, so it must win that too.
             rival = self._fitted(data, earlier[index]["weights"][member])
             ours, theirs = (
                 value_on(data, *each, self.split.choose).value for each in ((critic, chosen), rival)
             )
-            if theirs > ours:
+            # In a game these are the values of self-play, which say nothing of strength.
+            if theirs > ours or data.log.spaces.two_player:
                 step, weights = earlier[index]["step"], earlier[index]["weights"][member]
                 critic = rival[0]
         return {"step": step, "weights": weights, "last": last}, critic.cpu().state_dict()

@@ -5,6 +5,7 @@ from typing import Any
 from dqn.networks.critic import Critic
 from dqn.training.callbacks import Callback
 from dqn.training.estimation.chooser import SEED, Chooser
+from dqn.training.estimation.limits import beyond_any_log
 from dqn.training.estimation.procedure import estimate, obstacle
 from dqn.training.live_run import LiveRun
 from dqn.training.loop import Loop
@@ -24,7 +25,8 @@ class Estimator(Callback):
 
     def __init__(self, loop: Loop, chooser: Chooser) -> None:
         self._loop, self._chooser = loop, chooser
-        self.obstacle = obstacle(chooser.log, chooser.split, chooser.gamma)
+        never = beyond_any_log(chooser.log.spaces, chooser.has_memory)
+        self.obstacle = never or obstacle(chooser.log, chooser.split, chooser.gamma)
         self._step, self._estimates = -1, list[dict[str, Any]]()
 
     @property

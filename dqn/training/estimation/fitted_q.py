@@ -15,7 +15,7 @@ from dqn.networks import Encoder, Population, QNetwork, Readout, ScalarHead, aut
 from dqn.objectives.conservative import repeats
 from dqn.optimizers import ScheduledOptimizer
 from dqn.replay import Batch, Cadence, Reader, Steps, Transform, Uniform
-from dqn.replay.logged import LoggedRing, LogReplay
+from dqn.replay.logged import Logged, LoggedRing, LogReplay
 from dqn.schedules import Linear
 from dqn.target_sync import PeriodicCopy
 from dqn.targets import Estimates, TargetRule
@@ -54,7 +54,7 @@ def _replay(data: Transitions, chosen: Tensor, rows: Tensor) -> LogReplay:
     ring = LoggedRing(data.log, n_step)
     ring.starts = rows
     reader = Reader(n_step, data.gamma, transforms=[_OnPolicy(data, chosen, rows)])
-    return LogReplay(data.log, lambda *_: ring, Uniform(), Cadence(_BATCH_SIZE, 1), reader)
+    return LogReplay(data.log, lambda *_: ring, Logged(Uniform()), Cadence(_BATCH_SIZE, 1), reader)
 
 
 class _NextAction(TargetRule):

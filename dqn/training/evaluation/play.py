@@ -162,7 +162,7 @@ class _Schedule:
 
     def count(self, step: Step, playing: np.ndarray) -> np.ndarray:
         """Add a tick to the episodes that are `playing`. Returns flags [envs] of those it ends."""
-        self._returns += step.reward * playing
+        self._returns += (step.reward if step.score is None else step.score) * playing
         self._lengths += playing
         ended = step.ended | (self._lengths >= self._cap.steps)
         if self._cap.patience:

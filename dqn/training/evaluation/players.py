@@ -44,7 +44,7 @@ class Greedy(Player):
         self._stepper = Stepper(self._q_function, envs.spaces, envs.count, self.device)
 
     def values(self, step: Step, playing: Generators) -> np.ndarray:
-        return self._stepper.values(step.obs, step.first, step.reward)
+        return self._stepper.values(step.obs, step.first, step.reward, passed=step.passed)
 
     def advance(self, actions: np.ndarray) -> None:
         self._stepper.advance(actions)

@@ -1,0 +1,19 @@
+"""The policies whose value no log can show."""
+
+from dqn.envs import Spaces
+
+
+def beyond_any_log(spaces: Spaces, has_memory: bool) -> str | None:
+    """Why there can be no estimate of such an agent, if that is so."""
+    if spaces.two_player:
+        return (
+            "a two-player policy's value depends on its opponent, and a log has none that answers "
+            "its moves. Play it against one instead."
+        )
+    if has_memory:
+        return (
+            "this policy has a memory, so its value is no function of a logged observation. If it "
+            "has forgotten what the log's actions were chosen by, it would get the credit for "
+            "those choices. Play it in an env instead."
+        )
+    return None
