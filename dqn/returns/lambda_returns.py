@@ -1,8 +1,11 @@
 """λ-returns (Peng and Williams, 1996), for scalar values and for distributions."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
+from dqn.acting import Need
 from dqn.common.checks import Fraction, checked
 from dqn.common.errors import UserError
 from dqn.exploration.ensemble import ForEachMember
@@ -19,6 +22,8 @@ class Lambda(Returns):
         lambda_: From 0 for the one-step target to 1 for the n-step return.
         n_step: The run's, if it is known. It is only checked.
     """
+
+    needs: Mapping[Need, str] = {Need.REPLAY: "PQN has λ-returns of its own, in learner.lambda_"}
 
     @checked
     def __init__(self, lambda_: Fraction = 0.8, n_step: int | None = None) -> None:
