@@ -62,5 +62,6 @@ nav:
       - graphs.md
   - Reference:
       - configuration.md
+      - combinations.md
       - api.md
       - results.md
