@@ -23,7 +23,12 @@ def first_targets(rule):
     config = settings("learner=pqn", *TINY, "learner.rollout_steps=16")
     loop, targets = loop_of(config.changed(target={"_target_": rule}, warmup_steps=0)), []
     fit = loop.learner.fit
-    loop.learner.fit = lambda *arguments: (targets.append(arguments[1].mean()), fit(*arguments))
+
+    def watched(batch, target, weights):
+        targets.append(target.mean())
+        return fit(batch, target, weights)
+
+    loop.learner.fit = watched
     while not targets:
         loop.tick()
     return targets[0]
@@ -48,7 +53,7 @@ def test_a_rule_sees_the_present_values_of_every_row():
     learner = loop.learner
     while not learner.updates:
         loop.tick()
-    learner.fit = lambda *arguments: None
+    learner.fit = lambda batch, target, weights: torch.zeros_like(batch.reward)
     while learner.updates == learner.rollouts.updates:
         loop.tick()
     rows = learner.ring.around(learner.rollouts.completed(loop.clock), 0, learner.rollouts.ticks)

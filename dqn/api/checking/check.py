@@ -92,7 +92,9 @@ def _played(envs: Envs, rng: np.random.Generator) -> list[Step]:
     """`TICKS` steps, with the envs repeated or cut to `ENVS`. The last step ends every episode."""
     steps, step, picked = [], envs.reset(Purpose.TRAINING), np.arange(ENVS) % envs.count
     for _ in range(TICKS):
-        arrays = {k: v[picked] for k, v in vars(step).items() if isinstance(v, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: x[picked] for name, x in vars(step).items() if isinstance(x, np.ndarray)
+        }
         steps.append(Step([frames[picked] for frames in step.obs], **arrays))
         draws = rng.random((envs.count, envs.spaces.actions.count))
         envs.send((draws if step.mask is None else draws * step.mask).argmax(-1))
