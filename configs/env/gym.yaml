@@ -9,6 +9,8 @@ env:
   action_mask: auto
   mask_source: auto
   mask_layout: auto
+  candidates: auto
+  max_rows: auto
   workers: auto
   instances: auto
   seed_globals: auto

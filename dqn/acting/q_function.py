@@ -77,7 +77,8 @@ class QFunction(nn.Module):
         if not self.state_size:
             return state
         envs = torch.arange(count // self.network.size, device=device).repeat(self.network.size)
-        memory = torch.zeros(count, self.state_size, device=device)
+        size = self.state_size // self.network.network.agents * spaces.agents
+        memory = torch.zeros(count, size, device=device)
         return State(state.frames, memory, envs % 2 == 1 if training else None)
 
     def act(

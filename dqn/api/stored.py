@@ -10,6 +10,7 @@ import torch
 
 from dqn.acting import QFunction
 from dqn.api.policies.policy import Policy
+from dqn.api.policies.team import TeamPolicy
 from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import keeping_import_path
 from dqn.config.building.network import (
@@ -102,7 +103,7 @@ def policy_of(
         raise UserError(f"{file} is damaged: {error!r}.") from None
     with torch.random.fork_rng([]):
         encoder = build_encoder(settings, spaces)
-        network = build_network(settings, spaces, encoder, build_exploration(settings))
+        network = build_network(settings, spaces, encoder, build_exploration(settings, spaces))
     load_weights(network, weights, str(file))
     q_function = QFunction(encoder, Population([network]).view(noisy=False))
     # Unless the user picks one, a run starts only if all the masks that its env gives are alike.
@@ -114,5 +115,7 @@ def policy_of(
         scale = q_function.network.network.head.return_scale
         unit = torch.ones((), device=place) if scale is None else scale.unit
         to_returns = functools.partial(part(settings, "target").returns, unit=unit)
+    if spaces.team:
+        return TeamPolicy(q_function, spaces, place, to_returns=to_returns)
     actions = listed_actions(settings.data)
     return Policy(q_function, spaces, place, masks_agree, critic, holdout, to_returns, actions)

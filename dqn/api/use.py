@@ -20,7 +20,7 @@ from dqn.config.building.parts import build_env
 from dqn.config.composing.keywords import settings_for_its_env
 from dqn.envs import Spaces
 from dqn.envs.batch import Purpose
-from dqn.envs.kinds import GYM, TWO_PLAYER
+from dqn.envs.kinds import GYM, TEAM, TWO_PLAYER
 from dqn.training import evaluation
 from dqn.training.evaluation.envs import envs_for
 
@@ -76,11 +76,14 @@ def evaluate(
     keys = {"env": env, "seed": seed, "eval": protocol}
     is_game = agent.two_player if agent else opponents is not None
     # A function does not say what it was made for.
-    kind = TWO_PLAYER if is_game else (GYM if agent else None)
+    kind = None if agent is None else TEAM if agent.team else GYM
+    kind = TWO_PLAYER if is_game else kind
     with keeping_import_path(), settings_for_its_env(keys, overrides, kind=kind) as settings:
         if (count := settings.eval.episodes) == "auto":
             raise UserError("episodes must be a number.")
         spec = as_evaluated(build_env(settings), opponents)
+        if agent:
+            spec.read_as(agent)
         cap = evaluation.Cap.of(settings.eval.max_steps, spec)
         # A function may remember, so it gets one episode at a time.
         at_once = min(count, settings.eval.num_envs) if agent else 1

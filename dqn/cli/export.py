@@ -23,22 +23,27 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--trust", action="store_true", help="run the code that RUN names")
     arguments = parser.parse_args(argv)
 
-    from dqn.api.policies.export import NO_ACTION, ExportedAgent
+    from dqn.api.policies.exported import NO_ACTION, exported
     from dqn.api.stored import load
     from dqn.api.use import export
     from dqn.data.rows import encoding_of
 
     policy = load(arguments.run, arguments.best, trust=arguments.trust)
     export(policy, arguments.out, names=arguments.names)
-    agent = ExportedAgent(policy)
+    agent = exported(policy)
     inputs = agent.sample_inputs(1)
     outputs = dict(zip(agent.output_names, agent(*inputs.values()), strict=True))
+    free_axes = dict(zip(inputs, map(len, agent.axes()), strict=True))
+    free_axes["q_values"] = 1 if policy.spaces.candidates is None else 2
+    labels = policy.spaces.actions.labels
+    gives_places = not all(isinstance(label, int) for label in labels)
     print(arguments.out)
     for role, tensors in (("in", inputs), ("out", outputs)):
         for name, tensor in tensors.items():
-            shape = ", ".join(["batch", *map(str, tensor.shape[1:])])
+            free = ["batch", "rows"][: free_axes.get(name, 1)]
+            shape = ", ".join([*free, *map(str, tensor.shape[len(free) :])])
             print(printable(f"  {role:<4}{name}: {tensor.numpy().dtype} [{shape}]"))
-            for line in _meanings(encoding_of(policy.spaces), name, agent.gives_places):
+            for line in _meanings(encoding_of(policy.spaces), name, gives_places):
                 print(printable(f"        {line}"))
     print(f"  A row that is not valid gets the action {NO_ACTION}, and values of NaN.")
 

@@ -10,7 +10,8 @@ import numpy as np
 from dqn.common.errors import UserError
 from dqn.data.names import MASK, NO, YES, Names, action_names, category, plain
 from dqn.data.rows import with_names
-from dqn.envs.spaces import Actions, Spaces
+from dqn.envs.actions import Actions
+from dqn.envs.spaces import Spaces
 
 _FLAGS = dict.fromkeys([*YES, "1"], True) | dict.fromkeys([*NO, "0"], False)
 

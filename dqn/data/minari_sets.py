@@ -16,7 +16,9 @@ from dqn.common.errors import UserError
 from dqn.data.log import Log, LoggedEpisode, require_room, require_turns, row_bytes
 from dqn.data.masks import masks_of_observations
 from dqn.data.names import PASSED
-from dqn.envs.spaces import Actions, Field, Spaces, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import Field, fields_of
+from dqn.envs.spaces import Spaces
 
 ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.envs.spaces import Actions, Field
+from dqn.envs.actions import Actions
+from dqn.envs.fields import Field
 
 REQUIRED = ("action", "reward", "terminated")
 PASSED = "turn_passed"  # only in a game of two players

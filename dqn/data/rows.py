@@ -7,7 +7,8 @@ import numpy as np
 
 from dqn.common.errors import UserError, suggestion
 from dqn.data.names import Names, category, listed
-from dqn.envs.spaces import Field, Spaces, TableColumn
+from dqn.envs.fields import Field
+from dqn.envs.spaces import Spaces, TableColumn
 
 NUMBERS, CATEGORIES = "numbers", "categories"
 

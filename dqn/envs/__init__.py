@@ -9,6 +9,7 @@ from dqn.envs.games.two_player import TwoPlayerEnv
 from dqn.envs.gym import GymEnv
 from dqn.envs.spaces import Spaces
 from dqn.envs.spec import as_spec
+from dqn.envs.teams.spec import TeamEnv
 
 __all__ = [
     "AtariEnv",
@@ -21,6 +22,7 @@ __all__ = [
     "RenderedBackend",
     "Spaces",
     "Step",
+    "TeamEnv",
     "TwoPlayerEnv",
     "as_spec",
 ]

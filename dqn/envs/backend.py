@@ -15,6 +15,17 @@ from dqn.envs.spaces import Spaces
 IDLE = -1  # the action for an env whose result will not be read
 
 
+def where_playing(playing: np.ndarray, actions: np.ndarray, otherwise: Any = IDLE) -> np.ndarray:
+    """`actions` [envs, ...] for the envs flagged in `playing`, and `otherwise` for the rest."""
+    return np.where(playing.reshape(-1, *[1] * (actions.ndim - 1)), actions, otherwise)
+
+
+def allows(mask: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Whether each env's `mask` [envs, ..., A] allows its `actions` [envs, ...], as [envs]."""
+    flags = np.take_along_axis(mask, actions[..., None], -1)
+    return np.asarray(flags.reshape(len(mask), -1).all(1))
+
+
 @dataclass
 class Step:
     """What each env of a batch shows after one tick. Every array starts with the env axis.
@@ -28,7 +39,7 @@ class Step:
     truncated: np.ndarray
     first: np.ndarray  # this tick was a reset
     life_lost: np.ndarray  # terminal for the learner, though the episode goes on
-    mask: np.ndarray | None = None  # legal actions
+    mask: np.ndarray | None = None  # legal actions, in the shape of the actions' `options`
     infos: dict[int, dict[str, Any]] | None = None  # the last `info` of each env that ended
     # Only in a game of two players: the turn passed to the other one on the way to `obs`. Then
     # `reward` is that of the player who moved, and `obs` is the view of the one to move.
@@ -143,6 +154,14 @@ class EnvSpec(ABC):
     def gamma(self) -> float | None:
         """The env's own discount, which `gamma: null` stands for."""
         return None
+
+    @property
+    def settled(self) -> dict[str, Any]:
+        """What a trial found for those of its keys on which the shapes of a checkpoint depend."""
+        return {}
+
+    def read_as(self, agent: Spaces) -> None:  # noqa: B027 (Most envs have one reading.)
+        """Before it is used: where the env has several readings, take that of a trained `agent`."""
 
     @classmethod
     def embed(cls, node: dict[str, Any]) -> dict[str, Any]:

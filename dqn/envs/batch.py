@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.envs.backend import IDLE, Backend, EnvSpec, Step
+from dqn.envs.backend import Backend, EnvSpec, Step, allows, where_playing
 from dqn.envs.checksums import checksums
 from dqn.envs.stepping.calls import env_call
 
@@ -56,6 +56,7 @@ class Envs:
         self.count = per_seed * len(seeds)
         self.backend: Backend = backend or env_call(spec.make, self.count)
         self.spaces = self.backend.spaces
+        self._action_shape = (self.count, *self.spaces.actions.index_shape)
         self._stream: tuple[int, ...] = ()
         self._ticks = 0
         self._seeded_at = np.zeros(self.count, np.int64)  # the tick of each env's last seeding
@@ -75,7 +76,7 @@ class Envs:
         self._log, self._checksums = bytearray(), bytearray()
         self._seeded_at[:] = 0
         self._overdue[:] = True
-        self.send(np.zeros(self.count, np.int64))
+        self.send(np.zeros(self._action_shape, np.int64))
         return self.recv()
 
     def send(self, actions: np.ndarray) -> None:
@@ -117,7 +118,7 @@ class Envs:
         self._log += actions.astype(np.int16).tobytes()
         self._checksums += checksums(step).tobytes()
         kept = 2 * self.count * min(self._ticks - self._oldest, MAX_REPEATED_TICKS)
-        del self._log[:-kept], self._checksums[:-kept]
+        del self._log[: -kept * (actions.size // self.count)], self._checksums[:-kept]
 
     def restart(self, which: np.ndarray) -> None:
         """Have the envs flagged in `which` seeded and reset at the next tick."""
@@ -153,7 +154,7 @@ class Envs:
             "ticks": self._ticks,
             "seeded_at": self._seeded_at.copy(),
             "overdue": self._overdue.copy(),
-            "actions": np.frombuffer(self._log, np.int16).reshape(-1, self.count).copy(),
+            "actions": np.frombuffer(self._log, np.int16).reshape(-1, *self._action_shape).copy(),
             "checksums": np.frombuffer(self._checksums, np.int16).reshape(-1, self.count).copy(),
         }
 
@@ -217,7 +218,7 @@ class Envs:
         reason = "did not repeat from their seed and actions"
         limit = PLAYBACK_SECONDS * max(1, self.backend.reseed_after / 500)
         start, work = int(self._seeded_at[back].min()), (self._ticks - self._seeded_at)[back].sum()
-        step = self._tick(np.zeros(self.count, np.int64), everyone)
+        step = self._tick(np.zeros(self._action_shape, np.int64), everyone)
         began, done, tried = time.monotonic(), 0, back.copy()
         for tick in range(start, self._ticks):
             check()
@@ -225,9 +226,9 @@ class Envs:
                 logged = log[tick - self._ticks].astype(np.int64)
                 playing = self._seeded_at < tick
                 if step.mask is not None:
-                    back &= ~playing | step.ended | step.mask[everyone, logged]
+                    back &= ~playing | step.ended | allows(step.mask, logged)
                 starting = np.flatnonzero(back & (self._seeded_at == tick))
-                step = self._tick(np.where(playing & back, logged, IDLE), starting)
+                step = self._tick(where_playing(playing & back, logged), starting)
             started = self._seeded_at <= tick
             if self._ticks - tick <= len(sums):  # Format 1 kept none.
                 back &= ~started | (checksums(step) == sums[tick - self._ticks])

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.envs.spaces import Field, Spaces
+from dqn.envs.fields import Field, SetField
+from dqn.envs.spaces import Spaces
 
 
 def require_fit(agent: Spaces, env: Spaces, name: str) -> None:
@@ -18,15 +19,25 @@ def require_fit(agent: Spaces, env: Spaces, name: str) -> None:
 
 
 def _outline(spaces: Spaces, exact: bool) -> str:
+    if spaces.team:  # of any size
+        kinds = (_outline(Spaces(kind.fields, kind.actions), exact) for kind in spaces.team.kinds)
+        return f"a team of agents with {', and agents with '.join(kinds)}"
     actions = spaces.actions
     fields = ", ".join(_field(field, exact) for field in spaces.fields)
+    if spaces.candidates is not None:
+        return f"{fields} and an action for each candidate"
     if not exact:
         return f"{fields} and {actions.count} actions"
+    if actions.arrays:
+        return f"{fields} and {', '.join(map(str, actions.arrays))}"
     start = f" from {', '.join(map(str, actions.starts))}" if any(actions.starts) else ""
     return f"{fields} and {' × '.join(map(str, actions.sizes))} actions{start}"
 
 
 def _field(field: Field, exact: bool) -> str:
+    if isinstance(field, SetField):
+        row = ", ".join(_field(part, exact).removeprefix("observation") for part in field.row)
+        return f"{field.name} with {'candidates' if field.candidates else 'rows'}{row}"
     text = f"{field.name} of shape {field.shape}"
     if field.categorical:
         low, high = (end.astype(np.int64).tolist() for end in (field.low, field.high))

@@ -10,8 +10,9 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorRewardWrapper
 
 from dqn.common.errors import UserError
 from dqn.envs.backend import EnvSpec
+from dqn.envs.fields import Field
 from dqn.envs.objects import layers
-from dqn.envs.spaces import Field, Spaces
+from dqn.envs.spaces import Spaces
 from dqn.envs.stepping.calls import env_call
 from dqn.envs.stepping.generators import fixed_draws, loaded_generators
 from dqn.envs.trials.goal_checks import GoalSteps, require_both_goals, require_real_rewards

@@ -12,21 +12,25 @@ from pydantic import Field
 
 from dqn.common.checks import Count, checked
 from dqn.common.errors import UserError
+from dqn.envs.actions import MaskLayout
 from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step
 from dqn.envs.builtin.cartpole import CartPoleBackend
+from dqn.envs.fields import MAX_ROWS
 from dqn.envs.kinds import GYM, WrongKind
 from dqn.envs.makers import Maker, find
 from dqn.envs.masks import PLACES, Masks, MaskSource, mask_policy
 from dqn.envs.objects import Borrowed, EnvCopies, refuse_normalizers
-from dqn.envs.spaces import FrameStack, MaskLayout
+from dqn.envs.spaces import FrameStack, Spaces
 from dqn.envs.stepping.generators import fixed_draws, loaded_generators, named_generators
 from dqn.envs.stepping.in_use import free_indices, hold, require_free
-from dqn.envs.stepping.serial import PLAIN, RenderedSerialBackend, SerialBackend
+from dqn.envs.stepping.serial import Handling, RenderedSerialBackend, SerialBackend
 from dqn.envs.stepping.workers import WorkerBackend, workers_worth_having
+from dqn.envs.trials.rows import NO_SETS, RowSearch, key_of, notes_on
 from dqn.envs.trials.sharing import Instances, Sharing, check_sharing
 from dqn.envs.trials.trial import TRIAL_STEPS, RandomPlay, Trial, try_out
 
 Workers = Annotated[int, Field(ge=0, le=1024)]
+Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
 Made = TypeVar("Made", bound=SerialBackend | WorkerBackend)
 
 MAX_PROCESSES = 128  # for envs that need one each
@@ -59,6 +63,9 @@ class GymEnv(EnvSpec):
         seed_globals: Whether each instance gets seeded streams of its own in place of the
             global generators of NumPy, Python and torch.
         as_is: Give the env no `env_index`, and accept normalizing wrappers, as format 1 did.
+        candidates: The key of the observation that has a row for each action, true for the whole
+            observation, or false for none.
+        max_rows: The room for the rows of a `Sequence`.
 
     Unless it `may_step`, the trial only resets the env, and `instances` is "one" if not given.
     """
@@ -80,6 +87,8 @@ class GymEnv(EnvSpec):
         instances: Literal[Instances, "auto"] = "auto",
         seed_globals: bool | Literal["auto"] = "auto",
         as_is: bool = False,
+        candidates: bool | str = "auto",
+        max_rows: Rows | Literal["auto"] = "auto",
     ) -> None:
         if kwargs and isinstance(id, gymnasium.Env):
             raise UserError("env.kwargs cannot change an env that is already made. Pass its class.")
@@ -90,6 +99,7 @@ class GymEnv(EnvSpec):
         self.action_mask, self.mask_source, self.mask_layout = action_mask, mask_source, mask_layout
         self.workers, self.instances = workers, instances
         self.seed_globals, self.as_is = seed_globals, as_is
+        self.candidates, self.max_rows = candidates, max_rows
         self._made: weakref.WeakSet[SerialBackend | WorkerBackend] = weakref.WeakSet()
         self._first: tuple[gymnasium.Env[Any, Any], Maker] | None = None  # waits for the trial
 
@@ -153,7 +163,19 @@ class GymEnv(EnvSpec):
             notes.append(
                 f"env.action_mask=true, but no mask came in the first {TRIAL_STEPS} steps."
             )
-        return notes
+        return notes + notes_on(trial.handling.sets)
+
+    @property
+    def settled(self) -> dict[str, Any]:
+        if (sets := self._tried.trial.handling.sets) == NO_SETS:
+            return {}
+        rooms = {"max_rows": sets.most_rows} if sets.most_rows else {}
+        return {"candidates": key_of(sets.candidates), **rooms}
+
+    def read_as(self, agent: Spaces) -> None:
+        if self.candidates == "auto":
+            at = agent.candidates
+            self.candidates = key_of(None if at is None else agent.fields[at].path)
 
     def make(self, count: int) -> Backend:
         if self._is_cartpole:
@@ -260,7 +282,9 @@ class GymEnv(EnvSpec):
     def _tried(self) -> TriedEnv:
         if not self._is_cartpole:
             return self._try()
-        known = Trial(PLAIN, False, 0.0, trace=[], sample=[], repeats=True, play=RandomPlay())
+        known = Trial(
+            Handling(sets=NO_SETS), False, 0.0, trace=[], sample=[], repeats=True, play=RandomPlay()
+        )
         return TriedEnv(self._maker, known, Sharing("many"))
 
     def _try(self) -> TriedEnv:
@@ -288,7 +312,10 @@ class GymEnv(EnvSpec):
     def _try_out(self, env: gymnasium.Env[Any, Any]) -> Trial:
         source, watched = self.mask_source if self.action_mask else None, self._watched
         always = watched if self.seed_globals is True else named_generators(env)
-        return try_out(env, source, self.mask_layout, watched, always, self.may_step)
+        rows = RowSearch(env, self.candidates, self.max_rows, self.action_mask is True)
+        if self.frame_stack > 1:
+            rows.refuse_a_stack()
+        return try_out(env, source, self.mask_layout, watched, always, self.may_step, rows)
 
     @property
     def _masks(self) -> Masks:

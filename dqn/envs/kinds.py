@@ -8,12 +8,15 @@ from typing import Any
 
 from dqn.common.errors import UserError
 
-GYM, TWO_PLAYER = "gym", "two_player"
+GYM, TEAM, TWO_PLAYER = "gym", "team", "two_player"
 
 
 def kind_of(env: Any) -> str:
     """The kind of an env object. `GymEnv.recognise` also tells that of an id or a function."""
-    return TWO_PLAYER if is_pettingzoo(env) else GYM
+    if not is_pettingzoo(env):
+        return GYM
+    at_once = is_pettingzoo(env, "ParallelEnv") or metadata_of(env).get("is_parallelizable")
+    return TEAM if at_once else TWO_PLAYER
 
 
 def kind_asked_by(keys: Iterable[str]) -> str | None:
@@ -35,6 +38,11 @@ def is_pettingzoo(value: Any, *classes: str) -> bool:
         base.__name__ in (classes or ("AECEnv", "ParallelEnv")) and is_pettingzoos_own(base)
         for base in type(value).__mro__
     )
+
+
+def metadata_of(game: Any) -> dict[str, Any]:
+    """Unlike Gymnasium's base class, PettingZoo's gives it no default."""
+    return getattr(game, "metadata", {})
 
 
 def is_pettingzoos_own(cls: type) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import gymnasium
 
 from dqn.common.errors import UserError
-from dqn.envs.spaces import Actions, MaskLayout
+from dqn.envs.actions import Actions, MaskLayout
 
 # In order of preference, where an env gives the same mask in several.
 MaskSource = Literal["info", "observation", "method"]

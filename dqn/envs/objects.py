@@ -10,8 +10,8 @@ from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorWrapper
 
 from dqn.common.errors import UserError
-from dqn.envs.games.turns import Turns, metadata_of
-from dqn.envs.kinds import is_pettingzoo
+from dqn.envs.games.turns import Turns
+from dqn.envs.kinds import is_pettingzoo, metadata_of
 
 _NORMALIZERS = (
     gymnasium.wrappers.NormalizeObservation,

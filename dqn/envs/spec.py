@@ -12,10 +12,11 @@ from dqn.common.errors import UserError
 from dqn.envs.backend import EnvSpec
 from dqn.envs.games.two_player import TwoPlayerEnv
 from dqn.envs.gym import GymEnv
-from dqn.envs.kinds import GYM, TWO_PLAYER, WrongKind, kind_asked_by, kind_of
+from dqn.envs.kinds import GYM, TEAM, TWO_PLAYER, WrongKind, kind_asked_by, kind_of
+from dqn.envs.teams.spec import TeamEnv
 from dqn.envs.vector_spec import GymVectorEnv
 
-_SPECS: dict[str, type[EnvSpec]] = {GYM: GymEnv, TWO_PLAYER: TwoPlayerEnv}
+_SPECS: dict[str, type[EnvSpec]] = {GYM: GymEnv, TEAM: TeamEnv, TWO_PLAYER: TwoPlayerEnv}
 
 
 def as_spec(env: Any, **keys: Any) -> EnvSpec:
@@ -26,13 +27,13 @@ def as_spec(env: Any, **keys: Any) -> EnvSpec:
             `gymnasium.vector.VectorEnv`, a PettingZoo game, or a spec. An env object is copied for
             each instance where a copy plays as it does, and is otherwise the only instance. The
             caller's objects are reset and stepped, but never closed.
-        **keys: Keys of the `env=gym` node, or of `env=two_player` if `opponents` is among them.
+        **keys: Keys of the `env` node: of `env=gym`, `env=team` or `env=two_player`.
             `id` and `_target_` are ignored.
     """
     if isinstance(env, EnvSpec):
         return env
     keys = {key: value for key, value in keys.items() if key not in ("id", "_target_")}
-    kind = kind_asked_by(keys) or (GYM if keys else kind_of(env))
+    kind = kind_asked_by(keys) or _kind_with_just(keys) or kind_of(env)
     make: Any = _SPECS[kind]
     known = tuple(f"env.{key}" for key in inspect.signature(make).parameters)
     if kind == GYM and isinstance(env, VectorEnv):  # EnvPool's are also `gymnasium.Env`s.
@@ -44,6 +45,14 @@ def as_spec(env: Any, **keys: Any) -> EnvSpec:
     except ValidationError as error:
         raise UserError(explain(error, "env", known)) from None
     return spec
+
+
+def _kind_with_just(keys: dict[str, Any]) -> str | None:
+    """The kind whose whole config node has these keys."""
+    known = ((kind, inspect.signature(spec).parameters) for kind, spec in _SPECS.items())
+    return next(
+        (kind for kind, own in known if {*own} - {"as_is"} == {*keys, "id"} - {"as_is"}), None
+    )
 
 
 def _require_gym_env(env: Any) -> None:

@@ -10,10 +10,12 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from dqn.common.checks import checked
 from dqn.common.errors import UserError
+from dqn.envs.actions import Actions, MaskLayout
 from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step
+from dqn.envs.fields import fields_of
 from dqn.envs.masks import PLACES, MaskSearch, MaskSource, mask_policy
 from dqn.envs.objects import normalizer_error, refuse_normalizers
-from dqn.envs.spaces import Actions, FrameStack, MaskLayout, Spaces, fields_of
+from dqn.envs.spaces import FrameStack, Spaces
 from dqn.envs.stepping.in_use import hold, require_free
 from dqn.envs.stepping.serial import require_distinct
 from dqn.envs.stepping.vector import (
@@ -110,7 +112,10 @@ class GymVectorEnv(EnvSpec):
     def _spaces(self, layout: MaskLayout, masked: bool, in_observation: bool = False) -> Spaces:
         fields = tuple(fields_of(self.env.single_observation_space))
         actions = Actions.of(self.env.single_action_space, layout)
-        return Spaces(fields, actions, self.frame_stack, masked, in_observation)
+        spaces = Spaces(fields, actions, self.frame_stack, masked, in_observation)
+        if spaces.has_sets:
+            raise UserError("a vector env cannot give a Sequence. Pass one env, or its class.")
+        return spaces
 
     @cached_property
     def _trial(self) -> _VectorTrial:

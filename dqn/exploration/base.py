@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dqn.acting import Part
+from dqn.acting import Part, Timestep
 from dqn.networks import Head, Population
 from dqn.networks.encoder import InputShape
 from dqn.schedules import Clock, Scheduled
-from dqn.values import ActionValues
+from dqn.values import ActionValues, at
 
 _TINY = 1e-30
 
@@ -19,7 +19,8 @@ class Exploration(Part, nn.Module):
     """Chooses the actions in training, from their values.
 
     A subclass gives `probabilities`. Any attribute that is a `dqn.schedules.Scheduled` follows its
-    schedule, and is logged. B is the number of rows, one for each env, and A of actions.
+    schedule, and is logged. B is the number of rows, one for each env, and A of actions. With
+    factored actions there is a row for each dimension of each env, and A is that of its options.
 
     Attributes:
         linear: Makes each of the head's last layers from its numbers of inputs and outputs, so
@@ -84,6 +85,26 @@ class Exploration(Part, nn.Module):
         times = torch.empty_like(probabilities).exponential_().clamp_(min=_TINY)
         return (probabilities / times).argmax(-1)
 
+    def policy(self, values: ActionValues, mask: Tensor | None) -> Tensor:
+        """`probabilities` for `values`, in the shape of their `q`, whether factored or not."""
+        q = self.read(values)
+        return self.probabilities(*_rows(q, mask)).view_as(q)
+
+    def act(
+        self, values: ActionValues, step: Timestep, with_chance: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """The action of each env, and if asked for, the true chance [envs] that it had."""
+        first, shape = step.first, values.outputs.shape[:-2]
+        self.begin(first if len(shape) == 1 else first.unsqueeze(1).expand(shape).flatten())
+        q, mask = _rows(self.read(values), step.mask)
+        chances = self.probabilities(q, mask) if with_chance else None
+        action = self.choose(q, mask)
+        chance = None if chances is None else at(chances, action)
+        if len(shape) == 1:
+            return action, chance
+        joint = None if chance is None else chance.view(shape).prod(1).clamp(min=_TINY)
+        return action.view(shape), joint
+
     def advance(self, clock: Clock) -> None:
         """Follow the schedules. This is called before each step of the envs."""
         for child in self.children():
@@ -94,3 +115,9 @@ class Exploration(Part, nn.Module):
         """Figures to log, by name: by default, the present value of each schedule."""
         children = self.named_children()
         return {name: child.number for name, child in children if isinstance(child, Scheduled)}
+
+
+def _rows(q: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    if q.ndim == 2:
+        return q, mask
+    return q.flatten(0, 1), None if mask is None else mask.flatten(0, 1)

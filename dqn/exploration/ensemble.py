@@ -72,7 +72,7 @@ class Ensemble(EpsilonGreedy):
 
     def wrap_rule(self, rule: Any, network: Population) -> Any:
         head = network.network.head
-        share = min(1.0, FEW_ACTIONS / head.head.readout.num_actions) if self.shrink_prior else 1.0
+        share = min(1.0, FEW_ACTIONS / head.head.readout.rivals) if self.shrink_prior else 1.0
         return ForEachMember(rule, head, self.prior, share**_SHRINKING_POWER)
 
     def begin(self, first: Tensor) -> None:
@@ -85,7 +85,9 @@ class Ensemble(EpsilonGreedy):
         each = head.each(values.outputs)
         # In the head's units, since in the user's all values are 0 until the first update.
         q = each.head.expected(each.outputs).unflatten(0, (-1, self.members))
-        return q.take_along_dim(self.followed.view(-1, 1, 1), 1).squeeze(1)
+        # All dimensions of an action follow the member of the first.
+        followed = self.followed.view(len(q), -1)[:, 0].view(-1, *[1] * (q.ndim - 1))
+        return q.take_along_dim(followed, 1).squeeze(1)
 
 
 class ForEachMember:

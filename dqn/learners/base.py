@@ -114,16 +114,12 @@ class Learner(Pairing, ABC):
 
     def act(self, state: State, step: Timestep) -> tuple[Tensor, State]:
         """Choose the actions [envs] for one tick, and store it. Returns the next state too."""
-        exploration, extras = self.exploration, dict[str, Tensor]()
+        extras = dict[str, Tensor]()
 
         def explore(values: ActionValues) -> Tensor:
-            exploration.begin(step.first)
-            q = exploration.read(values)
-            if not self._extras:
-                return exploration.choose(q, step.mask)
-            chances = exploration.probabilities(q, step.mask)
-            action = exploration.choose(q, step.mask)
-            chance = chances.gather(-1, action.unsqueeze(-1)).squeeze(-1)
+            action, chance = self.exploration.act(values, step, with_chance=bool(self._extras))
+            if chance is None:
+                return action
             obs = self.encoder(state.stacks(step.frames, step.first))
             decision = Decision(obs, action, values.q, chance, step.mask, step.first, step.last)
             extras.update(self._extras_of(decision))

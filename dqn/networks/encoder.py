@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from dqn.common.checks import checked
 from dqn.common.errors import UserError
-from dqn.envs.spaces import Field, Spaces
+from dqn.envs.fields import Field, SetField
+from dqn.envs.spaces import Spaces
 
 Shape = tuple[int, ...]
 InputShape = Shape | dict[str, Shape]
@@ -38,6 +39,9 @@ class Input(NamedTuple):
 class Encoder(nn.Module):
     """Images become [B, C, H, W]; everything else is joined into one vector [B, D].
 
+    A set of rows stays apart too, as [B, rows, numbers + 1], with a last column that is 1 in the
+    rows that exist.
+
     The torso gets a tensor if there is just one of these, or else a dict of them.
 
     Args:
@@ -61,7 +65,7 @@ class Encoder(nn.Module):
         self.parts = nn.ModuleList(
             kind(field, spaces.frame_stack, rescale) for kind, field in kinds
         )
-        self._names = [field.name if kind is _Image else "vector" for kind, field in kinds]
+        self._names = [field.name if kind in (_Image, _Rows) else "vector" for kind, field in kinds]
         shapes: dict[str, Shape] = {}
         for name, part in zip(self._names, self.parts, strict=True):
             assert isinstance(part.shape, tuple)
@@ -210,6 +214,24 @@ class _OneHot(nn.Module):
         return blank.scatter_(1, labels + self.offsets, 1.0)
 
 
+class _Rows(nn.Module):
+    def __init__(self, field: SetField, stack: int, rescale: bool) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(_part(part, "none")(part, 1, rescale) for part in field.row)
+        self._sizes, self._labels = (
+            [f.low.size for f in field.row],
+            [f.categorical for f in field.row],
+        )
+        parts: list[Any] = list(self.parts)
+        self.shape = (field.shape[0], sum(part.shape[0] for part in parts) + 1)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        *columns, exists = frames.flatten(0, 2).split([*self._sizes, 1], 1)
+        triples = zip(self.parts, columns, self._labels, strict=True)
+        encoded = [part(x.long() if is_label else x) for part, x, is_label in triples]
+        return torch.cat([*encoded, exists], 1).unflatten(0, (frames.shape[0], frames.shape[2]))
+
+
 def _first_frame(field: Field) -> Field:
     return dataclasses.replace(field, low=field.low[0], high=field.high[0])
 
@@ -225,7 +247,9 @@ def _looks_like_an_image(field: Field) -> bool:
     return min(sides) >= _LEAST_FLOAT_SIDE and (len(field.shape) == 3 or bool(bounded))
 
 
-def _part(field: Field, images: Images) -> type[_Image | _Vector | _OneHot]:
+def _part(field: Field, images: Images) -> Any:
+    if isinstance(field, SetField):
+        return _Rows
     if field.categorical:
         return _OneHot
     if images == "pictures" and len(field.shape) == 2 and math.prod(field.shape) < _LEAST_PICTURE:

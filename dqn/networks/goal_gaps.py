@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dqn.envs.fields import Field
 from dqn.envs.goals import goal_fields
-from dqn.envs.spaces import Field, Spaces
+from dqn.envs.spaces import Spaces
 from dqn.networks.encoder import Inputs
 
 

@@ -1,5 +1,7 @@
 """Standardizes observations by running statistics, so that their units and bounds do not matter."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,8 +19,9 @@ _TINY = 1e-30
 class InputScale(nn.Module):
     """(input − mean) / spread, within ±10. Each pass in training mode moves the statistics.
 
-    A vector has both for each feature. An image has a mean for each pixel, which takes the
-    background out, and a spread for each channel. What has never varied counts as 0.
+    A vector has both for each feature, and a set for each column. An image has a mean for each
+    pixel, which takes the background out, and a spread for each channel. What has never varied
+    counts as 0.
 
     Args:
         input_shape: The encoder's shape.
@@ -29,7 +32,10 @@ class InputScale(nn.Module):
     def __init__(self, input_shape: InputShape, newest: Tensor | None = None) -> None:
         super().__init__()
         shapes = input_shape.values() if isinstance(input_shape, dict) else [input_shape]
-        self.parts = nn.ModuleList(_Standardized(shape, newest) for shape in shapes)
+        self.parts = nn.ModuleList(
+            _StandardizedRows(shape) if len(shape) == 2 else _Standardized(shape, newest)
+            for shape in shapes
+        )
 
     def forward(self, inputs: Inputs) -> Inputs:
         if not isinstance(inputs, dict):
@@ -56,11 +62,28 @@ class _Standardized(nn.Module):
         scaled = ((rows - self.mean) * self.gain).clamp(-_LIMIT, _LIMIT)
         return scaled.permute(0, 3, 1, 2) if is_image else scaled
 
-    def _update(self, rows: Tensor) -> None:
+    def _update(self, rows: Tensor, mean: Callable[[Tensor], Tensor] = lambda x: x.mean(0)) -> None:
         rate = self.count.add_(1).reciprocal().clamp(min=_SLOWEST_RATE)
-        self.mean.add_(rate * (mean_over_ranks(rows.mean(0)) - self.mean))
-        squares = mean_over_ranks((rows - self.mean).square().flatten(0, -2).mean(0))
+        self.mean.add_(rate * (mean_over_ranks(mean(rows)) - self.mean))
+        squares = mean_over_ranks(mean((rows - self.mean).square().flatten(0, -2)))
         self.variance.add_(rate * (squares - self.variance))
         size = self.mean if rows.ndim == 2 else self.mean.abs().amax((0, 1))
         real = torch.addcmul(self.variance, size, size, value=-(_ROUNDING**2))
         self.gain.copy_(functional.threshold(real, _TINY, torch.inf).rsqrt())
+
+
+class _StandardizedRows(_Standardized):
+    """Only the rows that exist count."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__((shape[1] - 1,), None)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows, exists = inputs[..., :-1], inputs[..., -1:]
+        if self.training:
+            flags = exists.flatten(0, 1)
+            shares, is_empty = flags / flags.sum().clamp(min=1), flags.sum() == 0
+            sample = torch.where(is_empty, self.mean, rows.detach().flatten(0, 1))
+            weights = torch.where(is_empty, 1 / len(flags), shares)
+            self._update(sample, lambda x: (x * weights).sum(0))
+        return torch.cat([((rows - self.mean) * self.gain).clamp(-_LIMIT, _LIMIT), exists], -1)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from dqn.common.errors import UserError
 from dqn.networks.encoder import Inputs, InputShape
+from dqn.networks.forms.base import ActionForm
 from dqn.networks.heads.base import Head
 from dqn.networks.input_scale import InputScale
 from dqn.networks.recurrent.memory import Context, Memory, Recalled
@@ -63,13 +64,17 @@ class QNetwork(nn.Module):
         memory: Makes a memory from F, to stand between the torso and the head.
         xavier: Starts convolutions and dense layers as Keras does, with Xavier's uniform weights
             and biases of 0.
+        form: Makes, from F, what turns the head's outputs into those of the actions, if they are
+            not the same.
 
     Attributes:
         state_size: How many numbers S it carries from step to step; 0 without a memory.
+        agents: For how many agents of a team that state is.
         is_target: Whether this copy is the target network, and reads `Recalled.target`.
     """
 
     is_target = False
+    agents = 1
 
     def __init__(
         self,
@@ -81,6 +86,7 @@ class QNetwork(nn.Module):
         newest: Tensor | None = None,
         memory: Callable[[int], Memory] | None = None,
         xavier: bool = False,
+        form: Callable[[int], ActionForm] | None = None,
     ) -> None:
         super().__init__()
         self.input_scale = InputScale(input_shape, newest) if scale_inputs else None
@@ -89,6 +95,7 @@ class QNetwork(nn.Module):
             self.memory = memory(self.num_features)
             self.num_features, self.state_size = self.memory.num_features, self.memory.state_size
         self.torso, self.head = torso.train(), head(self.num_features)
+        self.form = form(self.num_features) if form else None
         if xavier:
             draw_as_xavier(self.torso)
             draw_as_xavier(self.head)
@@ -109,10 +116,12 @@ class QNetwork(nn.Module):
     def through_head(self, features: Tensor, scaled: Inputs) -> Tensor:
         """The outputs [B, A, K] for `features` [B, F], which were made of the inputs `scaled`."""
         given = (features, scaled) if self.head.reads_inputs else (features,)
-        if not self._large_head:
-            return self.head(*given)
-        with fast_kernels(features.device):
-            return self.head(*given)
+        if self._large_head:
+            with fast_kernels(features.device):
+                outputs = self.head(*given)
+        else:
+            outputs = self.head(*given)
+        return outputs if self.form is None else self.form(outputs, features, scaled)
 
     def scaled(self, inputs: Inputs | Recalled) -> Inputs:
         """The inputs as the torso gets them."""

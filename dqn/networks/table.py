@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from dqn.common.checks import checked
 from dqn.common.errors import UserError
-from dqn.envs.spaces import Field, Spaces
+from dqn.envs.fields import Field
+from dqn.envs.spaces import Spaces
 from dqn.networks.heads.base import ScalarHead
 
 MAX_CELLS = 50_000_000  # states × actions × seeds

@@ -7,7 +7,7 @@ from dqn.common.checks import NonNegative, Positive, checked
 from dqn.data import Log
 from dqn.objectives.loss_term import LossTerm, Prediction
 from dqn.replay import Batch
-from dqn.values import only_legal
+from dqn.values import at, only_legal, per_row
 
 # Repeats are counted in a sample, which can only make them seem fewer, and so is on the safe side.
 _MOST_ROWS, _MOST_BYTES = 200_000, 2**26
@@ -41,7 +41,7 @@ class Conservative(LossTerm):
 
     def forward(self, batch: Batch, prediction: Prediction) -> Tensor:
         logits = only_legal(prediction.scaled_q / self.temperature, batch.mask)
-        taken = logits.log_softmax(1).gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        taken = per_row(at(logits.log_softmax(-1), batch.action))
         return taken * (-self.weight * self.factor * self.temperature)
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from dqn.common.checks import NonNegative, checked
 from dqn.objectives.loss_term import LossTerm, Prediction
 from dqn.replay import Batch
-from dqn.values import only_legal
+from dqn.values import only_legal, per_row
 
 
 class Margin(LossTerm):
@@ -25,8 +25,8 @@ class Margin(LossTerm):
         self.weight, self.margin = weight, margin
 
     def forward(self, batch: Batch, prediction: Prediction) -> Tensor:
-        q, action = prediction.scaled_q, batch.action.unsqueeze(1)
-        taken = q.gather(1, action)
-        raised = only_legal(q + self.margin, batch.mask).scatter(1, action, taken)
-        loss = (raised.amax(1) - taken.squeeze(1)) * self.weight
+        q, action = prediction.scaled_q, batch.action.unsqueeze(-1)
+        taken = q.gather(-1, action)
+        raised = only_legal(q + self.margin, batch.mask).scatter(-1, action, taken)
+        loss = per_row(raised.amax(-1) - taken.squeeze(-1)) * self.weight
         return loss if batch.demonstrated is None else loss * batch.demonstrated

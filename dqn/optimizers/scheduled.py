@@ -120,7 +120,7 @@ class ScheduledOptimizer:
         self._publish_lr()
 
     def _factor_of(self, readout: Readout) -> float:
-        auto = min(1.0, FEW_ACTIONS / readout.num_actions)
+        auto = min(1.0, FEW_ACTIONS / readout.rivals)
         return auto if self._action_lr == "auto" else self._action_lr
 
     def advance(self, clock: Clock) -> None:

@@ -10,7 +10,7 @@ from dqn.common.checks import Fraction, checked
 from dqn.networks.heads.return_scale import LEAST_UNIT
 from dqn.replay import Batch
 from dqn.targets.base import Estimates, TargetRule
-from dqn.values import ActionValues, Atoms, only_legal
+from dqn.values import ActionValues, Atoms, at, only_legal, per_row
 
 
 class Munchausen(TargetRule):
@@ -34,8 +34,9 @@ class Munchausen(TargetRule):
     def __call__(self, batch: Batch, estimates: Estimates) -> Atoms:
         values = estimates.target(batch.obs)
         log_policy = self._logits(values, batch.mask).log_softmax(-1)
-        taken = log_policy.gather(1, batch.action.unsqueeze(1)).squeeze(1)
-        bonus = self.alpha * (self.tau * taken).clamp(min=self.floor)
+        bonus = self.alpha * per_row(
+            (self.tau * at(log_policy, batch.action)).clamp(min=self.floor)
+        )
         reward = batch.reward + bonus * values.unit(bonus)
         return self.bootstrap(batch, estimates).backed_up(reward, batch.discount)
 
@@ -45,11 +46,12 @@ class Munchausen(TargetRule):
         atoms = values.atoms()
         if atoms.weights is None:
             # Quantile by quantile, as in M-IQN.
-            soft = Atoms((policy.unsqueeze(-1) * atoms.values).sum(1))
+            expected = (policy.unsqueeze(-1) * atoms.values).sum(-2)
+            soft = Atoms(expected if expected.ndim == 2 else expected.mean(1))
         else:
             # On a fixed support the actions differ only in their probabilities.
             soft = values.mixture(policy)
-        entropy = torch.special.entr(policy).sum(-1, keepdim=True)
+        entropy = per_row(torch.special.entr(policy).sum(-1)).unsqueeze(1)
         return Atoms(soft.values + self.tau * entropy * values.unit(entropy), soft.weights)
 
     def next_chance(self, batch: Batch, estimates: Estimates) -> Tensor:
@@ -68,8 +70,8 @@ class Munchausen(TargetRule):
             unit: That of τ and the floor, as a scalar.
         """
         unit = unit.clamp(min=LEAST_UNIT)
-        behind = (q - only_legal(q, mask).amax(1, keepdim=True)) / unit
-        total = (only_legal(behind, mask) / self.tau).logsumexp(1, keepdim=True)
+        behind = (q - only_legal(q, mask).amax(-1, keepdim=True)) / unit
+        total = (only_legal(behind, mask) / self.tau).logsumexp(-1, keepdim=True)
         return q - self.alpha * unit * (behind - self.tau * total).clamp(self.floor, 0.0)
 
     def _logits(self, values: ActionValues, mask: Tensor | None) -> Tensor:

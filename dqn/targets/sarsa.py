@@ -35,11 +35,9 @@ class ExpectedSarsa(TargetRule):
 
     def bootstrap(self, batch: Batch, estimates: Estimates) -> Atoms:
         values = estimates.online(batch.next_obs)
-        behaviour = estimates.behaviour
-        return values.mixture(behaviour.probabilities(behaviour.read(values), batch.next_mask))
+        return values.mixture(estimates.behaviour.policy(values, batch.next_mask))
 
     def next_chance(self, batch: Batch, estimates: Estimates) -> Tensor:
         values = estimates.online(batch.next_obs)
-        behaviour = estimates.behaviour
-        policy = behaviour.probabilities(behaviour.read(values), batch.next_mask)
+        policy = estimates.behaviour.policy(values, batch.next_mask)
         return values.chance_of(batch.next_action, policy)

@@ -23,14 +23,16 @@ class Actor:
             return torch.zeros(shape, dtype=getattr(torch, dtype), pin_memory=device.type == "cuda")
 
         host = [staging("float32", 2, count), staging("bool", 2, count)]
-        host += [staging("bool", count, spaces.actions.count if spaces.masked else 0)]
+        host += [staging("bool", count, *(spaces.actions.options if spaces.has_masks else [0]))]
         host += [staging(field.dtype, count, *field.shape) for field in spaces.fields]
         self._numbers, self._flags, self._mask, *self._frames = (part.numpy() for part in host)
         (reward, discount), (first, last), mask, *frames = moved = [x.to(device) for x in host]
         self._uploads = [(to, of) for to, of in zip(moved, host, strict=True) if to is not of]
-        legal = mask if spaces.masked else None
+        legal = mask if spaces.has_masks else None
         self._step = Timestep(tuple(frames), reward, discount, first, last, legal)
-        self._actions = torch.zeros(count, dtype=torch.int64, device=device)
+        self._actions = torch.zeros(
+            count, *spaces.actions.index_shape, dtype=torch.int64, device=device
+        )
         self.choose: Callable[[], None] = self._choose
 
     def act(self, step: Step) -> np.ndarray:

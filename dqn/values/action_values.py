@@ -31,7 +31,10 @@ class ActionValues:
 
     Args:
         head: What the outputs mean.
-        outputs: [B, A, K], for B states, A actions and the head's K numbers for each action.
+        outputs: [B, A, K], for B states, A actions and the head's K numbers for each action. With
+            factored actions they are [B, D, A, K], for D dimensions of A options. An action is
+            then [B, D], and its outputs are the mean of those of its options. Wherever a shape
+            below has A, it then has D, A.
     """
 
     def __init__(self, head: ReadsOutputs, outputs: Tensor) -> None:
@@ -51,7 +54,8 @@ class ActionValues:
         """Whether no legal action has a higher value than each of `actions` [B]."""
         # In the head's units, since in the user's all values are 0 until the first update.
         q = only_legal(self.head.expected(self.outputs), mask)
-        return q.gather(1, actions.unsqueeze(1)).squeeze(1) >= q.amax(1)
+        best = at(q, actions) >= q.amax(-1)
+        return best if best.ndim == 1 else best.all(1)
 
     def figures(self, outputs: Tensor, error: Tensor) -> dict[str, Tensor]:
         """The value of `outputs` [B, K] and its `error` [B], in the user's units, to log."""
@@ -68,6 +72,9 @@ class ActionValues:
 
     def outputs_of(self, actions: Tensor) -> Tensor:
         """The raw outputs [B, K] of `actions` [B]."""
+        if actions.ndim == 2:
+            index = actions[..., None, None].expand(-1, -1, 1, self.outputs.shape[-1])
+            return self.outputs.gather(2, index).mean((1, 2))
         if self.outputs.shape[-1] == 1:
             return self.outputs.squeeze(-1).gather(1, actions.view(-1, 1))
         index = actions.view(-1, 1, 1).expand(-1, 1, self.outputs.shape[-1])
@@ -83,10 +90,16 @@ class ActionValues:
 
     def chance_of(self, actions: Tensor, probabilities: Tensor) -> Tensor:
         """How likely a draw from `probabilities` [B, A] is to give `actions` [B], as [B]."""
-        return probabilities.gather(1, actions.unsqueeze(1)).squeeze(1)
+        chance = at(probabilities, actions)
+        return chance if chance.ndim == 1 else chance.prod(1)
 
     def mixture(self, probabilities: Tensor) -> Atoms:
-        """The return [B, A·K] when the action is drawn from `probabilities` [B, A]."""
+        """The return [B, A·K] when the action is drawn from `probabilities` [B, A].
+
+        Factored actions have too many combinations for that, so their outputs are averaged.
+        """
+        if probabilities.ndim == 3:
+            return self._atoms((self.outputs * probabilities.unsqueeze(-1)).sum(2).mean(1))
         atoms = self.atoms()
         weights = atoms.probabilities() * probabilities.unsqueeze(-1)
         return Atoms(atoms.values.flatten(1), weights.flatten(1))
@@ -97,6 +110,26 @@ class ActionValues:
 
     def _returns(self, values: Tensor) -> Tensor:
         return values if self._scale is None else self._scale.to_returns(values)
+
+
+def at(x: Tensor, actions: Tensor) -> Tensor:
+    """The entries of `x` [..., A] that `actions` [...] pick."""
+    return x.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+
+
+def per_row(x: Tensor) -> Tensor:
+    """`x` [B] as it is, or `x` [B, D] as its mean over the dimensions of a factored action."""
+    return x if x.ndim == 1 else x.mean(1)
+
+
+def given_the_best_others(q: Tensor, existing: Tensor) -> Tensor:
+    """The return of each option in a factored `q` [B, D, A], if other dimensions take their best.
+
+    Options that are not flagged in `existing` [D, A] get −∞.
+    """
+    q = only_legal(q, existing)
+    best = q.amax(2, keepdim=True)
+    return (q - best) / q.shape[1] + best.mean(1, keepdim=True)
 
 
 def only_legal(q: Tensor, mask: Tensor | None) -> Tensor:

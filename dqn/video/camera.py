@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dqn.envs import Envs, EnvSpec, Step
+from dqn.envs import Envs, EnvSpec, Spaces, Step
+from dqn.envs.actions import Actions
 from dqn.training.evaluation import Cap, Greedy, Move, Scores, evaluate
-from dqn.video.panel import ValueBars
+from dqn.video.panel import Panel, ValueBars, ValueCurves
 from dqn.video.writers import Write
 
 # pygame would look for a screen and a sound card, and take over SIGTERM.
@@ -76,12 +77,12 @@ class Camera:
         on_tick: Callable[[], None] = lambda: None,
     ) -> Scores:
         """As `evaluate`, with a frame for each step and a pause on each episode's last picture."""
-        panel, steps, score = ValueBars(self._action_names(), self._picture), 0, 0.0
+        panel, steps, score = self._panel(), 0, 0.0
 
         def watch(move: Move) -> None:
             nonlocal steps, score
             if move.counted[0]:
-                mask, action = move.before.mask, move.actions.item()
+                mask, action = move.before.mask, move.actions[0]
                 q = move.q[0] if mask is None else np.where(mask[0], move.q[0], np.nan)
                 write(panel.draw(self._before, steps, score, q, action))
                 steps, score = steps + 1, score + move.result.reward.item()
@@ -95,10 +96,38 @@ class Camera:
         cap = dataclasses.replace(cap, scouts=False)  # A film cannot start again.
         return evaluate(player, envs, stream, episodes, cap, epsilon, watch, on_tick)[0]
 
+    def _panel(self) -> Panel:
+        if self.spaces.actions.index_shape:
+            return ValueCurves(_dimensions(self.spaces), self._picture)
+        return ValueBars(self._action_names(), self._picture)
+
     def _action_names(self) -> list[str]:
         actions = self.spaces.actions
         known = _ACTION_NAMES.get(self._spec.name.rpartition("-v")[0], "").split(", ")
         for names in (self._backend.action_names, known):
             if len(names) == actions.count and all(names):
                 return names
-        return [f"action {actions.decode(index)}" for index in range(actions.count)]
+        word = "action" if self.spaces.candidates is None else "row"
+        return [f"{word} {actions.decode(index)}" for index in range(actions.count)]
+
+
+def _dimensions(spaces: Spaces) -> list[tuple[str, np.ndarray]]:
+    """The name of each dimension of a factored action, and the number that each option is."""
+    if spaces.team is None:
+        return _dimensions_of(spaces.actions)
+    kinds = [each for kind in spaces.team.kinds for each in _dimensions_of(kind.actions)]
+    return [
+        (agent if len(kinds) == 1 else f"{agent} {name.removeprefix('action')}", numbers)
+        for agent, _ in spaces.team.agents
+        for name, numbers in kinds
+    ]
+
+
+def _dimensions_of(actions: Actions) -> list[tuple[str, np.ndarray]]:
+    if not actions.index_shape:
+        return [("action", np.arange(actions.count) + actions.starts[0])]
+    return [
+        (array.name + (f"[{at}]" if len(array.sizes) > 1 else ""), np.linspace(*line))
+        for array in actions.parts
+        for at, line in enumerate(zip(array.low, array.high, array.sizes, strict=True))
+    ]

@@ -1,6 +1,7 @@
-"""Draws one frame: the game, and beside it a bar for each action."""
+"""Draws one frame: the game, and beside it the values of the actions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -12,11 +13,8 @@ _BACKGROUND, _TEXT, _DIM, _BAR, _TAKEN = "#14181f", "#e8ecf1", "#8893a3", "#4154
 _FADING = 0.99  # of the widest gap between actions, at each frame
 
 
-class ValueBars:
-    """The values of one state are close together, so a bar shows the gap to the best action.
-
-    A full bar is the best, and a stub is as far behind as any action has lately been.
-    """
+class Panel:
+    """The game, the score, and a line for each of `names`, as far as there is room."""
 
     def __init__(self, names: Sequence[str], picture: np.ndarray) -> None:
         height, width = picture.shape[:2]
@@ -37,7 +35,7 @@ class ValueBars:
         step: int,
         score: float,
         q: np.ndarray | None = None,
-        taken: int | None = None,
+        taken: Any = None,
     ) -> np.ndarray:
         """`q` has NaN for illegal actions. Without it, the episode is over."""
         frame = Image.new("RGB", self._size, _BACKGROUND)
@@ -48,12 +46,20 @@ class ValueBars:
         pen.text((self._size[0] - _MARGIN, 30), f"step {step:,}", _DIM, self._font, "rs")
         pen.text((left, _TOP - 10), "the end" if q is None else "Q-values", _DIM, self._font, "ls")
         if q is not None:
-            self._draw_bars(pen, left, q, taken)
+            self._draw_values(pen, left, q, taken)
         return np.asarray(frame)
 
-    def _draw_bars(
-        self, pen: ImageDraw.ImageDraw, left: int, q: np.ndarray, taken: int | None
-    ) -> None:
+    def _draw_values(self, pen: ImageDraw.ImageDraw, left: int, q: np.ndarray, taken: Any) -> None:
+        raise NotImplementedError
+
+
+class ValueBars(Panel):
+    """The values of one state are close together, so a bar shows the gap to the best action.
+
+    A full bar is the best, and a stub is as far behind as any action has lately been.
+    """
+
+    def _draw_values(self, pen: ImageDraw.ImageDraw, left: int, q: np.ndarray, taken: Any) -> None:
         legal = np.isfinite(q)
         gaps = np.where(legal, q[legal].max(initial=-np.inf) - q, np.inf)
         self._widest = max(self._widest * _FADING, gaps[legal].max(initial=0), 1e-9)
@@ -70,6 +76,39 @@ class ValueBars:
                 half = self._pitch // 3
                 bar = start, middle - half, start + length, middle + half
                 pen.rectangle(bar, _TAKEN if action == taken else _BAR)
+
+
+class ValueCurves(Panel):
+    """For each dimension of a factored action, its options' values and the option taken.
+
+    Args:
+        dimensions: The name of each, and the number that each of its options stands for.
+        picture: One of the game's.
+    """
+
+    def __init__(self, dimensions: Sequence[tuple[str, np.ndarray]], picture: np.ndarray) -> None:
+        super().__init__([name for name, _ in dimensions], picture)
+        self._numbers = [numbers for _, numbers in dimensions]
+
+    def _draw_values(self, pen: ImageDraw.ImageDraw, left: int, q: np.ndarray, taken: Any) -> None:
+        right, height = self._size[0] - _MARGIN, self._pitch - 6
+        value = np.take_along_axis(q, taken[:, None], 1).mean()
+        pen.text((right, _TOP - 10), _number(value), _TAKEN, self._font, "rs")
+        gaps = np.nanmax(q, 1, keepdims=True) - q
+        self._widest = max(self._widest * _FADING, np.nanmax(gaps), 1e-9)
+        for row, numbers in enumerate(self._numbers[:MOST_BARS]):
+            middle = _TOP + row * self._pitch + self._pitch // 2
+            pen.text((left, middle), self._names[row][:16], _TEXT, self._font, "lm")
+            pen.text((right, middle), f"{numbers[taken[row]]:.3g}", _TAKEN, self._font, "rm")
+            edges, floor = (
+                np.linspace(left + 104, right - 48, len(numbers) + 1),
+                middle + height // 2,
+            )
+            legal = np.flatnonzero(np.isfinite(q[row])).tolist()
+            for option in (*legal, taken[row]):
+                top = floor - 2 - (height - 2) * (1 - gaps[row, option] / self._widest)
+                bar = edges[option], top, max(edges[option], edges[option + 1] - 2), floor
+                pen.rectangle(bar, _TAKEN if option == taken[row] else _BAR)
 
 
 def _number(value: float) -> str:

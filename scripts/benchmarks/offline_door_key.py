@@ -10,7 +10,9 @@ import numpy as np
 from minigrid.wrappers import ImgObsWrapper
 
 from dqn.data import LoggedEpisode, write
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
+from dqn.envs.spaces import Spaces
 
 LEFT, RIGHT, FORWARD, PICK_UP, TOGGLE = 0, 1, 2, 3, 5
 _AHEAD = ((1, 0), (0, 1), (-1, 0), (0, -1))

@@ -14,7 +14,8 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from harness import settings
 
 import dqn
-from dqn.api.policies.export import ExportedAgent, export
+from dqn.api.policies.export import export
+from dqn.api.policies.exported import ExportedAgent
 from dqn.cli.export import main
 from dqn.common.errors import UserError
 from dqn.config.building.build import build_learner

@@ -15,7 +15,9 @@ from dqn.api.running.assembly import assembled
 from dqn.api.running.init_from import StoredPolicy, weights_for
 from dqn.common.errors import UserError
 from dqn.data import DataSet
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
+from dqn.envs.spaces import Spaces
 from dqn.runs.folder import RunFolder
 
 ACTIONS = ["call", "discount", "wait"]

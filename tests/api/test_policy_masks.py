@@ -15,7 +15,9 @@ from dqn.api.stored import policy_of
 from dqn.common.errors import UserError
 from dqn.config.building.build import build_learner
 from dqn.data import DataSet
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
+from dqn.envs.spaces import Spaces
 
 NO_MASK = 'trained with action masks.*pass "all"'
 ACTIONS = ["wait", "call back", "Discount"]

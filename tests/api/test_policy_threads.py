@@ -10,7 +10,9 @@ from gymnasium.spaces import Box, Discrete
 from test_policy_masks import policy_for
 
 from dqn.common.errors import UserError
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
+from dqn.envs.spaces import Spaces
 
 EPISODES = np.random.default_rng(0).normal(size=(2, 4, 2))
 

@@ -80,7 +80,7 @@ def assert_refused(arguments, message, folder, capsys):
         ("env=gym", "env.id needs a value"),
         (f"env=gym env.id=no_{'such_' * 60}module:Env", "there is no module"),
         ("env=atari env.game=pongg", "unknown Atari game 'pongg'. Did you mean 'pong'"),
-        ("env=gym env.id=Pendulum-v1", "continuous"),
+        ("env=gym env.id=Pendulum-v1 learner=tabular", "continuous"),
         ("device=cuda:99", "device=cuda:99 is not available"),
         ("replay.capacity=1e13", r"needs .* bytes\), and .* of memory is free"),
         ("init_from=nowhere", "init_from: .*nowhere is not a run folder"),

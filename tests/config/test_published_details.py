@@ -30,7 +30,9 @@ def pong():
 def network_of(preset, spaces):
     config = settings(f"experiment={preset}")
     torch.manual_seed(0)
-    return build_network(config, spaces, build_encoder(config, spaces), build_exploration(config))
+    return build_network(
+        config, spaces, build_encoder(config, spaces), build_exploration(config, spaces)
+    )
 
 
 CONVOLUTIONS = (4 * 64 + 1) * 32 + (32 * 16 + 1) * 64 + (64 * 9 + 1) * 64

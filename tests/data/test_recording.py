@@ -16,7 +16,9 @@ import dqn
 from dqn.cli import record
 from dqn.common.errors import UserError
 from dqn.data import DataSet, LoggedEpisode, write
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
+from dqn.envs.spaces import Spaces
 
 FORMATS = ["log.csv", "log.parquet", "tests/log-v0"]
 IMAGE = gym.Box(0, 255, (32, 32, 3), np.uint8)

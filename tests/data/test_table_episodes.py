@@ -13,7 +13,9 @@ from dqn.common.errors import UserError
 from dqn.data import DataSet
 from dqn.data.tables import blocks as tables
 from dqn.data.tables import survey
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
+from dqn.envs.spaces import Spaces
 from dqn.networks import Encoder
 
 PLAIN = "episode,x,action,reward,terminated,truncated\n"

@@ -12,8 +12,9 @@ from sample_envs import Walk, assert_same, crash, play, setting, tick
 
 from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv, Spaces
+from dqn.envs.actions import Actions
 from dqn.envs.builtin.cartpole import CartPoleBackend
-from dqn.envs.spaces import Actions, fields_of
+from dqn.envs.fields import fields_of
 
 OWN_MODULE = """
 import gymnasium
@@ -175,7 +176,6 @@ def in_bytes(env):
         (GymEnv(gymnasium.Env), "no observation_space"),
         (GymEnv(Walk, wrappers=[TransformReward]), "env.wrappers.0 cannot be called"),
         (GymEnv(Walk, wrappers=[lambda env: None]), "env.wrappers.0 must give"),
-        (GymEnv("Pendulum-v1"), "is continuous"),
         (GymEnv("ALE/Pong-v5"), "env=atari env.game=ALE/Pong-v5"),
         (GymEnv(OldStep, max_episode_steps=5), "OldStep: step() must return"),
         (GymEnv(OldReset), "reset() must return (observation, info)"),

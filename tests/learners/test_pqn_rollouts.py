@@ -12,7 +12,8 @@ from harness import settings
 from dqn.acting import State, Timestep
 from dqn.config.building.build import build_learner
 from dqn.envs import Spaces
-from dqn.envs.spaces import Actions, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
 from dqn.schedules import Clock
 from dqn.values import ActionValues
 

@@ -12,7 +12,9 @@ import dqn
 from dqn.api.running.launch import resume, start
 from dqn.cli import eval as eval_command
 from dqn.common.errors import UserError
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
+from dqn.envs.spaces import Spaces
 from dqn.networks import StateIndex, Table
 from dqn.runs.folder import RunFolder
 

@@ -9,7 +9,8 @@ from harness import settings
 from dqn.config.building.build import build_learner
 from dqn.config.composing.budget import with_budget
 from dqn.envs import Spaces
-from dqn.envs.spaces import Actions, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
 from dqn.exploration import Mixed
 from dqn.networks import Encoder, QuantileHead, Readout, auto
 from dqn.networks.heads.return_scale import GrowingRange, RunningMoments

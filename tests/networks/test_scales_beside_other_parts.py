@@ -15,7 +15,8 @@ import dqn
 from dqn.acting import QFunction
 from dqn.config.building.build import build_learner
 from dqn.envs import GymEnv, Spaces
-from dqn.envs.spaces import Actions, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
 from dqn.learners import DeepLearner
 from dqn.networks import Encoder, Head, Readout, ScalarHead
 from dqn.values import Atoms

@@ -11,7 +11,8 @@ from dqn.acting import Timestep
 from dqn.common.errors import UserError
 from dqn.config.building.build import build_loop
 from dqn.envs import Envs, Spaces
-from dqn.envs.spaces import Actions, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
 from dqn.replay import Cadence, Prioritized, Ring, Sampler, Uniform
 from dqn.replay.sampling.by_sequence import BySequence
 from dqn.replay.sampling.samplers import drop

@@ -5,7 +5,9 @@ import numpy as np
 from harness import log_of
 
 from dqn.data import LoggedEpisode, write
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
+from dqn.envs.spaces import Spaces
 
 
 def spaces_of(env):

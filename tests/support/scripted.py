@@ -9,7 +9,8 @@ import torch
 
 from dqn.acting import QFunction, Timestep
 from dqn.envs import GymEnv, Spaces
-from dqn.envs.spaces import Actions, fields_of
+from dqn.envs.actions import Actions
+from dqn.envs.fields import fields_of
 from dqn.networks import Population
 from dqn.replay import Needs, Reader, Ring, Steps
 

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import dqn
-from dqn.api.policies.export import ExportedAgent
+from dqn.api.policies.exported import ExportedAgent
 from dqn.common.errors import UserError
 from dqn.networks import CategoricalHead, ImplicitHead, QuantileHead, Readout, ScalarHead
 from dqn.replay import Batch

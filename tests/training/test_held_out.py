@@ -15,7 +15,7 @@ from logged_tasks import Corridor, cartpole, corridor
 from scripted import ends_of_returns
 
 import dqn
-from dqn.api.policies.export import ExportedAgent
+from dqn.api.policies.exported import ExportedAgent
 from dqn.data import DataSet
 from dqn.data.holdout import Holdout
 from dqn.replay.logged import LoggedRing

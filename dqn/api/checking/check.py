@@ -96,7 +96,7 @@ def _played(envs: Envs, rng: np.random.Generator) -> list[Step]:
             name: x[picked] for name, x in vars(step).items() if isinstance(x, np.ndarray)
         }
         steps.append(Step([frames[picked] for frames in step.obs], **arrays))
-        draws = rng.random((envs.count, envs.spaces.actions.count))
+        draws = rng.random((envs.count, *envs.spaces.actions.options))
         envs.send((draws if step.mask is None else draws * step.mask).argmax(-1))
         step = envs.recv()
     steps[-1].truncated = ~steps[-1].terminated

@@ -101,7 +101,7 @@ def blank_steps(spaces: Spaces) -> list[Step]:
         np.stack([np.clip(0, field.low, field.high)] * ENVS).astype(field.dtype)
         for field in spaces.fields
     ]
-    mask = np.ones((ENVS, spaces.actions.count), bool) if spaces.masked else None
+    mask = spaces.blank_masks(ENVS)
     yes, no = np.ones(ENVS, bool), np.zeros(ENVS, bool)
     flags = [(no, no, yes), *[(no, no, no)] * 5, (yes, no, no)]
     return [Step(frames, 1.0 * ~each[2], *each, life_lost=no, mask=mask) for each in flags]

@@ -7,7 +7,8 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.data.rows import observation_of, observations_of
-from dqn.envs.spaces import Field, Spaces
+from dqn.envs.fields import MAX_ROWS, Field, SetField
+from dqn.envs.spaces import Spaces
 
 
 class ObservationReader:
@@ -25,6 +26,7 @@ class ObservationReader:
         try:
             if self.spaces.columns:
                 obs = observation_of(self.spaces, obs)
+            fields = [_with_room_for(field, [obs]) for field in fields]
             arrays = [field.pick(obs) for field in fields]
             if self._takes_one_number and arrays[0].shape == (1,):
                 arrays = [arrays[0][0, ...]]
@@ -48,9 +50,11 @@ class ObservationReader:
         try:
             if self.spaces.columns:
                 observations = observations_of(self.spaces, observations)
-            for field in self.fields:
+            if self.spaces.has_sets and not isinstance(observations, list):
+                observations = self._one_by_one(observations)
+            for field in (_with_room_for(field, observations) for field in self.fields):
                 shape = (stack, *field.shape) if stack > 1 else field.shape
-                if field.path and isinstance(observations, list):
+                if (field.path or self.spaces.has_sets) and isinstance(observations, list):
                     rows = [field.pick(observation) for observation in observations]
                     odd = next((row for row in rows if row.shape != shape), None)
                     array = np.stack(rows) if odd is None else odd[None]
@@ -72,11 +76,27 @@ class ObservationReader:
             raise
         return arrays
 
+    def _one_by_one(self, batch: Any) -> list[Any]:
+        if not self.fields[0].path:
+            return list(batch)
+        raise UserError("observations with rows in them differ in size, so give them as a list.")
+
     @property
     def _takes_one_number(self) -> bool:
         """Such a number may also come as a table's row has it: as a vector of one."""
         field, *others = self.spaces.fields
         return not (others or field.shape) and self.spaces.frame_stack == 1
+
+
+def _with_room_for(field: Field, observations: Any) -> Field:
+    """A set's field with the room that these need. A network takes any number of rows."""
+    if not isinstance(field, SetField):
+        return field
+    room = max(1, *(len(field.rows(observation)) for observation in observations))
+    if room > MAX_ROWS:
+        raise UserError(f"{field.name} has {room:,} rows; the limit is {MAX_ROWS:,}.")
+    low, high = (np.broadcast_to(end, (room, field.shape[1])) for end in (-np.inf, np.inf))
+    return replace(field, low=low, high=high)
 
 
 def _stored(field: Field, batch: np.ndarray, stacked: bool) -> np.ndarray:
@@ -85,7 +105,8 @@ def _stored(field: Field, batch: np.ndarray, stacked: bool) -> np.ndarray:
         raise UserError(f"{field.name} must hold numbers, not {batch.squeeze()!r}.")
     # The zeros that pad a stack need not be a label of the space.
     checked = batch[:, -1] if stacked and field.categorical else batch
-    if field.check(checked):
+    # Padding may hold anything, and is checked once a mask has said which rows exist.
+    if not (isinstance(field, SetField) and field.padded) and field.check(checked):
         raise UserError(f"{next(filter(None, map(field.check, checked)))}.")
     stored = np.array(batch, field.dtype, order="C")
     if field.dtype != "float32" and (stored != batch).any():

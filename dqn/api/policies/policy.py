@@ -14,17 +14,15 @@ from torch import Tensor
 
 from dqn.acting import QFunction, Stepper
 from dqn.api.policies.episodes import OneCaller, Remembered, ThreadCallers
+from dqn.api.policies.masks import ALL, candidates_on_offer, no_mask
 from dqn.api.policies.observations import ObservationReader
 from dqn.common.errors import UserError
 from dqn.data.holdout import Holdout
 from dqn.data.masks import RowMask, mask_of_row, masks_of_rows
-from dqn.data.names import MASK, action_names, listed
 from dqn.envs import Spaces
 from dqn.networks import StateIndex
 from dqn.networks.critic import Critic
-
-# In the place of an action mask, it allows every action.
-ALL = "all"
+from dqn.values import given_the_best_others
 
 
 class Policy:
@@ -99,8 +97,8 @@ class Policy:
                 and has also learnt to do without. Other agents ignore it.
 
         Returns:
-            An action of the env's own space: an int, or an array for `MultiDiscrete`. If it has
-            learnt from a table that names its actions, the name.
+            An action of the env's own space: an int, an array, or a dict or tuple of those. If it
+            has learnt from a table that names its actions, the name.
         """
         arrays, stacked = self.observations.one(obs)
         legal = self._legal_one(action_mask, obs, arrays, stacked)
@@ -108,11 +106,11 @@ class Policy:
         q = kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)
         kept.single.advance(best := _best(q, legal))
         kept.first = np.zeros(1, bool)
-        return self.spaces.actions.decode(best.item())
+        return self.spaces.actions.decode(best[0].tolist())
 
     def act_batch(
         self, observations: Any, action_masks: Any = None, *, rewards: Any = None, first: Any = None
-    ) -> np.ndarray:
+    ) -> Any:
         """The best action for each of B observations, from one pass through the network.
 
         It keeps no frames, so an agent that stacks them needs whole stacks, oldest first. An agent
@@ -129,16 +127,23 @@ class Policy:
                 all do.
 
         Returns:
-            The actions, as `[B]`, or `[B, ...]` for `MultiDiscrete`.
+            The actions as a vector env takes them: `[B, ...]`, or a dict or tuple of such.
         """
-        actions = self.spaces.actions
+        best = self.best_indices(observations, action_masks, rewards, first)
+        return self.spaces.actions.decode_batch(best)
+
+    def best_indices(
+        self, observations: Any, action_masks: Any, rewards: Any = None, first: Any = None
+    ) -> np.ndarray:
+        """As `act_batch`, but the actions are places in what `q_values` gives."""
+        nothing = np.zeros((0, *self.spaces.actions.index_shape), np.int64)
         if isinstance(observations, list) and not observations:
-            return np.zeros((0, *actions.shape), actions.dtype)
+            return nothing
         arrays, stacked = self.observations.batch(observations), self.spaces.frame_stack > 1
         rows = len(arrays[0])
         legal = self._legal_rows(action_masks, observations, arrays, stacked)
         if not rows:
-            return np.zeros((0, *actions.shape), actions.dtype)
+            return nothing
         kept = self._remembered(stacked=True)
         told, (stepper, starts) = _rewards(rewards, (rows,)), self._continued(kept, rows, first)
         if not stacked:
@@ -146,7 +151,7 @@ class Policy:
         q = stepper.values(arrays, starts, told, stacked=True)
         stepper.advance(best := _best(q, legal))
         kept.rows = stepper
-        return np.array([actions.decode(index) for index in best.tolist()], actions.dtype)
+        return best
 
     def q_values(
         self, obs: Any, action_mask: Any = None, *, reward: float | None = None
@@ -155,15 +160,19 @@ class Policy:
 
         Args:
             obs: As for `act`.
-            action_mask: As for `act`. Only an agent with Munchausen's target needs it, since its
-                values hold a bonus that depends on the legal actions, which is taken out here.
+            action_mask: As for `act`. An agent with candidates may need it. So does one with
+                Munchausen's target, whose values hold a bonus that depends on the legal actions.
             reward: As for `act`.
 
         Returns:
             One value for each action, legal or not, as `[actions]`. The combinations of a
             `MultiDiscrete` space are in order, with the last dimension counting fastest.
+            Factored actions give `[dimensions, options]`: the return of each option, if the other
+            dimensions take their best. Options that a dimension lacks have −∞.
         """
         arrays, stacked = self.observations.one(obs)
+        if self.spaces.candidates is not None:  # Which rows exist is a part of what it sees.
+            self._legal_one(action_mask, obs, arrays, stacked)
         kept = self._remembered(stacked)
         q = kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)
         values = torch.from_numpy(q).to(self.device)
@@ -173,9 +182,14 @@ class Policy:
         elif self.to_returns is not None:
             legal = self._legal_one(action_mask, obs, arrays, stacked)
             values = self.to_returns(values, torch.tensor(legal, device=self.device))
+        if values.ndim == 3:
+            existing = torch.tensor(self.spaces.actions.existing, device=self.device)
+            values = given_the_best_others(values, existing)
         return values[0].cpu().numpy()
 
     def _legal_one(self, given: Any, obs: Any, arrays: Sequence[np.ndarray], stacked: bool) -> Any:
+        if self.spaces.candidates is not None:
+            return candidates_on_offer(self.spaces, [obs], arrays, [given])
         in_row = mask_of_row(self.spaces.actions, obs) if self.spaces.columns else None
         return self._legal(given, in_row, arrays, 0, stacked)
 
@@ -211,13 +225,15 @@ class Policy:
     ) -> np.ndarray:
         """As `_legal`, for a batch: [B, A]."""
         spaces, rows = self.spaces, len(arrays[0])
-        legal = np.ones((rows, spaces.actions.count), bool)
-        if masks is None and not (spaces.masked or spaces.columns):
+        legal = spaces.actions.all_legal(rows)
+        if masks is None and not (spaces.takes_masks or spaces.columns):
             return legal
         if masks is None or isinstance(masks, str):
             masks = [masks] * rows
         if len(masks) != rows:
             raise UserError(f"there are {rows} observations, but {len(masks)} action masks.")
+        if spaces.candidates is not None:
+            return candidates_on_offer(spaces, observations, arrays, masks)
         in_rows: Iterator[RowMask | None] = itertools.repeat(None)
         if spaces.columns:
             in_rows = masks_of_rows(spaces.actions, observations, rows)
@@ -237,12 +253,12 @@ class Policy:
         row: int,
         stacked: bool,
     ) -> Any:
-        """The actions that every mask at hand allows, as flags [A] or as True for all."""
+        """The actions that every mask at hand allows, as flags in the shape of the values."""
+        actions = self.spaces.actions
         if isinstance(given, str):
             if given != ALL:
                 raise UserError(f'an action mask is flags or "{ALL}", not {given!r:.80}.')
-            return True
-        actions = self.spaces.actions
+            return actions.existing
         masks = [] if given is None else [actions.legal(given)]
         if self._mask_fields and (given is None or self.spaces.mask_in_observation):
             parts = [
@@ -250,32 +266,21 @@ class Policy:
             ]
             masks.append(actions.legal(parts if len(parts) > 1 else parts[0]))
         if self.spaces.masked and not (masks or (in_row and in_row.whole)):
-            raise UserError(_no_mask(self.spaces))
+            raise UserError(no_mask(self.spaces))
         if in_row:
             masks.append(in_row.legal)
         if not masks:
-            return True
-        if not (legal := functools.reduce(np.logical_and, masks)).any():
+            return actions.existing
+        if not (legal := functools.reduce(np.logical_and, masks)).any(-1).all():
             raise UserError("the action mask allows nothing.")
         return legal
-
-
-def _no_mask(spaces: Spaces) -> str:
-    mend = 'Pass the env\'s, such as info["action_mask"] or env.action_masks()'
-    if spaces.columns:
-        columns = listed(MASK + name for name in action_names(spaces.actions))
-        mend = f"Give the row with its columns {columns}, or pass a flag for each of those"
-    return (
-        "this agent was trained with action masks, and has been given none, so it could choose "
-        f'an illegal action. {mend}, as the second argument. To allow every action, pass "{ALL}".'
-    )
 
 
 def _best(q: np.ndarray, legal: Any) -> np.ndarray:
     """The legal action [B] of the highest value in `q` [B, A]."""
     if np.isnan(q).any():
         raise UserError("the agent's values for this observation are NaN, so it has no answer.")
-    return np.where(legal, q, -np.inf).argmax(1)
+    return np.where(legal, q, -np.inf).argmax(-1)
 
 
 def _rewards(given: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -147,6 +147,8 @@ def _parts(
     if fixed and fixed != settings.num_envs:
         say(f"Training with num_envs={fixed}, since that is how many of {spec.name} there can be.")
         settings = settings.changed(num_envs=fixed)
+    if fresh and spec.settled:
+        settings = settings.changed(env=settings.env | spec.settled)
     envs, log = envs_and_log(settings, spec, stack)
     weights = [weights_for(settings, envs.spaces, source) for source in sources]
     log, holdout, split = (None,) * 3 if log is None else held_out(log, settings)

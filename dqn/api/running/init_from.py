@@ -105,7 +105,7 @@ def weights_for(settings: Settings, spaces: Spaces, source: StoredPolicy) -> Wei
 
 def _built(settings: Settings, spaces: Spaces) -> QFunction:
     encoder = build_encoder(settings, spaces)
-    network = build_network(settings, spaces, encoder, build_exploration(settings))
+    network = build_network(settings, spaces, encoder, build_exploration(settings, spaces))
     return QFunction(encoder, Population([network]).view(noisy=False))
 
 

@@ -78,7 +78,7 @@ def build_learner(
 ) -> Learner:
     """`weights`, one set per member, replace the random ones. `log` is the run's data."""
     settings = settings.changed(precision=usable_precision(settings.precision, device))
-    exploration = build_exploration(settings)
+    exploration = build_exploration(settings, spaces)
     target = of_kind(part(settings, "target", gamma=settings.final_gamma), "target", TargetRule)
     refuse_pairs(settings, spaces=spaces, exploration=exploration, target=target)
     encoder = build_encoder(settings, spaces)

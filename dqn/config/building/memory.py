@@ -7,6 +7,7 @@ from dqn.config.building.instantiate import parameters_of
 from dqn.config.building.parts import part, part_factory
 from dqn.config.settings import Settings
 from dqn.envs import Spaces
+from dqn.networks.forms.team import TeamMemory
 from dqn.networks.recurrent.cell import Cell
 from dqn.networks.recurrent.game_memory import GameMemory
 from dqn.networks.recurrent.memory import Memory
@@ -27,5 +28,5 @@ def memory_maker(settings: Settings, spaces: Spaces) -> Callable[[int], Memory] 
             )
         return made
 
-    kind = GameMemory if spaces.two_player else Memory
-    return lambda features: kind(cell, features, spaces.actions.count, settings.clip_rewards)
+    kind = TeamMemory if spaces.team else GameMemory if spaces.two_player else Memory
+    return lambda features: kind(cell, features, spaces.of_one.actions, settings.clip_rewards)

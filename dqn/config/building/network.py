@@ -1,6 +1,8 @@
 """Builds all that a stored policy needs: the encoder and the network."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,12 +16,20 @@ from dqn.config.settings import Settings
 from dqn.envs import Spaces
 from dqn.exploration import Exploration
 from dqn.networks import Head, Readout
+from dqn.networks.encoder import InputShape
+from dqn.networks.forms.base import ActionForm
+from dqn.networks.forms.candidates import ANCHORS, Candidates
+from dqn.networks.forms.factored import Factored
+from dqn.networks.forms.team import TeamEncoder, TeamNetwork
 from dqn.networks.goal_gaps import with_goal_gaps
+from dqn.networks.torsos.pooled import Pooled
 from dqn.training.precision import takes_bfloat16
 
 
-def build_exploration(settings: Settings) -> Exploration:
-    exploration = part(settings, "exploration", envs=settings.num_envs * settings.seeds)
+def build_exploration(settings: Settings, spaces: Spaces) -> Exploration:
+    """It explores each dimension of a factored action on its own, as if that were an env."""
+    choices = settings.num_envs * settings.seeds * math.prod(spaces.actions.index_shape)
+    exploration = part(settings, "exploration", envs=choices)
     return of_kind(exploration, "exploration", Exploration)
 
 
@@ -27,6 +37,8 @@ def build_encoder(settings: Settings, spaces: Spaces) -> Any:
     def make(spaces: Spaces) -> Any:
         return part(settings, "encoder", spaces=spaces)
 
+    if spaces.team:
+        return TeamEncoder(make(spaces.of_one), spaces.of_one)
     return with_goal_gaps(make, spaces) if settings.hindsight else make(spaces)
 
 
@@ -34,27 +46,36 @@ def build_network(
     settings: Settings, spaces: Spaces, encoder: Any, exploration: Exploration
 ) -> nn.Module:
     """One member's network, with weights drawn from torch's generator."""
-    sizes = {"input_shape": encoder.shape, "num_actions": spaces.actions.count, "spaces": spaces}
+    memory = memory_maker(settings, spaces)
+    team, spaces = spaces.team, spaces.of_one
+    anchors, rivals, form = _form(spaces, encoder.shape)
+    sizes = {"input_shape": encoder.shape, "num_actions": anchors, "spaces": spaces}
     readout = functools.partial(
         Readout,
-        num_actions=spaces.actions.count,
+        num_actions=anchors,
+        rivals=rivals,
         dueling=settings.dueling,
         hidden=settings.stream_hidden,
         shared=settings.shared_hidden,
         linear=exploration.linear,
     )
 
+    def chosen_torso(input_shape: InputShape) -> Any:
+        offered = sizes | {"input_shape": input_shape, "before_memory": bool(settings.memory)}
+        return of_kind(part(settings, "torso", **offered), "torso", nn.Module)
+
     def new_torso() -> Any:
-        torso = part(settings, "torso", before_memory=bool(settings.memory), **sizes)
-        return of_kind(torso, "torso", nn.Module)
+        return (
+            Pooled(encoder.shape, chosen_torso) if spaces.has_sets else chosen_torso(encoder.shape)
+        )
 
     def chosen_head(features: int) -> Any:
         offered = {"features": features, "readout": readout, "scale_values": settings.scale_values}
+        offered |= {"in_team": bool(team)}
         return of_kind(part(settings, "head", **offered, **sizes), "head", Head)
 
     def head(features: int) -> Head:
-        shapes = encoder.shape, spaces.actions.count
-        made = exploration.make_head(features, chosen_head, new_torso, *shapes)
+        made = exploration.make_head(features, chosen_head, new_torso, encoder.shape, anchors)
         if settings.action_filter:
             made = part(settings, "action_filter", head=made, features=features, **sizes)
         return made
@@ -73,9 +94,28 @@ def build_network(
     parts |= {
         "scale_inputs": settings.scale_inputs and has_units,
         "newest": getattr(encoder, "newest", None),
-        "memory": memory_maker(settings, spaces),
+        "memory": memory,
+        "form": form,
     }
+    if form and "form" not in parameters_of(make):
+        raise UserError(
+            "this learner needs a fixed list of at most 4,096 actions, so it cannot take "
+            "continuous or factored ones, candidates or a team. Use learner=deep."
+        )
+    if team:
+        make = functools.partial(TeamNetwork, len(team.agents), len(team.kinds), **make.keywords)
     return call(make, "network", **parts, **sizes)
+
+
+def _form(spaces: Spaces, shape: InputShape) -> tuple[int, int, Callable[[int], ActionForm] | None]:
+    """How many anchors the head has, how many of them are rivals, and what makes the form."""
+    if spaces.candidates is not None:
+        name = spaces.fields[spaces.candidates].name
+        return ANCHORS, 1, functools.partial(Candidates, shape, name)
+    if spaces.actions.index_shape:
+        form = Factored(spaces.actions)
+        return sum(form.anchors), max(form.anchors), lambda features: form
+    return spaces.actions.count, spaces.actions.count, None
 
 
 def load_weights(network: nn.Module, weights: dict[str, torch.Tensor], source: str) -> None:

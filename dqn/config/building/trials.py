@@ -86,7 +86,7 @@ def _pass_through(
     network: Population, terms: Mapping[str, Population], encoder: Any, spaces: Spaces
 ) -> None:
     rows = _ROWS * network.size
-    inputs = blank = blank_inputs(encoder.shape, rows)
+    inputs = blank = encoder(_blank_stacks(spaces, rows))
     with _under_vmap(network.size, "the network"):
         for training in (False, True):
             network.train(training)(_recalled(network, inputs, rows))
@@ -95,8 +95,9 @@ def _pass_through(
         try_head(network, inputs)
     if not terms:
         return
-    action, number = torch.zeros(rows, dtype=torch.int64), torch.zeros(rows)
-    mask = torch.ones(rows, spaces.actions.count, dtype=torch.bool) if spaces.masked else None
+    action = torch.zeros(rows, *spaces.actions.index_shape, dtype=torch.int64)
+    number = torch.zeros(rows)
+    mask = torch.from_numpy(spaces.actions.all_legal(rows)) if spaces.has_masks else None
     no = torch.zeros(rows, dtype=torch.bool)
     batch = Batch(inputs, action, number, number, inputs, action, mask, mask)
     with _under_vmap(network.size, "a loss term"), torch.no_grad():
@@ -138,13 +139,18 @@ def _totals(term: Population) -> dict[str, float]:
     return totals
 
 
+def _blank_stacks(spaces: Spaces, rows: int) -> tuple[Tensor, ...]:
+    frames = (field.blank(rows * spaces.frame_stack) for field in spaces.fields)
+    return tuple(torch.from_numpy(x).unflatten(0, (rows, -1)) for x in frames)
+
+
 def _standing_still(batch: Batch, steps: int) -> Window:
     def repeated(count: int, *columns: Any) -> Any:
         return tree_map_only(Tensor, lambda x: torch.stack([x] * count, 1), columns)
 
     seen = repeated(steps + 1, batch.obs, batch.action, batch.mask, batch.extras)
     between = repeated(steps, batch.reward, batch.discount, batch.reward == 0)
-    return Window._make((*seen, *between, batch.action + 1))
+    return Window._make((*seen, *between, batch.reward.long() + 1))
 
 
 def _recalled(network: Population, inputs: Any, rows: int) -> Any:

@@ -23,7 +23,9 @@ from dqn.data.rows import fields_for
 from dqn.data.tables.categories import Categories
 from dqn.data.tables.layout import Pair
 from dqn.data.tables.reader import TableReader
-from dqn.envs.spaces import MAX_ACTIONS, Actions, Field, Spaces, TableColumn
+from dqn.envs.actions import MAX_ACTIONS, Actions
+from dqn.envs.fields import Field
+from dqn.envs.spaces import Spaces, TableColumn
 
 
 class Feature(NamedTuple):

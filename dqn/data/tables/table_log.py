@@ -29,7 +29,8 @@ from dqn.data.tables.survey import (
     same,
     survey,
 )
-from dqn.envs.spaces import Actions, Spaces, TableColumn
+from dqn.envs.actions import Actions
+from dqn.envs.spaces import Spaces, TableColumn
 
 _MOST_STATES, _ROWS_PER_STATE = 1000, 10
 

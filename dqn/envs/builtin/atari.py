@@ -12,8 +12,10 @@ from pydantic import Field
 from dqn.common.checks import Count, CountOrZero, checked
 from dqn.common.errors import UserError, suggestion
 from dqn.common.hardware import usable_cores
+from dqn.envs.actions import Actions
 from dqn.envs.backend import EnvSpec, Step
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.fields import fields_of
+from dqn.envs.spaces import Spaces
 
 FRAME_SKIP = 4
 FRAME_STACK = 4

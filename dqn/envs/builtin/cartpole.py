@@ -3,8 +3,10 @@
 import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
+from dqn.envs.actions import Actions
 from dqn.envs.backend import Step
-from dqn.envs.spaces import Actions, Spaces, fields_of
+from dqn.envs.fields import fields_of
+from dqn.envs.spaces import Spaces
 
 
 class CartPoleBackend:

@@ -10,12 +10,12 @@ import gymnasium
 import numpy as np
 
 from dqn.common.errors import UserError
+from dqn.envs.actions import Actions
 from dqn.envs.backend import Backend
 from dqn.envs.games.turns import MOVER, TO_MOVE, mask_of
 from dqn.envs.games.two_player import GameMaker, TwoPlayerEnv
 from dqn.envs.gym import GymEnv, TriedEnv
 from dqn.envs.masks import has_mask_key
-from dqn.envs.spaces import Actions
 from dqn.envs.stepping.serial import SerialBackend
 
 # From the observation, the mask as the game gives it or None, and a generator, to an action.

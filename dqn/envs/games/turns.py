@@ -7,7 +7,7 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.envs.games.game_rewards import MoveRewards
-from dqn.envs.kinds import is_pettingzoo, is_pettingzoos_own
+from dqn.envs.kinds import is_pettingzoo, is_pettingzoos_own, metadata_of
 from dqn.envs.masks import MaskSource, has_mask_key, masks_in
 
 # In `info`: the seats, 0 or 1, of the player who made the step and of the one who is to move.
@@ -19,16 +19,15 @@ _SKIPPED = "_skip_agent_selection"
 _GUARDS = ("OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "TerminateIllegalWrapper")
 
 
-def metadata_of(game: Any) -> dict[str, Any]:
-    """Unlike Gymnasium's base class, PettingZoo's gives it no default."""
-    return getattr(game, "metadata", {})
-
-
 def require_turns_of_two(name: str, game: Any) -> None:
     """Refuse what can be told from the game's description. `Turns` watches its rewards."""
     if not is_pettingzoo(game):
         mend = " For a Gymnasium env, use env=gym." if isinstance(game, gymnasium.Env) else ""
         raise UserError(f"{name} must give a pettingzoo.AECEnv, not {type(game).__name__}.{mend}")
+    if is_pettingzoo(game, "ParallelEnv"):
+        raise simultaneous(name, "it is a ParallelEnv")
+    if metadata_of(game).get("is_parallelizable"):
+        raise simultaneous(name, 'metadata["is_parallelizable"] is true')
     players = list(getattr(game, "possible_agents", ()))
     if len(players) != 2:
         raise UserError(
@@ -37,13 +36,9 @@ def require_turns_of_two(name: str, game: Any) -> None:
     for player in players:
         if isinstance(space := game.action_space(player), gymnasium.spaces.Box):
             raise UserError(
-                f"{name} has continuous actions ({space}). Q-learning needs Discrete or "
+                f"{name} has continuous actions ({space}). A game of two players needs Discrete or "
                 "MultiDiscrete ones."
             )
-    if is_pettingzoo(game, "ParallelEnv"):
-        raise simultaneous(name, "it is a ParallelEnv")
-    if metadata_of(game).get("is_parallelizable"):
-        raise simultaneous(name, 'metadata["is_parallelizable"] is true')
     if type(game.unwrapped).__name__.startswith("OpenSpielCompatibility"):  # Shimmy's adapter
         kind = game.unwrapped.game_type
         if kind.dynamics.name == "SIMULTANEOUS":
@@ -59,8 +54,9 @@ def require_turns_of_two(name: str, game: Any) -> None:
 
 def simultaneous(name: str, sign: str) -> UserError:
     return UserError(
-        f"the players of {name} move simultaneously ({sign}). Good play in such a game is "
-        "random, which Q-learning cannot learn. env=two_player needs players who take turns."
+        f"the players of {name} move simultaneously ({sign}), and env=two_player needs players "
+        "who take turns. If they cooperate, use env=team. Between opponents, good play in such a "
+        "game may have to be random, which Q-learning cannot learn."
     )
 
 

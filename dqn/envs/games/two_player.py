@@ -14,12 +14,11 @@ from dqn.envs.games.game_trial import MOVES_TO_CHECK, TurnOrder
 from dqn.envs.games.turns import (
     Turns,
     mask_source_of,
-    metadata_of,
     require_turns_of_two,
     simultaneous,
 )
 from dqn.envs.gym import GymEnv, TriedEnv, Workers
-from dqn.envs.kinds import is_pettingzoo
+from dqn.envs.kinds import is_pettingzoo, metadata_of
 from dqn.envs.makers import Maker, find
 from dqn.envs.objects import EnvCopies
 from dqn.envs.spaces import Spaces

@@ -9,11 +9,14 @@ import gymnasium
 import numpy as np
 
 from dqn.common.errors import UserError
+from dqn.envs.actions import Actions, CandidateActions, MaskLayout
 from dqn.envs.backend import IDLE, Step, copied
+from dqn.envs.fields import ANY_SETS, Field, Sets, as_array, fields_of
 from dqn.envs.games.turns import MOVER, TO_MOVE
 from dqn.envs.masks import LATE_MASK, MaskInInfo, Masks, MaskSource
-from dqn.envs.spaces import Actions, Field, MaskLayout, Spaces, as_array, fields_of
+from dqn.envs.spaces import Spaces
 from dqn.envs.stepping.generators import OwnStreams, preserved
+from dqn.envs.teams.team import Team
 from dqn.envs.trials.first_steps import FirstSteps, require_flags
 
 MakeEnv = Callable[[], gymnasium.Env[Any, Any]]
@@ -31,6 +34,23 @@ class Handling:
     generators: tuple[str, ...] = ()  # the global ones that it draws from
     two_player: bool = False  # its `info` says who moved, and who is to move
     untried: bool = False  # no trial has checked its first steps
+    sets: Sets = ANY_SETS
+    masks_forbid: bool = True  # Otherwise they only repeat which candidates there are.
+    team: Team | None = None
+
+    def actions(self, space: gymnasium.Space[Any]) -> Actions:
+        if self.sets.candidates is None:
+            return Actions.of(space, self.mask_layout)
+        return CandidateActions((), (self.sets.most_candidates,), Actions.of(space).starts)
+
+    def spaces(self, env: gymnasium.Env[Any, Any], frame_stack: int, masks: Masks) -> Spaces:
+        fields = tuple(fields_of(env.observation_space, sets=self.sets))
+        masked, in_observation = (
+            masks == "used" and self.masks_forbid,
+            self.mask_source == "observation",
+        )
+        settings = frame_stack, masked, in_observation, self.two_player
+        return Spaces(fields, self.actions(env.action_space), *settings, team=self.team)
 
     def applied(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
         if self.untried:
@@ -67,20 +87,17 @@ class SerialBackend:
             for make in makers:
                 self.envs.append(handling.applied(make()))
             require_distinct(self.envs)
-            fields = tuple(fields_of(self.envs[0].observation_space))
-            actions = Actions.of(self.envs[0].action_space, handling.mask_layout)
+            self.spaces = handling.spaces(self.envs[0], frame_stack, masks)
         except BaseException:
             self.close()
             raise
-        in_observation = handling.mask_source == "observation"
-        self.spaces = Spaces(
-            fields, actions, frame_stack, masks == "used", in_observation, handling.two_player
-        )
+        fields, actions = self.spaces.fields, self.spaces.actions
         self._blanks = [field.blank(count) for field in fields]
         self._decode = None if actions.is_plain else actions.decode
         # The shape of a mask that can be stored as it is. None, if that shape has two readings.
         has_two = len(actions.sizes) > 1 and sum(actions.sizes) == actions.count
-        self._ready_mask = None if has_two else (actions.count,)
+        self._ready_mask = None if has_two or actions.index_shape else actions.options
+        self._idle = np.full(actions.index_shape, IDLE).tolist()
         self._ended = [True] * count
         self.observations: list[Any] = [None] * count  # the latest, as the envs gave them
         self._orders: tuple[list[int], dict[int, int]] = ([], {})
@@ -93,7 +110,7 @@ class SerialBackend:
         count, spaces = self.count, self.spaces
         flags = np.zeros((4, count), bool)
         obs = [blank.copy() for blank in self._blanks]
-        mask = np.ones((count, spaces.actions.count), bool) if spaces.masked else None
+        mask = spaces.blank_masks(count)
         step = Step(obs, np.zeros(count), flags[0], flags[1], flags[2], flags[3], mask)
         if spaces.two_player:
             step.passed, step.score = np.zeros(count, bool), np.zeros(count)
@@ -102,8 +119,8 @@ class SerialBackend:
                 self._play(step)
         else:
             self._play(step)
-        if mask is not None:
-            require_an_action(step, self._first_env)
+        if spaces.takes_masks:
+            require_an_action(step, spaces, self._first_env)
         return step
 
     def _play(self, step: Step) -> None:
@@ -111,12 +128,12 @@ class SerialBackend:
         (actions, seeds), ended, decode = self._orders, self._ended, self._decode
         rewards, frames, fields = step.reward, step.obs[0], self.spaces.fields
         shape, dtype, passed, score = frames.shape[1:], frames.dtype, step.passed, step.score
-        is_array = not fields[0].path
+        is_array, idle = not (fields[0].path or self.spaces.has_sets), self._idle
         is_label = is_array and fields[0].categorical and not shape
         try:
             for index, env in enumerate(self.envs):
                 action = actions[index]
-                if action == IDLE and index not in seeds:
+                if action == idle and index not in seeds:
                     continue
                 if ended[index] or index in seeds:
                     observation, info = env.reset(seed=seeds.get(index))
@@ -156,7 +173,7 @@ class SerialBackend:
             raise
 
     def _store_mask(self, given: Any, step: Step, index: int) -> None:
-        if step.mask is None:
+        if step.mask is None or not self.spaces.takes_masks:
             raise UserError(LATE_MASK)
         ready = type(given) is np.ndarray and given.shape == self._ready_mask
         step.mask[index] = given if ready else self.spaces.actions.legal(given)
@@ -224,16 +241,17 @@ def require_distinct(envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
         )
 
 
-def require_an_action(step: Step, first_env: int = 0) -> None:
+def require_an_action(step: Step, spaces: Spaces, first_env: int = 0) -> None:
     """A mask may be empty only at an ending, and then allows everything."""
     assert step.mask is not None
-    if not (has_action := step.mask.any(1)).all():
+    if spaces.candidates is not None:
+        spaces.match_candidates(step.obs[spaces.candidates], step.mask)
+    if not (has_action := step.mask.any(-1).reshape(len(step.mask), -1).all(1)).all():
         if (stuck := ~has_action & ~step.ended).any():
-            raise UserError(
-                f"env {first_env + stuck.argmax()}: the action mask allows nothing, "
-                "yet the episode goes on"
-            )
-        step.mask[~has_action] = True
+            what = "the action mask allows nothing"
+            what = what if spaces.candidates is None else "no candidate is on offer"
+            raise UserError(f"env {first_env + stuck.argmax()}: {what}, yet the episode goes on")
+        step.mask[~has_action] = spaces.actions.existing
 
 
 def _number(reward: Any) -> float:

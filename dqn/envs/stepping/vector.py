@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from dqn.common.errors import UserError
-from dqn.envs.backend import IDLE, Step, copied
+from dqn.envs.backend import IDLE, Step, copied, where_playing
 from dqn.envs.masks import LATE_MASK, Masks, MaskSearch, MaskSource, masks_in
 from dqn.envs.objects import layers
 from dqn.envs.spaces import Spaces
@@ -85,12 +85,10 @@ class VectorBackend:
         self._resets_some, self._mode = resets_some, autoreset_mode(env)
         self._masks, self._sources, self._search = masks, sources, search
         self._method = mask_method(env) if "method" in sources else None
-        actions = spaces.actions
-        self._decoded = np.array([actions.decode(index) for index in range(actions.count)])
         self.ended = np.ones(self.count, bool)  # as the caller last saw them
         self._over = np.zeros(self.count, bool)  # as they are, in the vector env
         self._rested = np.ones(self.count, bool)  # they are not where the caller last saw them
-        self._legal = np.ones((self.count, actions.count), bool)
+        self._legal = spaces.actions.all_legal(self.count)
         self.shown: list[np.ndarray] = []  # what the vector env itself last showed, by field
         self._orders: tuple[np.ndarray, dict[int, int]] = (np.zeros(self.count, np.int64), {})
 
@@ -101,7 +99,7 @@ class VectorBackend:
         (actions, seeds), count = self._orders, self.count
         seeded = np.zeros(count, bool)
         seeded[list(seeds)] = True
-        resting = (actions == IDLE) & ~seeded
+        resting = (actions == IDLE).reshape(count, -1).all(1) & ~seeded
         first = (self.ended | seeded) & ~resting
         playing = ~first & ~resting
         if (playing & self._rested).any():
@@ -111,7 +109,7 @@ class VectorBackend:
         # What an env goes through must not depend on its neighbours, or it would not repeat.
         if playing.any() or (count > 1 and not next_step and (first & ~seeded).any()):
             resets_itself = self._over & next_step
-            self._step(np.where(playing, actions, self._legal.argmax(1)), playing, step)
+            self._step(where_playing(playing, actions, self._legal.argmax(-1)), playing, step)
             due = first & ~(resets_itself & ~(seeded & self._resets_some))
             if due.any():
                 self._reset(due, seeds, step)
@@ -122,14 +120,14 @@ class VectorBackend:
                 values[resting] = field.blank(1)
         self.ended, self._rested = np.where(resting, self.ended, step.ended), resting
         if step.mask is not None:
-            step.mask[resting] = True
-            require_an_action(step)
+            step.mask[resting] = self.spaces.actions.existing
+            require_an_action(step, self.spaces)
         return step
 
     def step_as_it_is(self, rng: np.random.Generator) -> Step:
         """What random legal actions give, whatever the step before did. Reset all envs after it."""
         step = self._blank(np.zeros(self.count, bool))
-        self._step((rng.random(self._legal.shape) + self._legal).argmax(1), ~step.first, step)
+        self._step((rng.random(self._legal.shape) + self._legal).argmax(-1), ~step.first, step)
         return step
 
     def close(self) -> None:
@@ -138,14 +136,15 @@ class VectorBackend:
     def _blank(self, first: np.ndarray) -> Step:
         obs = [field.blank(self.count) for field in self.spaces.fields]
         flags = np.zeros((3, self.count), bool)
-        mask = np.ones_like(self._legal) if self.spaces.masked else None
+        mask = self.spaces.blank_masks(self.count)
         return Step(obs, np.zeros(self.count), flags[0], flags[1], first, flags[2], mask)
 
     def _step(self, actions: np.ndarray, playing: np.ndarray, step: Step) -> None:
         if self._mode == AutoresetMode.DISABLED and self._over.any():
             self._reset(self._over.copy(), {}, step)
-            actions = np.where(playing, actions, self._legal.argmax(1))
-        require_results(result := self.env.step(self._decoded[actions]), "step", (dict, list))
+            actions = where_playing(playing, actions, self._legal.argmax(-1))
+        result = self.env.step(self.spaces.actions.decode(actions))
+        require_results(result, "step", (dict, list))
         observation, reward, terminated, truncated, info = result
         self.steps += self.count
         require_flags(terminated, truncated, self.count)
@@ -174,7 +173,7 @@ class VectorBackend:
                 final, last = last["final_obs"], last.get("final_info", {})
                 for field, frames in zip(self.spaces.fields, step.obs, strict=True):
                     store(field, field.pick(final), frames, env)
-                if step.mask is not None:
+                if step.mask is not None and self.spaces.masked:
                     step.mask[env] = self._flags(final, last)
             step.infos = (step.infos or {}) | {env: copied(last)}
 
@@ -209,7 +208,7 @@ class VectorBackend:
             store(field, values if len(rows) == len(values) else values[rows], frames, envs)
         if self._masks == "unexpected" and "action_mask" in info:
             raise UserError(LATE_MASK)
-        if step.mask is None:
+        if step.mask is None or not self.spaces.masked:
             return
         given = self._method() if self._method else None
         masks = {"action_mask": info} if isinstance(info, list) else info
@@ -224,7 +223,8 @@ class VectorBackend:
         masks = masks_in(self._sources, observation, info, of_method)
         if self._search:
             self._search.note(masks)
-        return self.spaces.actions.legal(next(iter(masks.values()))) if masks else True
+        actions = self.spaces.actions
+        return actions.legal(next(iter(masks.values()))) if masks else actions.existing
 
 
 def _row(info: Any, env: int) -> dict[str, Any]:

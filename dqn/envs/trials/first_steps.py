@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 
 from dqn.common.errors import UserError
+from dqn.envs.fields import SetField, as_array, fields_of
 from dqn.envs.objects import layers
-from dqn.envs.spaces import as_array, fields_of
 from dqn.envs.trials.rounding import WideNumbers
 
 CHECKED_STEPS = 64
@@ -26,7 +26,7 @@ class FirstSteps(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        self._fields = fields_of(env.observation_space)
+        self._fields = [f for f in fields_of(env.observation_space) if not isinstance(f, SetField)]
         self._numbers, self._calls = WideNumbers(self._fields), 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.envs.spaces import Field
+from dqn.envs.fields import Field
 
 # One observation as the env gave it, with an array for each field.
 Observation = Sequence[np.ndarray]

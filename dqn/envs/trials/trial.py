@@ -12,14 +12,16 @@ from typing import Any, Literal
 import gymnasium
 import numpy as np
 
+from dqn.envs.actions import MaskLayout
 from dqn.envs.backend import Backend, Step
 from dqn.envs.goals import has_goals
 from dqn.envs.masks import MaskInInfo, Masks, MaskSearch, MaskSource, mask_method
 from dqn.envs.objects import Borrowed
-from dqn.envs.spaces import Actions, MaskLayout, Spaces
+from dqn.envs.spaces import Spaces
 from dqn.envs.stepping.generators import OwnStreams, fixed_draws
 from dqn.envs.stepping.serial import Handling, SerialBackend
 from dqn.envs.trials.first_steps import CHECKED_STEPS, FirstSteps
+from dqn.envs.trials.rows import RowSearch
 
 # Counts, not durations, so that every machine comes to the same view.
 TRIAL_STEPS = CHECKED_STEPS
@@ -43,15 +45,16 @@ class RandomPlay:
         """
         seeds = {env: others + env if env else seed for env in range(backend.count)}
         rng, other_rng = np.random.default_rng(seed), np.random.default_rng(others)
-        backend.send(np.zeros(backend.count, np.int64), seeds)
+        shape = (backend.count, *backend.spaces.actions.options)
+        backend.send(np.zeros(shape[:-1], np.int64), seeds)
         for left in range(steps, -1, -1):
             step = backend.recv()
             self.steps += int(np.count_nonzero(~step.first))
             yield step
             if left:
-                draws = other_rng.random((backend.count, backend.spaces.actions.count))
+                draws = other_rng.random(shape)
                 rng.random(out=draws[0])
-                backend.send((draws if step.mask is None else draws + step.mask).argmax(1), {})
+                backend.send((draws if step.mask is None else draws + step.mask).argmax(-1), {})
 
 
 def trace_of(steps: Iterable[Step]) -> list[int]:
@@ -102,6 +105,7 @@ def try_out(
     watched: tuple[str, ...],
     known: tuple[str, ...],
     may_step: bool = True,
+    rows: RowSearch | None = None,
 ) -> Trial:
     """Play `TRIAL_STEPS` steps of `env`, and then the first `REPEATED_STEPS` of them again.
 
@@ -112,23 +116,29 @@ def try_out(
         watched: The global generators to give the env streams of, if it draws from them.
         known: Those of them to give it streams of in any case.
         may_step: If false, it is only reset, once. Its first steps are then checked in training.
+        rows: Learns how to read the sets in its observations.
     """
     checked, play = FirstSteps(env), RandomPlay()
-    actions, timed = Actions.of(env.action_space, mask_layout), _Timed(checked)
+    rows = rows or RowSearch(env)
+    tried = Handling("info", mask_layout, watched, sets=rows.declared)
+    actions, timed = tried.actions(env.action_space), _Timed(checked)
     search = MaskSearch(actions, mask_source, env.observation_space, bool(mask_method(env)))
     searched = MaskInInfo(timed, search.sources, search)
-    backend = SerialBackend(
-        [lambda: searched], 1, "used", handling=Handling("info", mask_layout, watched)
-    )
-    trace, sample = recorded(play(backend, 0, TRIAL_STEPS if may_step else 0), backend.spaces)
+    backend = SerialBackend([lambda: searched], 1, "used", handling=tried)
+    steps = rows.watching(play(backend, 0, TRIAL_STEPS if may_step else 0), backend.spaces)
+    trace, sample = recorded(steps, backend.spaces)
     played = backend.envs[0]
     used = played.streams.used() if isinstance(played, OwnStreams) else ()
     used = tuple(name for name in watched if name in used or name in known)
     handling = Handling(search.source or "info", search.layout, used, untried=not may_step)
+    handling = rows.settled(handling, bool(search.source))
     seconds = statistics.median(timed.durations or [0])
     trial = Trial(handling, bool(search.source), seconds, trace, sample, False, play)
     if not may_step:
         return trial
+    if handling.sets != tried.sets:  # The steps now have other shapes.
+        trace, sample = recorded(play(trial.backend(env), 0, TRIAL_STEPS), backend.spaces)
+        trial = dataclasses.replace(trial, trace=trace, sample=sample)
     with fixed_draws(watched):
         checked.look_at_further_starts()
     again = trace_of(play(trial.backend(env), 0, REPEATED_STEPS))

@@ -139,7 +139,7 @@ class EnsembleHead(Head):
 
     def each(self, outputs: Tensor) -> ActionValues:
         """`outputs` [B, A, ...] as the values of B · members rows, a state's members together."""
-        return ActionValues(Member(self.head), self._split(outputs).transpose(1, 2).flatten(0, 1))
+        return ActionValues(Member(self.head), self._split(outputs).movedim(-2, 1).flatten(0, 1))
 
     def atoms(self, outputs: Tensor) -> Atoms:
         return mixed(Member(self.head).atoms(self._split(outputs)))

@@ -70,7 +70,7 @@ class ImplicitHead(Head):
 
     The outputs hold the quantiles, then their τ. Without `noisy` there are `eval_samples` evenly
     spaced τ, so that a trained policy always gives the same answer. `kappa` and `mean_weight` are
-    as in `QuantileHead`.
+    as in `QuantileHead`. `in_team`, all rows get the same τ, since agents' quantiles are averaged.
     """
 
     @checked
@@ -84,8 +84,10 @@ class ImplicitHead(Head):
         eval_samples: Quantiles | None = None,
         mean_weight: NonNegative = 0.0,
         scale_values: bool = False,
+        in_team: bool = False,
     ) -> None:
         super().__init__(features, readout, 1, scale_values)
+        self.in_team = in_team
         self.samples, self.kappa, self.noisy = samples, kappa, True
         self.mean_weight = mean_weight if samples > 1 else 0.0
         self.embedding = nn.Linear(cosines, features)
@@ -95,7 +97,8 @@ class ImplicitHead(Head):
     def forward(self, features: Tensor) -> Tensor:
         taus: Tensor = self.even_taus
         if self.noisy:
-            taus = torch.rand(features.shape[0], self.samples, device=features.device)
+            rows = 1 if self.in_team else features.shape[0]
+            taus = torch.rand(rows, self.samples, device=features.device)
         gates = self.embedding((taus.unsqueeze(2) * self.frequencies).cos()).relu()
         quantiles = self.readout(features.unsqueeze(1) * gates, lambda z: z.mean(-1))
         return torch.cat([quantiles, taus.unsqueeze(1).expand_as(quantiles)], -1)

@@ -23,7 +23,9 @@ def combine(value: Tensor, advantage: Tensor, dueling: Dueling, expected: Expect
 
 class Readout(nn.Module):
     """With `hidden`, each stream has a hidden layer of its own, as the published agents do.
-    With `shared`, one hidden layer of that width comes before the streams."""
+    With `shared`, one hidden layer of that width comes before the streams. `rivals` is among how
+    many of the actions one choice is made, if not among all.
+    """
 
     def __init__(
         self,
@@ -34,8 +36,10 @@ class Readout(nn.Module):
         hidden: int = 0,
         linear: Callable[[int, int], nn.Module] = nn.Linear,
         shared: int = 0,
+        rivals: int | None = None,
     ) -> None:
         super().__init__()
+        self.rivals = rivals or num_actions
         self.num_actions, self.per_action, self.dueling = num_actions, per_action, dueling
         rows = [num_actions] if dueling == "none" else [1, num_actions]
         self.shared = linear(features, shared) if shared else None

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from dqn.common.errors import UserError
+from dqn.envs.actions import Actions
 from dqn.networks.encoder import Inputs
 from dqn.networks.input_scale import InputScale
 from dqn.networks.recurrent.cell import Cell
+from dqn.networks.recurrent.last_action import LastAction
 from dqn.networks.torsos.plain import dense_layers
 
 _LEAST_SUMMARY = 32
@@ -54,28 +56,28 @@ class Memory(nn.Module):
 
     A layer joins its outputs with the features, so what is in plain sight need not pass through it.
 
-    A state [B, S] is the cell's own, and then a flag for each action, of which the last one taken
-    is 1. It is all 0 at an episode's start.
+    A state [B, S] is the cell's own, and then the last action: as a rule, a flag for each action,
+    of which the one taken is 1. It is all 0 at an episode's start.
 
     Args:
         cell: Makes the cell from its number of inputs.
         features: How many numbers the torso gives.
-        num_actions: How many actions there are.
+        actions: The env's.
         clip_rewards: Clips rewards to ±1, as training does, wherever the agent acts.
     """
 
     def __init__(
-        self, cell: Callable[[int], Cell], features: int, num_actions: int, clip_rewards: bool
+        self, cell: Callable[[int], Cell], features: int, actions: Actions, clip_rewards: bool
     ) -> None:
         super().__init__()
         # Fewer numbers, and centred: many positive ones move the gates too far at each update.
         width = max(_LEAST_SUMMARY, features // 4)
         self.summary = nn.Sequential(nn.Linear(features, width), nn.LayerNorm(width))
-        inputs = width + 2 * num_actions + 2
+        self.last_action = LastAction(actions)
+        inputs = width + 2 * self.last_action.size + 2
         self.cell, self.clip_rewards = cell(inputs), clip_rewards
         outputs = _count_outputs(self.cell, inputs)
-        self.sizes = [self.cell.state_size, num_actions]
-        self.actions = nn.Buffer(torch.arange(num_actions), persistent=False)
+        self.sizes = [self.cell.state_size, self.last_action.size]
         self.reward_scale = InputScale((1,))
         self.num_features = max(features, outputs)
         self.join = nn.Sequential(*dense_layers(features + outputs, [self.num_features], True))
@@ -98,28 +100,25 @@ class Memory(nn.Module):
 
     def with_action(self, cell_state: Tensor, action: Tensor) -> Tensor:
         """The next step's state [B, S], once `action` [B] has been taken."""
-        return torch.cat([cell_state, self._flags(action)], 1)
+        return torch.cat([cell_state, self.last_action(action)], 1)
 
     def unroll(self, features: Tensor, context: Context) -> Tensor:
         """The head's features [B · T, F] for the torso's, as T calls of `forward` give them."""
         shape = context.first.shape
         # A cell takes the steps in order, so time goes first in here.
         features = features.unflatten(0, shape).transpose(0, 1).flatten(0, 1)
-        context = Context(context.state, *(column.T.flatten() for column in context[1:]))
+        context = Context(context.state, *(x.transpose(0, 1).flatten(0, 1) for x in context[1:]))
         own, action = context.state.split(self.sizes, 1)
         envs, keep = len(own), (~context.first).float().unsqueeze(1)
-        actions = torch.cat([action, self._flags(context.action[:-envs])]) * keep
+        actions = torch.cat([action, self.last_action(context.action[:-envs])]) * keep
         inputs = self._inputs(features, actions, context.reward, context.known)
         outputs = self.cell.unroll(inputs.unflatten(0, (-1, envs)), own, keep.view(-1, envs, 1))
         joined = self.join(torch.cat([features, outputs.flatten(0, 1)], 1))
         return joined.unflatten(0, shape[::-1]).transpose(0, 1).flatten(0, 1)
 
-    def _flags(self, action: Tensor) -> Tensor:
-        return (action.unsqueeze(1) == self.actions).float()
-
     def _inputs(self, features: Tensor, action: Tensor, reward: Tensor, known: Tensor) -> Tensor:
         reward = reward.clamp(-1, 1) if self.clip_rewards else reward
-        flag, first = known.float().unsqueeze(1), 1 - action.sum(1, keepdim=True)
+        flag, first = known.float().unsqueeze(1), (action == 0).all(1, keepdim=True).float()
         # The reward stands in its action's place, so that the cell need not learn to pair them.
         earned = action * (self.reward_scale(reward.unsqueeze(1)) * flag)
         return torch.cat([self.summary(features), action, earned, flag, first], 1)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from dqn.acting import Timestep
+from dqn.envs.actions import Actions
+from dqn.envs.spaces import Spaces
 from dqn.replay.reader import Reader
 from dqn.replay.sampling.samplers import Cadence, Sampler, drop
 from dqn.replay.storage.ring import Ring, Rows
@@ -55,7 +57,7 @@ class BySequence(Sampler):
 
     def attach(self, ring: Ring) -> None:
         super().attach(ring)
-        blank = dataclasses.replace(ring.spaces, fields=(), frame_stack=1, masked=False)
+        blank = Spaces((), Actions((), (1,), (0,)))
         self.index = Ring(blank, self._kept, ring.envs, members=ring.members, device=ring.device)
         self.sampler.attach(self.index)
         offsets = (self.burn_in + torch.arange(self.length)) * ring.width

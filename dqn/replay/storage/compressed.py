@@ -8,7 +8,8 @@ from torch import Tensor
 
 from dqn.common.errors import UserError
 from dqn.common.hardware import free_host_memory
-from dqn.envs.spaces import Field, Spaces
+from dqn.envs.fields import Field
+from dqn.envs.spaces import Spaces
 from dqn.replay.storage.blocks import Blocks
 from dqn.replay.storage.ring import Column, Ring, Rows
 from dqn.replay.storage.room import place, require, roomiest, zeros

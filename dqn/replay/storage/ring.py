@@ -227,10 +227,11 @@ class Ring:
 def _layout(spaces: Spaces) -> dict[str, Column]:
     number = Column((), "float32")
     layout = {f"frames{i}": Column(f.shape, f.dtype) for i, f in enumerate(spaces.fields)}
-    layout |= {"action": Column((), "int64"), "reward": number, "discount": number}
+    layout["action"] = Column(spaces.actions.index_shape, "int64")
+    layout |= {"reward": number, "discount": number}
     layout["last"] = Column((), "bool")
     if spaces.frame_stack > 1:
         layout["age"] = Column((), "uint8")  # frames since the episode's first, up to the stack
-    if spaces.masked:
-        layout["mask"] = Column((spaces.actions.count,), "bool")
+    if spaces.has_masks:
+        layout["mask"] = Column(spaces.actions.options, "bool")
     return layout

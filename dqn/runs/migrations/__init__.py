@@ -11,7 +11,13 @@ Step = Callable[[dict[str, Any]], dict[str, Any]]
 # For each format, the steps that lead to the next one.
 _CONFIG: dict[int, Sequence[Step]] = {
     1: [agent.config_from_1, env.config_from_1, trainer.config_from_1],
-    2: [agent.config_from_2, data.config_from_2, trainer.config_from_2, replay.config_from_2],
+    2: [
+        agent.config_from_2,
+        data.config_from_2,
+        env.config_from_2,
+        trainer.config_from_2,
+        replay.config_from_2,
+    ],
 }
 _CHECKPOINT: dict[int, Sequence[Step]] = {
     1: [agent.checkpoint_from_1, trainer.checkpoint_from_1],

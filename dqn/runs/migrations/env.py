@@ -1,4 +1,4 @@
-"""Format 1's settings of the env."""
+"""Earlier formats' settings of the env."""
 
 from typing import Any
 
@@ -17,3 +17,11 @@ def config_from_1(config: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(env, dict) or env.get("_target_") != "dqn.envs.GymEnv":
         return config
     return config | {"env": env | _AS_IT_WAS}
+
+
+def config_from_2(config: dict[str, Any]) -> dict[str, Any]:
+    """A key named `candidates` was an array like any other."""
+    env = config.get("env")
+    if not isinstance(env, dict) or env.get("_target_") != "dqn.envs.GymEnv":
+        return config
+    return config | {"env": env | {"candidates": False}}

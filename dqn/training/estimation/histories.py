@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dqn.acting import QFunction
-from dqn.envs.spaces import Field
+from dqn.envs.fields import Field
 from dqn.replay.logged_sequences import recall
 from dqn.training.estimation.transitions import Transitions, Values
 from dqn.values import greedy

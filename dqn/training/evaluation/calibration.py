@@ -24,7 +24,8 @@ class Calibration:
     def __call__(self, move: Move) -> None:
         if not move.tick:
             self._start(len(move.q))
-        value = move.q[np.arange(len(move.q)), move.actions]
+        value = np.take_along_axis(move.q, move.actions[..., None], -1)
+        value = value.reshape(len(value), -1).mean(1)
         self._obtained += self._cut * value
         self._hidden += self._cut
         step, counted = move.result, move.counted

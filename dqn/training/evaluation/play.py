@@ -11,7 +11,7 @@ import torch
 
 from dqn.common.errors import UserError
 from dqn.envs import Envs, Step
-from dqn.envs.backend import IDLE
+from dqn.envs.backend import where_playing
 from dqn.envs.batch import derive_seed
 from dqn.training.evaluation.cap import Cap
 from dqn.training.evaluation.players import Generators, Player
@@ -111,7 +111,7 @@ def _moves(player: Player, envs: Envs, schedule: "_Schedule", epsilon: float) ->
                 yield Move(tick, step, q, actions, playing, step, playing)
                 break
             starting = schedule.start(~playing & may_start_alone)
-            envs.send(np.where(playing, actions, IDLE))
+            envs.send(where_playing(playing, actions))
             before, step = step, envs.recv()
             ended = schedule.count(step, playing)
             yield Move(tick, before, q, actions, playing, step, ended)
@@ -123,8 +123,8 @@ def _choose(q: np.ndarray, mask: np.ndarray | None, epsilon: float, rngs: Genera
         q = q.copy()
         for env, rng in rngs.items():
             if rng.random() < epsilon:
-                q[env] = rng.random(q.shape[1])
-    return (q if mask is None else np.where(mask, q, -np.inf)).argmax(1)
+                q[env] = rng.random(q.shape[1:])
+    return (q if mask is None else np.where(mask, q, -np.inf)).argmax(-1)
 
 
 class _Schedule:

@@ -1,7 +1,8 @@
 """Who can be evaluated: a Q-function, a user's function of the observation, or random play."""
 
+import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 from dqn.acting import QFunction, Stepper
 from dqn.common.errors import UserError
 from dqn.envs import Envs, Step
-from dqn.envs.backend import copied
-from dqn.envs.spaces import Actions, Field
+from dqn.envs.actions import Actions
+from dqn.envs.backend import allows, copied
+from dqn.envs.nesting import nested
 from dqn.envs.stepping.serial import SerialBackend
+from dqn.envs.teams.team import Team
 
 Generators = dict[int, np.random.Generator]  # of the envs that are playing, one for each episode
 
@@ -28,7 +31,7 @@ class Player:
 
     def values(self, step: Step, playing: Generators) -> np.ndarray:
         """[envs, actions]. The best legal action is taken, unless a random one is."""
-        return np.zeros((self._envs.count, self._envs.spaces.actions.count))
+        return np.zeros((self._envs.count, *self._envs.spaces.actions.options))
 
     def advance(self, actions: np.ndarray) -> None:
         """`actions` [envs] are taken on the step last given to `values`."""
@@ -86,47 +89,54 @@ class Rule(Player):
     def values(self, step: Step, playing: Generators) -> np.ndarray:
         q, actions = super().values(step, playing), self._envs.spaces.actions
         for env, rng in playing.items():
-            legal = np.ones(actions.count, bool) if step.mask is None else step.mask[env]
+            legal = actions.existing if step.mask is None else step.mask[env]
             # Each episode has a generator of its own.
             first, self._playing[env] = self._playing.get(env) is not rng, rng
-            action = self._function(self._observation(step, env), legal.copy(), rng, first=first)
-            if (index := _index(actions, action)) is None:
-                raise UserError(f"{self._name} chose {action!r}, which is no action of this env.")
-            if not legal[index]:
-                raise UserError(
-                    f"{self._name} chose {action!r}, which the action mask forbids. To get the "
-                    "mask, give it an argument named action_mask."
-                )
-            q[env, index] = 1
+            choose = functools.partial(self._function, rng=rng, first=first)
+            if team := self._envs.spaces.team:
+                index = self._of_team(choose, team, step, env)
+            else:
+                action = choose(self._observation(step, env), actions.mask_to_show(legal))
+                index = self._index(actions, action, legal)
+            np.put_along_axis(q[env], index[..., None], 1, -1)
         return q
+
+    def _index(self, actions: Actions, action: Any, legal: np.ndarray) -> np.ndarray:
+        if (choices := actions.encode(action)) is None:
+            raise UserError(f"{self._name} chose {action!r}, which is no action of this env.")
+        index = actions.index(choices.round().astype(np.int64))
+        if not allows(legal[None], index[None]):
+            raise UserError(
+                f"{self._name} chose {action!r}, which the action mask forbids. To get the "
+                "mask, give it an argument named action_mask."
+            )
+        return index
+
+    def _of_team(self, choose: Callable[..., Any], team: Team, step: Step, env: int) -> np.ndarray:
+        """The function gets, and gives, a dict by agent."""
+        assert step.mask is not None
+        legal = step.mask[env].reshape(len(team.agents), *team.actions.options)
+        indices, observations, masks, places = np.zeros(legal.shape[:2], np.int64), {}, {}, {}
+        for row, (agent, at) in enumerate(team.agents):
+            if step.obs[0][env, row, at]:
+                kind, frames = team.kinds[at], step.obs[team.field_slices[at]]
+                pairs = zip(kind.fields, frames, strict=True)
+                observations[agent] = nested(
+                    [(f.path, f.raw(x[env, row].astype(f.dtype))) for f, x in pairs]
+                )
+                place, options = (row, team.dimension_slices[at]), kind.actions.options
+                flags = legal[place][:, : options[-1]].reshape(options)
+                masks[agent], places[agent] = kind.actions.mask_to_show(flags), (kind, place, flags)
+        chosen = choose(observations, masks)
+        for agent, (kind, place, flags) in places.items():
+            if not isinstance(chosen, Mapping) or agent not in chosen:
+                raise UserError(f"{self._name} must give a dict with an action for {agent!r}.")
+            indices[place] = self._index(kind.actions, chosen[agent], flags)
+        return indices.ravel()
 
     def _observation(self, step: Step, env: int) -> Any:
         backend = self._envs.backend
         if isinstance(backend, SerialBackend):
             return copied(backend.observations[env])
         fields = self._envs.spaces.fields
-        return _nested([(f.path, _raw(f, x[env])) for f, x in zip(fields, step.obs, strict=True)])
-
-
-def _index(actions: Actions, action: Any) -> int | None:
-    """The number of an action of the env's own space."""
-    given = np.asarray(action)
-    if given.dtype.kind not in "biuf" or given.size != len(actions.sizes):
-        return None
-    choices = given.ravel() - np.array(actions.starts)
-    if not ((choices >= 0) & (choices < actions.sizes) & (choices == choices.round())).all():
-        return None
-    return int(np.ravel_multi_index(tuple(choices.astype(int)), actions.sizes))
-
-
-def _raw(field: Field, stored: np.ndarray) -> Any:
-    return stored.astype(np.int64) if field.whole and field.dtype == "float32" else stored.copy()
-
-
-def _nested(leaves: Sequence[tuple[tuple[str | int, ...], Any]]) -> Any:
-    """The dicts and tuples that hold each value at its path."""
-    if not leaves[0][0]:
-        return leaves[0][1]
-    keys = dict.fromkeys(path[0] for path, _ in leaves)
-    parts = {key: _nested([(p[1:], value) for p, value in leaves if p[0] == key]) for key in keys}
-    return tuple(parts.values()) if list(keys) == list(range(len(keys))) else parts
+        return nested([(f.path, f.raw(x[env])) for f, x in zip(fields, step.obs, strict=True)])

@@ -1,0 +1,1 @@
+"""Several agents that cooperate, as one env whose action has dimensions for each of them."""

@@ -1,0 +1,1 @@
+"""The forms that action values take beyond a flat list: factored, candidates, and a team's."""
