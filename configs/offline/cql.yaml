@@ -8,4 +8,4 @@ losses:
     _target_: dqn.objectives.conservative.Conservative
     weight: 0.1
     temperature: 0.03
-    by_repeats: true
+    by_repeats: ${oc.select:preset.by_repeats,true}

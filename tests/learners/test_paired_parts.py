@@ -35,10 +35,30 @@ def logs(tmp_path_factory):
     return {name: f"data.source={path}" for name, path in paths.items()}
 
 
-def test_a_memory_learns_from_a_log_and_says_why_it_has_no_estimate(tmp_path, logs):
-    plan = "sequence_length=16", "burn_in=4", "memory.size=32"
-    updates = "total_steps=3200", "steps_per_update=8"
-    summary = train(tmp_path, "experiment=offline", logs["cue"], *MEMORY, *plan, *updates)
+class Spoils(dqn.Callback):
+    """Turns the last weights of one layer around, so that earlier ones have to be chosen."""
+
+    def __init__(self, layer):
+        self.layer = layer
+
+    def on_tick(self, run):
+        if run.finished:
+            for weight in run.learner.network.network.get_submodule(self.layer).parameters():
+                weight.data.neg_()
+
+
+def spoilt(folder, layer, *overrides):
+    """The summary of an offline run with no env, whose last weights are no good."""
+    overrides = ["experiment=offline", "device=cpu", "threads=1", *overrides]
+    summary = dqn.train(overrides=overrides, callbacks=[Spoils(layer)], run_dir=folder).summary
+    assert summary["chosen_step"] < summary["env_steps"]
+    return summary
+
+
+def test_a_memory_learns_from_a_log_and_is_chosen_on_held_out_episodes(tmp_path, logs):
+    sizes = "sequence_length=16", "burn_in=4", "memory.size=32"
+    plan = "total_steps=2400", "steps_per_update=8", "holdout.choose=0.3"
+    summary = spoilt(tmp_path, "memory.summary.1", logs["cue"], *MEMORY, *sizes, *plan)
     assert summary["estimate"] is None and "has a memory" in summary["no_estimate"]
     policy, env = dqn.load(tmp_path), LockedCue()
     for seed in range(6):
@@ -60,7 +80,7 @@ def test_hindsight_learns_goals_that_a_log_hardly_ever_reached(tmp_path, logs):
 
 def test_random_games_teach_perfect_play_with_no_env(tmp_path, logs):
     plan = "total_steps=2400", "steps_per_update=8", "gamma=0.9"
-    summary = train(tmp_path, "experiment=offline", logs["nim"], *plan)
+    summary = spoilt(tmp_path, "head.readout", logs["nim"], *plan)
     assert "depends on its opponent" in summary["no_estimate"]
     policy = dqn.load(tmp_path)
     for stones in range(1, STONES + 1):
@@ -98,10 +118,10 @@ def test_each_player_remembers_its_own_card_and_gives_the_other_nothing(tmp_path
     assert not dqn.evaluate(policy, Cards, episodes=20, opponents=policy).any()
 
 
-OFFLINE = ("experiment=offline", *TINY[5:], "total_steps=320", "steps_per_update=8")
+OFFLINE = ("experiment=offline", *TINY[5:], "steps_per_update=8")
 BRIEF = (*MEMORY, "batch_size=16", "torso.hidden=[8]")
 RESUMED = {
-    "memory, a log": ("cue", *OFFLINE, *CUE, *BRIEF, "seeds=2", "replay=prioritized"),
+    "memory, a log": ("cue", *OFFLINE, *CUE, *BRIEF, "replay=prioritized"),
     "memory, demonstrations": ("cue", "experiment=demonstrations", *TINY, *CUE, *BRIEF),
     "hindsight, a log": ("bits", *OFFLINE, *BITS, LOCKED),
     "two players, a log": ("nim", *OFFLINE, *NIM),
@@ -114,7 +134,7 @@ RESUMED = {
 @pytest.mark.parametrize("case", RESUMED.values(), ids=RESUMED)
 def test_a_stopped_run_ends_as_one_that_never_stopped(tmp_path, logs, case):
     task, *overrides = case
-    config = settings(*overrides, *([logs[task]] if task else []))
+    config = settings(*overrides, *([logs[task]] if task else []), "total_steps=192")
     start(config.changed(run_dir=str(tmp_path / "whole")))
     go_on(stopped_run(config.changed(run_dir=str(tmp_path / "stopped")), 100).path)
     assert outcome(tmp_path / "stopped") == outcome(tmp_path / "whole")
