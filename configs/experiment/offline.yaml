@@ -11,7 +11,7 @@ defaults:
 # The shares of the episodes that are not learnt from: to choose the weights on, and to estimate on.
 holdout: {choose: 0.1, estimate: 0.2}
 total_steps: 400_000
-batch_size: 48
+batch_size: ${oc.select:preset.offline_batch,48}
 num_envs: 1
 warmup_steps: 0
 # A longer return would follow the logging policy, whose mistakes it would hold against an action.

@@ -6,4 +6,5 @@ memory:
 # 8 sequences. With a memory, the `auto` of steps_per_update, lr and the target's period suits this.
 batch_size: 512
 preset:
+  offline_batch: 256
   by_repeats: false  # An observation that a log repeats may have another history each time.

@@ -17,7 +17,7 @@ READERS = {
     "noise_per_batch noise_truncate noise_last_bias",
     "head": "loss clip_weighted low high atoms quantiles samples eval_samples kappa mean_weight",
     "learner": "xavier images rollout_steps lambda visit_power initial_value",
-    "offline": "by_repeats",
+    "offline": "by_repeats offline_batch",
     "optimizer": "adam_eps rmsprop_eps",
     "replay": "capacity alpha beta_start beta_end uniform_share",
     "target": "munchausen_tau munchausen_alpha",
