@@ -47,7 +47,7 @@ _STYLE: Any = {
 _METADATA: dict[str, Any] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
-class Panel(NamedTuple):
+class CurvePanel(NamedTuple):
     title: str
     task: Task
     measure: Measure
@@ -65,7 +65,7 @@ def _styles(agents: list[Contender]) -> dict[Contender, dict[str, Any]]:
 
 
 @matplotlib.rc_context(_STYLE)
-def curves_figure(agents: list[Contender], title: str, panels: list[Panel]) -> Figure:
+def curves_figure(agents: list[Contender], title: str, panels: list[CurvePanel]) -> Figure:
     """Each unfinished run is drawn alone, dotted. Panels of one task share their y axis."""
     styles = _styles(agents)
     columns = len(panels) if len(panels) < 5 else 3 if len(panels) < 10 else 4
@@ -93,7 +93,7 @@ def curves_figure(agents: list[Contender], title: str, panels: list[Panel]) -> F
     return figure
 
 
-def _name_axes(axes: Axes, panel: Panel, characters: int) -> None:
+def _name_axes(axes: Axes, panel: CurvePanel, characters: int) -> None:
     if not axes.lines:
         axes.text(0.5, 0.5, "none recorded", ha="center", color="gray", transform=axes.transAxes)
     axes.set(title=_wrapped(panel.title, characters), xlabel=panel.measure.x_unit, xlim=(0, None))

@@ -14,7 +14,7 @@ from dqn.report.comparison import KINDS, Suite, all_tasks, improvements, pairing
 from dqn.report.curves import curve_of
 from dqn.report.document import Cell, Document, Image, ReportTable, Section, counted
 from dqn.report.entries import UNSET
-from dqn.report.figures import Panel
+from dqn.report.figures import CurvePanel
 from dqn.report.grouping import Contender
 from dqn.report.runs import RETURNS, Measure
 from dqn.report.statistics import Interval, iqm_estimate
@@ -100,17 +100,19 @@ def _aggregate_section(agents: list[Contender], aggregates: list[Suite]) -> Sect
     return Section("Aggregate scores", text, _images("iqm", drawn), table)
 
 
-def _panel(agents: list[Contender], title: str, task: Task, measure: Measure) -> Panel:
+def _panel(agents: list[Contender], title: str, task: Task, measure: Measure) -> CurvePanel:
     finished = {agent: [r for r in agent.runs.get(task, []) if r.finished] for agent in agents}
     curves = {agent: found for agent in agents if (found := curve_of(finished[agent], measure))}
-    return Panel(title, task, measure, curves)
+    return CurvePanel(title, task, measure, curves)
 
 
-def _curve_figures(agents: list[Contender], panels: dict[str, list[Panel]]) -> dict[str, Figure]:
+def _curve_figures(
+    agents: list[Contender], panels: dict[str, list[CurvePanel]]
+) -> dict[str, Figure]:
     return {title: figures.curves_figure(agents, title, row) for title, row in panels.items()}
 
 
-def _curves_table(panels: list[Panel]) -> ReportTable:
+def _curves_table(panels: list[CurvePanel]) -> ReportTable:
     rows: list[list[Cell]] = []
     for _, task, measure, curves in panels:
         for agent, (x, iqm, low, high, runs) in curves.items():

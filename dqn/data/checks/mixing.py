@@ -23,7 +23,7 @@ _ROWS, _CELLS = 50_000, 1_000_000
 _MANY_IDS, _FOLLOWED_IDS, _COMPANIONS = 50, 1_000, 32
 
 
-class _Rows(NamedTuple):
+class _TableRows(NamedTuple):
     """N rows of a table."""
 
     columns: dict[int, np.ndarray]  # numbers, or a number for each text, [N]
@@ -81,7 +81,7 @@ def _mend(grouping: "_Grouping", name: str) -> str | None:
 class _Grouping:
     """The steps that there would be if each row led to the next one with the same key."""
 
-    def __init__(self, rows: _Rows, at: int) -> None:
+    def __init__(self, rows: _TableRows, at: int) -> None:
         key, ended = rows.keys[at], rows.ended
         self._others = [values for other, values in rows.columns.items() if other != at]
         self._others = self._others[:_COMPANIONS]
@@ -180,7 +180,9 @@ def _following(reader: TableReader, places: list[int], most: int) -> dict[int, l
     return found
 
 
-def _gather(reader: TableReader, places: list[int], blocks: Iterable[Block], most: int) -> _Rows:
+def _gather(
+    reader: TableReader, places: list[int], blocks: Iterable[Block], most: int
+) -> _TableRows:
     """The first `most` rows. A cell that cannot be read is left for the reading itself to name."""
     some, count = [], 0
     for block in (each for each in blocks if len(each.rows)):
@@ -203,4 +205,4 @@ def _gather(reader: TableReader, places: list[int], blocks: Iterable[Block], mos
             texts |= set() if is_numeric else {at}
     ended = np.concatenate([endings(reader, block) for block in some])[:most] != 0
     place = np.concatenate([block.rows for block in some])[:most]
-    return _Rows(columns, keys, texts, ended, place, whole=count < most)
+    return _TableRows(columns, keys, texts, ended, place, whole=count < most)
