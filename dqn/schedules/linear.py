@@ -127,7 +127,8 @@ class Scheduled(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # A part may hold this very tensor, so a move to another device must not replace it.
-        self.tensor.data = fn(self.tensor)
+        if (moved := fn(self.tensor)) is not self.tensor:
+            torch.utils.swap_tensors(self.tensor, moved)
         return self
 
 

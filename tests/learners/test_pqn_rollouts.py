@@ -37,7 +37,11 @@ class Feed:
         spaces = Spaces(FIELDS, Actions.of(gymnasium.spaces.Discrete(2)), stack, masked)
         self.learner, self.clock = build_learner(config, spaces, CPU), Clock(1000)
         self.envs, self.width, self.batches = envs, envs * config.seeds, []
-        self.learner.fit = lambda batch, *rest: self.batches.append((*batch[:2], *rest))
+        self.learner.fit = self.keep
+
+    def keep(self, batch, target, weights):
+        self.batches.append((batch.obs, batch.action, target, weights))
+        return torch.zeros_like(batch.reward)
 
     def __call__(self, obs, reward=0, q=(0, 0), action=0, terminal=0, last=0, first=0, mask=None):
         def each(value, dtype, *shape):

@@ -1,5 +1,6 @@
 import functools
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch import nn
 from dqn.common.errors import UserError
 from dqn.exploration import Boltzmann, EpsilonGreedy, Persistent
 from dqn.learners.deep import weighted_loss
-from dqn.networks import Readout, ScalarHead
+from dqn.networks import Population, Readout, ScalarHead
 from dqn.networks.heads.readout import combine
 from dqn.networks.torsos.standardize import Standardize
 from dqn.optimizers import CentredRMSprop
@@ -109,16 +110,18 @@ def test_the_target_period_counts_agent_steps(envs):
     loop._update = lambda: None
     loop.run()
     assert abs(sum(rates) - 10) <= 1
-    assert abs(len(rates) - 96) <= 6
+    assert abs(loop.learner.updates - 96) <= 6
 
 
 def test_the_target_network_follows_buffers_too():
     online, target = (nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)) for _ in range(2))
     online(torch.randn(5, 2))
     before = target[1].running_var.clone()
-    TargetFollower(target, online, None)._move(0.25)
+    online.head = target.head = mock.Mock()
+    follower = TargetFollower(Population([target]), Population([online]), None)
+    follower._move(0.25)
     assert torch.allclose(target[1].running_var, 0.75 * before + 0.25 * online[1].running_var)
-    TargetFollower(target, online, None)._move(1)
+    follower._move(1)
     torch.testing.assert_close(target.state_dict(), online.state_dict(), rtol=0, atol=0)
 
 
