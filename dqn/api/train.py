@@ -63,7 +63,7 @@ def resume(run: str | Path | Run, *, trust: bool = False, **settings: Any) -> Ru
         **settings: The keys that a resume may change, such as `total_steps` and `device`. Also
             whatever `dqn.train` was given that the folder cannot name: objects, lambdas, and
             classes of a script or a notebook, as in `env=env, torso=Mine`. `callbacks` takes the
-            place of the run's own.
+            place of the run's own. `env={"max_rows": N}` makes more room for the rows of a set.
 
     Returns:
         The finished run.

@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from dqn.common.errors import UserError
 from dqn.runs import CHANGEABLE
 
-_MOVED = "data.source"
+_MOVED, _ROOM = "data.source", "env.max_rows"
 
 
 def main(argv: list[str]) -> None:
@@ -17,7 +17,7 @@ def main(argv: list[str]) -> None:
         prog="dqn resume", description="Carry on a stopped run, or extend a finished one."
     )
     parser.add_argument("run", metavar="RUN", help="the run folder")
-    keys = f"{', '.join(CHANGEABLE)}; and {_MOVED}, if the run's data has moved"
+    keys = f"{', '.join(CHANGEABLE)}; {_MOVED}, if the run's data has moved; and {_ROOM}"
     parser.add_argument("changes", metavar="KEY=VALUE", nargs="*", help=keys)
     parser.add_argument("--trust", action="store_true", help="use the code and files RUN names")
     arguments = parser.parse_intermixed_args(argv)
@@ -27,7 +27,7 @@ def main(argv: list[str]) -> None:
     from dqn.runs.folder import RunFolder
 
     for change in arguments.changes:
-        if (key := change.partition("=")[0]) != _MOVED:
+        if (key := change.partition("=")[0]) not in (_MOVED, _ROOM):
             require_changeable(key)
     folder, changes = RunFolder(arguments.run), dict(map(_change, arguments.changes))
     resume(folder, settings_to_resume(folder, arguments.trust, changes))
@@ -39,4 +39,5 @@ def _change(text: str) -> tuple[str, Any]:
         return "data", value
     if not re.fullmatch(r"[\w.:+-]+", value):
         raise UserError(f"{text!r} needs a number or a word as its value.")
-    return key, OmegaConf.from_dotlist([text])[key]
+    parsed = OmegaConf.from_dotlist([text])
+    return ("env", dict(parsed.env)) if key == _ROOM else (key, parsed[key])

@@ -26,7 +26,9 @@ def checked(function: Function) -> Function:
 def explain(error: ValidationError, prefix: str = "", known: tuple[str, ...] = ()) -> str:
     """One sentence on the first thing that is wrong, with its key as the user would type it."""
     first = error.errors()[0]
-    key = ".".join(str(part) for part in (prefix, *first["loc"]) if part != "")
+    parts = map(str, (prefix, *first["loc"]))
+    # For a number that may also be "auto", pydantic adds which of the two it has tried.
+    key = ".".join(part for part in parts if part and not part.startswith("constrained-"))
     if first["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         return f"unknown key {key!r}.{suggestion(key, known)}"
     if first["type"].startswith("missing"):

@@ -1,4 +1,4 @@
-"""Refuses what a part returns in a wrong shape, which would broadcast and give other numbers."""
+"""Guards against wrong shapes, which would broadcast and give other numbers."""
 
 from torch import Tensor
 
@@ -13,6 +13,12 @@ def require_rows(result: object, rows: int, part: object, method: str) -> Tensor
             f"a tensor of shape [batch], but for {rows} rows it returned {shown(result)}."
         )
     return result
+
+
+def copy_into_corner(target: Tensor, source: Tensor) -> Tensor:
+    """`target`, once `source` is at the start of each of its axes. Sets may have more room now."""
+    target[tuple(map(slice, source.shape))].copy_(source)
+    return target
 
 
 def shown(result: object) -> str:

@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dqn.acting import State
 from dqn.common.errors import UserError
-from dqn.envs import Step
+from dqn.common.shapes import copy_into_corner
+from dqn.envs import Spaces, Step
 from dqn.envs.batch import Purpose
+from dqn.envs.fields import SetField
 from dqn.schedules import Clock
 from dqn.training.actor import Actor
 from dqn.training.sources import Episode
@@ -129,9 +132,36 @@ class Playing:
         self._steps_of_all = state["steps_of_all"]
         self.actor.state.copy_(State(**state["acting"]))
         self._returns, self._lengths = _as_array(state["returns"]), _as_array(state["lengths"])
-        self.step = Step(**{key: _as_array(value) for key, value in state["step"].items()})
-        self._envs.load_state_dict({key: _as_array(value) for key, value in state["envs"].items()})
+        step, envs = state["step"], state["envs"]
+        if _has_grown(self._envs.spaces, step["obs"]):
+            step = _with_more_room(self._envs.spaces, step)
+            envs = envs | {"checksums": envs["checksums"][:0]}  # They count the empty rows too.
+        self.step = Step(**{key: _as_array(value) for key, value in step.items()})
+        self._envs.load_state_dict({key: _as_array(value) for key, value in envs.items()})
         self._actions, self._behind = _as_array(state["actions"]), True
+
+
+def _has_grown(spaces: Spaces, stored: list[Tensor]) -> bool:
+    """Whether a set has more room for rows than it had in the `stored` observations."""
+    triples = zip(spaces.of_one.fields, spaces.fields, stored, strict=True)
+    sets = [(now, then) for own, now, then in triples if isinstance(own, SetField)]
+    rooms = [(now.shape[-2], then.shape[-2]) for now, then in sets]
+    if lost := [then for now, then in rooms if now < then]:
+        raise UserError(
+            f"the checkpoint has room for {max(lost):,} rows, so env.max_rows cannot be less."
+        )
+    return any(now > then for now, then in rooms)
+
+
+def _with_more_room(spaces: Spaces, step: dict[str, Any]) -> dict[str, Any]:
+    def grown(stored: Tensor, shape: tuple[int, ...]) -> Tensor:
+        return copy_into_corner(stored.new_zeros(len(stored), *shape), stored)
+
+    obs = [grown(x, field.shape) for x, field in zip(step["obs"], spaces.fields, strict=True)]
+    mask = None if step["mask"] is None else grown(step["mask"], spaces.actions.options)
+    if mask is not None and spaces.candidates is not None:
+        mask[~obs[spaces.candidates][..., -1].any(1)] = True  # as at any ending with no rows
+    return step | {"obs": obs, "mask": mask}
 
 
 def _as_tensor(value: Any) -> Any:

@@ -166,7 +166,8 @@ def _parts(
         loop.playing.play_back = settings.play_back and settings.extra_steps
     protocol = Protocol(**settings.eval.model_dump(exclude={"env", "clip_steps", "baseline"}))
     gauges = truth_gauges(loop, settings.final_gamma, settings.clip_rewards, say)
-    scored_on = json.dumps([settings.env, settings.eval.env, protocol.epsilon], default=str)
+    env = {key: value for key, value in settings.env.items() if key != "max_rows"}
+    scored_on = json.dumps([env, settings.eval.env, protocol.epsilon], default=str)
     task = hashlib.sha256(scored_on.encode()).hexdigest()  # An env node may hold a whole MDP.
     baseline = build_baseline(settings)
     evaluator = (Evaluator if settings.extra_steps else Unscored)(

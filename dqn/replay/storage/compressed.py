@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dqn.common.errors import UserError
 from dqn.common.hardware import free_host_memory
+from dqn.common.shapes import copy_into_corner
 from dqn.envs.fields import Field
 from dqn.envs.spaces import Spaces
 from dqn.replay.storage.blocks import Blocks
@@ -27,9 +28,15 @@ def is_picture(field: Field) -> bool:
     return field.is_image or (len(field.shape) == 4 and not field.categorical)
 
 
+def _pictures_in(spaces: Spaces) -> dict[str, Field]:
+    """By the name of their column. A team's vectors are no picture for having a row each."""
+    pairs = enumerate(zip(spaces.fields, spaces.of_one.fields, strict=True))
+    return {f"frames{at}": field for at, (field, of_one) in pairs if is_picture(of_one)}
+
+
 def picture_bytes(spaces: Spaces) -> int:
     """The bytes of one observation that can be compressed."""
-    return sum(Column(f.shape, f.dtype).nbytes for f in spaces.fields if is_picture(f))
+    return sum(Column(f.shape, f.dtype).nbytes for f in _pictures_in(spaces).values())
 
 
 class CompressedRing(Ring):
@@ -40,7 +47,7 @@ class CompressedRing(Ring):
     """
 
     def __init__(self, spaces: Spaces, *arguments: Any, **options: Any) -> None:
-        self._pictures = [f"frames{i}" for i, f in enumerate(spaces.fields) if is_picture(f)]
+        self._pictures = list(_pictures_in(spaces))
         super().__init__(spaces, *arguments, **options)
 
     def _allocate(self, device: torch.device) -> None:
@@ -148,7 +155,7 @@ class CompressedRing(Ring):
             if name in self._blocks:
                 self._compress(rows, self._blocks[name])
             else:
-                self._column(name, rows)[: len(rows)].copy_(rows)
+                copy_into_corner(self._column(name, rows), rows)
         for name, stored in state.get("blocks", {}).items():
             blocks = self._blocks.get(name) or self._empty(name)
             blocks.load_state_dict(stored)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dqn.acting import Timestep
+from dqn.common.shapes import copy_into_corner
 from dqn.envs.spaces import Spaces
 from dqn.replay.storage.room import place, require, zeros
 
@@ -135,7 +136,12 @@ class Ring:
 
     def write(self, name: str, rows: Tensor, value: Tensor) -> None:
         """Put `value` [B, ...] into a column at `rows` [B]. A new name makes a new column."""
-        self._column(name, value).index_copy_(0, rows, value.to(self.device))
+        column = self._column(name, value)
+        if self.spaces.candidates is not None and column.shape[1:2] < value.shape[1:2]:
+            # It has a value for each candidate, and a resume has made room for more of those.
+            self.nbytes -= self.data.pop(name).nbytes
+            column = copy_into_corner(self._column(name, value), column)
+        column.index_copy_(0, rows, value.to(self.device))
 
     def _column(self, name: str, like: Tensor) -> Tensor:
         if name not in self.data:
@@ -221,7 +227,7 @@ class Ring:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.ticks.fill_(state["ticks"])
         for name, rows in state["rows"].items():
-            self._column(name, rows)[: len(rows)].copy_(rows)
+            copy_into_corner(self._column(name, rows), rows)
 
 
 def _layout(spaces: Spaces) -> dict[str, Column]:
