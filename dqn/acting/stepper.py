@@ -36,7 +36,7 @@ class Stepper:
         stacked: bool = False,
         passed: np.ndarray | None = None,
     ) -> np.ndarray:
-        """The expected return of each action, [B, A].
+        """The expected return of each action, [B, A], or [B, D, A] for D factored dimensions.
 
         Args:
             frames: Each field of the observations, [B, ...].

@@ -11,6 +11,7 @@ import numpy as np
 from dqn.api.policies import export as models
 from dqn.api.policies.by_name import TablePlayer
 from dqn.api.policies.policy import Policy
+from dqn.api.policies.team import TeamPolicy
 from dqn.api.run import Run
 from dqn.api.running.opponents import as_evaluated
 from dqn.api.stored import load
@@ -42,6 +43,8 @@ def evaluate(
         policy: From `run.policy` or `dqn.load`, or any function from an observation to an action.
             If it has an argument `action_mask`, it gets a flag for each action, and if it has one
             named `rng`, a seeded NumPy generator. One named `first` says that an episode starts.
+            With factored actions, the mask is a tuple with the flags of each discrete dimension.
+            For a team, the observation, the mask and the action are dicts by agent.
         env: As for `dqn.train`. It must have the observations and actions that a policy was
             trained on, so give it the same wrappers.
         episodes: How many to play.
@@ -57,7 +60,7 @@ def evaluate(
     Returns:
         The undiscounted return of each episode, [episodes].
     """
-    if inspect.ismethod(policy) and policy.__func__ is Policy.act:
+    if inspect.ismethod(policy) and policy.__func__ in (Policy.act, TeamPolicy.act):
         policy = cast(Policy, policy.__self__)  # `act` alone would remember earlier episodes.
     if isinstance(policy, Policy):
         agent: Spaces | None = policy.spaces

@@ -58,13 +58,17 @@ class RandomShift:
                 f"augmentation.pad={pad} would shift an image of {min(sides)} pixels out of sight."
             )
         self.pad, self.intensity = pad, intensity
+        named = input_shape if isinstance(input_shape, dict) else {}
+        self._images = [name for name, shape in named.items() if len(shape) == 3]
 
     def __call__(self, inputs: Inputs) -> Inputs:
         if isinstance(inputs, dict):
-            return {name: self._changed(x) if x.ndim == 4 else x for name, x in inputs.items()}
+            return inputs | {name: self._changed(inputs[name]) for name in self._images}
         return self._changed(inputs)
 
     def _changed(self, images: Tensor) -> Tensor:
+        if images.ndim == 5:  # A team has one for each agent.
+            return self._changed(images.flatten(0, 1)).unflatten(0, images.shape[:2])
         count, device = len(images), images.device
         usual = max(1, round(min(images.shape[2:]) / _PIXELS_PER_PAD))
         pad = usual if self.pad is None else self.pad

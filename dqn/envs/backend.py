@@ -123,6 +123,7 @@ class EnvSpec(ABC):
     # These are for an env that is only evaluated on.
     cases = 1  # a seed's remainder by this picks one of so many settings, to be played in turn
     episodes_factor = 1  # evaluation plays up to so many times its usual number of episodes
+    may_have_more_rows = False  # than `env.max_rows`, which was settled for training
     setting = ""  # how it differs from training, for the lines that open a run
 
     @cached_property

@@ -81,6 +81,10 @@ class Field:
         except (AttributeError, KeyError, IndexError, TypeError, ValueError):
             raise UserError(f"{self.name} is missing from the observation, or no array") from None
 
+    def pick_batch(self, observations: Any) -> np.ndarray:
+        """Its arrays in the observations of a vector env, [envs, ...]."""
+        return self.pick(observations)
+
     def check(self, values: np.ndarray) -> str | None:
         """What is wrong with `values`, of this field's shape, if anything."""
         if values.dtype.kind == "f" and not np.isfinite(values).all():
@@ -166,10 +170,30 @@ class SetField(Field):
         if len(rows) > len(values):
             raise UserError(
                 f"{self.name} has {len(rows):,} rows, and there is room for {len(values):,}. "
-                f"Set env.max_rows to the most that it can have, up to {MAX_ROWS:,}"
+                + self._how_to_make_room(len(rows))
             )
         values[: len(rows)] = rows
         return values
+
+    def pick_batch(self, observations: Any) -> np.ndarray:
+        """Only a `Box` can come as a batch."""
+        rows = super().pick(observations)
+        if rows.ndim < 3 or rows.shape[2:] != self.row[0].shape:
+            return rows  # The caller reports its shape.
+        flags = np.ones((*rows.shape[:2], 1))
+        return np.concatenate([rows.reshape(*rows.shape[:2], -1), flags], 2, dtype=np.float32)
+
+    def _how_to_make_room(self, rows: int) -> str:
+        if self.padded:
+            return "A Box must keep the shape of its space"
+        if rows > MAX_ROWS:
+            return f"The limit is {MAX_ROWS:,}, so have the env show only those that matter most"
+        more = min(2 * rows, MAX_ROWS)
+        return (
+            f"Set env.max_rows to the most that it can have, up to {MAX_ROWS:,}. A saved run goes "
+            f"on with `dqn resume RUN env.max_rows={more}`, or with "
+            f"dqn.resume(run, env={{'max_rows': {more}}})"
+        )
 
     def raw(self, stored: np.ndarray) -> Any:
         rows = stored[:, :-1] if self.padded else stored[stored[:, -1] != 0, :-1]

@@ -25,7 +25,7 @@ from dqn.envs.stepping.generators import fixed_draws, loaded_generators, named_g
 from dqn.envs.stepping.in_use import free_indices, hold, require_free
 from dqn.envs.stepping.serial import Handling, RenderedSerialBackend, SerialBackend
 from dqn.envs.stepping.workers import WorkerBackend, workers_worth_having
-from dqn.envs.trials.rows import NO_SETS, RowSearch, key_of, notes_on
+from dqn.envs.trials.rows import NO_SETS, RowSearch, key_for, key_of, notes_on, refuse_a_stack
 from dqn.envs.trials.sharing import Instances, Sharing, check_sharing
 from dqn.envs.trials.trial import TRIAL_STEPS, RandomPlay, Trial, try_out
 
@@ -174,8 +174,7 @@ class GymEnv(EnvSpec):
 
     def read_as(self, agent: Spaces) -> None:
         if self.candidates == "auto":
-            at = agent.candidates
-            self.candidates = key_of(None if at is None else agent.fields[at].path)
+            self.candidates = key_for(agent)
 
     def make(self, count: int) -> Backend:
         if self._is_cartpole:
@@ -312,9 +311,10 @@ class GymEnv(EnvSpec):
     def _try_out(self, env: gymnasium.Env[Any, Any]) -> Trial:
         source, watched = self.mask_source if self.action_mask else None, self._watched
         always = watched if self.seed_globals is True else named_generators(env)
-        rows = RowSearch(env, self.candidates, self.max_rows, self.action_mask is True)
-        if self.frame_stack > 1:
-            rows.refuse_a_stack()
+        rows = RowSearch(
+            env, self.candidates, self.max_rows, self.action_mask is True, self.may_have_more_rows
+        )
+        refuse_a_stack(rows.declared, self.frame_stack)
         return try_out(env, source, self.mask_layout, watched, always, self.may_step, rows)
 
     @property

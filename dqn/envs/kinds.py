@@ -28,7 +28,10 @@ class WrongKind(UserError):
     """An env of another `kind` stands where a Gymnasium env is expected."""
 
     def __init__(self, name: str, kind: str) -> None:
-        super().__init__(f"{name} is a PettingZoo game. Use env={kind} instead of env=gym.")
+        condition = ", if its agents cooperate" if kind == TEAM else ""
+        super().__init__(
+            f"{name} is a PettingZoo game. Use env={kind} instead of env=gym{condition}."
+        )
         self.kind = kind
 
 

@@ -6,7 +6,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
@@ -43,6 +43,22 @@ def find(name: str) -> Registration | Factory:
     raise UserError(f"unknown env {name!r}.{hint} An env of your own is named as module:Id.")
 
 
+def registered_game(name: str, interface: Literal["aec", "parallel"]) -> Factory | None:
+    """The maker of a game in PettingZoo's registry, if it is there with that interface."""
+    try:
+        import pettingzoo
+        from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+    except ImportError:
+        raise UserError(f'{name} needs: pip install "dqn[games]"') from None
+    try:
+        entry_point = pettingzoo.spec(interface, name).entry_point
+    except (PettingZooRegistryError, ValueError):
+        return None
+    if isinstance(entry_point, str):
+        find(entry_point)  # It explains a missing package.
+    return functools.partial(pettingzoo.make, interface, name)
+
+
 def _import(module: str, name: str) -> Any:
     if module.endswith(".py") or not all(module.split(".")) or any(c in module for c in "/\\:"):
         raise UserError(
@@ -75,8 +91,11 @@ def _loaded(registration: Registration) -> Registration:
         try:
             creator = load_env_creator(creator)
         except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-            if ".box2d" in str(creator):
-                raise UserError(f'{registration.id} needs: pip install "dqn[box2d]"') from None
+            for extra in ("box2d", "mujoco"):
+                if f"gymnasium.envs.{extra}" in str(creator):
+                    raise UserError(
+                        f'{registration.id} needs: pip install "dqn[{extra}]"'
+                    ) from None
             raise UserError(f"{registration.id} needs a package that is missing: {error}") from None
     # Backends keep the order of calls, and check what comes back, more cheaply than wrappers do.
     return dataclasses.replace(

@@ -6,18 +6,20 @@ from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Sequence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from dqn.common.checks import checked
 from dqn.common.errors import UserError
 from dqn.envs.actions import Actions, MaskLayout
 from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step
-from dqn.envs.fields import fields_of
+from dqn.envs.fields import Sets, fields_of
 from dqn.envs.masks import PLACES, MaskSearch, MaskSource, mask_policy
+from dqn.envs.nesting import leaves_of
 from dqn.envs.objects import normalizer_error, refuse_normalizers
 from dqn.envs.spaces import FrameStack, Spaces
 from dqn.envs.stepping.in_use import hold, require_free
-from dqn.envs.stepping.serial import require_distinct
+from dqn.envs.stepping.serial import Handling, require_distinct
 from dqn.envs.stepping.vector import (
     VectorBackend,
     autoreset_mode,
@@ -28,6 +30,7 @@ from dqn.envs.stepping.vector import (
 )
 from dqn.envs.trials.autoreset import require_next_step
 from dqn.envs.trials.rounding import WideNumbers
+from dqn.envs.trials.rows import NO_SETS, candidates_in, key_for, notes_on, refuse_a_stack
 from dqn.envs.trials.trial import REPEATED_STEPS, TRIAL_STEPS, RandomPlay, recorded, trace_of
 
 _STARTS = 8
@@ -57,8 +60,10 @@ class GymVectorEnv(EnvSpec):
         action_mask: bool | Literal["auto"] = "auto",
         mask_source: Literal[MaskSource, "auto"] = "auto",
         mask_layout: MaskLayout = "auto",
+        candidates: bool | str = "auto",
     ) -> None:
         self.env = self.vector_env = env
+        self.candidates = candidates
         self.frame_stack, self.fixed_count = frame_stack, int(env.num_envs)
         self.action_mask, self.mask_source, self.mask_layout = action_mask, mask_source, mask_layout
         inner = env.unwrapped
@@ -88,7 +93,11 @@ class GymVectorEnv(EnvSpec):
             )
         if self._trial.source:
             notes.append(f"Action masks come from {PLACES[self._trial.source]}.")
-        return notes
+        return notes + notes_on(self._sets)
+
+    def read_as(self, agent: Spaces) -> None:
+        if self.candidates == "auto":
+            self.candidates = key_for(agent)
 
     def make(self, count: int) -> Backend:
         if count != self.fixed_count:
@@ -110,12 +119,21 @@ class GymVectorEnv(EnvSpec):
         )
 
     def _spaces(self, layout: MaskLayout, masked: bool, in_observation: bool = False) -> Spaces:
-        fields = tuple(fields_of(self.env.single_observation_space))
-        actions = Actions.of(self.env.single_action_space, layout)
-        spaces = Spaces(fields, actions, self.frame_stack, masked, in_observation)
-        if spaces.has_sets:
+        fields = tuple(fields_of(self.env.single_observation_space, sets=self._sets))
+        actions = Handling(mask_layout=layout, sets=self._sets).actions(
+            self.env.single_action_space
+        )
+        return Spaces(fields, actions, self.frame_stack, masked, in_observation)
+
+    @cached_property
+    def _sets(self) -> Sets:
+        space, actions = self.env.single_observation_space, self.env.single_action_space
+        if any(isinstance(leaf, Sequence) for _, leaf in leaves_of(space)):
             raise UserError("a vector env cannot give a Sequence. Pass one env, or its class.")
-        return spaces
+        path = candidates_in(space, actions, self.candidates)
+        sets = NO_SETS if path is None else Sets(path, Actions.of(actions).count, 0)
+        refuse_a_stack(sets, self.frame_stack)
+        return sets
 
     @cached_property
     def _trial(self) -> _VectorTrial:
@@ -202,6 +220,10 @@ def _resets_some(backend: VectorBackend, play: RandomPlay) -> bool:
     before = [values.copy() for values in backend.shown]
     with contextlib.suppress(Exception):
         after, _ = backend.env.reset(options={"reset_mask": np.arange(backend.count) == 0})
-        pairs = zip(before, (field.pick(after) for field in backend.spaces.fields), strict=True)
-        return all(len(new) == 1 or np.array_equal(old[1:], new[1:]) for old, new in pairs)
+        pairs = zip(
+            before, (field.pick_batch(after) for field in backend.spaces.fields), strict=True
+        )
+        return all(
+            len(new) == 1 or np.array_equal(old[1:], new[1:], equal_nan=True) for old, new in pairs
+        )
     return False

@@ -111,16 +111,16 @@ class Camera:
         return [f"{word} {actions.decode(index)}" for index in range(actions.count)]
 
 
-def _dimensions(spaces: Spaces) -> list[tuple[str, np.ndarray]]:
-    """The name of each dimension of a factored action, and the number that each option is."""
-    if spaces.team is None:
-        return _dimensions_of(spaces.actions)
-    kinds = [each for kind in spaces.team.kinds for each in _dimensions_of(kind.actions)]
-    return [
-        (agent if len(kinds) == 1 else f"{agent} {name.removeprefix('action')}", numbers)
-        for agent, _ in spaces.team.agents
-        for name, numbers in kinds
-    ]
+def _dimensions(spaces: Spaces) -> dict[int, tuple[str, np.ndarray]]:
+    """By its row in the values, each dimension's name and the number that each option is."""
+    if (team := spaces.team) is None:
+        return dict(enumerate(_dimensions_of(spaces.actions)))
+    shown = {}
+    for place, (agent, kind) in enumerate(team.agents):
+        start = place * len(team.actions.sizes) + team.dimension_slices[kind].start
+        for row, (name, numbers) in enumerate(_dimensions_of(team.kinds[kind].actions), start):
+            shown[row] = agent + name.removeprefix("action"), numbers
+    return shown
 
 
 def _dimensions_of(actions: Actions) -> list[tuple[str, np.ndarray]]:

@@ -1,6 +1,6 @@
 """Draws one frame: the game, and beside it the values of the actions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,18 +82,22 @@ class ValueCurves(Panel):
     """For each dimension of a factored action, its options' values and the option taken.
 
     Args:
-        dimensions: The name of each, and the number that each of its options stands for.
+        dimensions: By its row in the values, the name of each, and the number that each of its
+            options stands for.
         picture: One of the game's.
     """
 
-    def __init__(self, dimensions: Sequence[tuple[str, np.ndarray]], picture: np.ndarray) -> None:
-        super().__init__([name for name, _ in dimensions], picture)
-        self._numbers = [numbers for _, numbers in dimensions]
+    def __init__(
+        self, dimensions: Mapping[int, tuple[str, np.ndarray]], picture: np.ndarray
+    ) -> None:
+        super().__init__([name for name, _ in dimensions.values()], picture)
+        self._rows, self._numbers = list(dimensions), [each for _, each in dimensions.values()]
 
     def _draw_values(self, pen: ImageDraw.ImageDraw, left: int, q: np.ndarray, taken: Any) -> None:
         right, height = self._size[0] - _MARGIN, self._pitch - 6
         value = np.take_along_axis(q, taken[:, None], 1).mean()
         pen.text((right, _TOP - 10), _number(value), _TAKEN, self._font, "rs")
+        q, taken = q[self._rows], taken[self._rows]
         gaps = np.nanmax(q, 1, keepdims=True) - q
         self._widest = max(self._widest * _FADING, np.nanmax(gaps), 1e-9)
         for row, numbers in enumerate(self._numbers[:MOST_BARS]):

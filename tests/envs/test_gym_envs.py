@@ -210,12 +210,14 @@ def test_a_bad_number_names_its_env(twist, message):
         play(envs, envs.reset(), 5)
 
 
-def test_a_missing_extra_is_named(monkeypatch):
-    for module in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
+@pytest.mark.parametrize(("package", "env"), [("Box2D", "LunarLander-v3"), ("mujoco", "Hopper-v5")])
+def test_a_missing_extra_is_named(monkeypatch, package, env):
+    extra = package.lower()
+    for module in [name for name in sys.modules if name.startswith(f"gymnasium.envs.{extra}")]:
         monkeypatch.delitem(sys.modules, module)
-    monkeypatch.setitem(sys.modules, "Box2D", None)
-    with pytest.raises(UserError, match=re.escape("dqn[box2d]")):
-        GymEnv("LunarLander-v3").make(1)
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(UserError, match=re.escape(f"dqn[{extra}]")):
+        GymEnv(env).make(1)
 
 
 def test_errors_in_the_users_code_keep_their_traceback(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,15 @@ from dqn.common.errors import UserError
 
 @dataclass
 class Remembered:
-    """One caller's episode of `act`, and its episodes of `act_batch`."""
+    """One caller's episode of `act`, and its episodes of `act_batch`.
+
+    In a team, each of the `agents` has a policy with an episode of its own.
+    """
 
     single: Stepper
     first: np.ndarray = field(default_factory=lambda: np.ones(1, bool))
     rows: Stepper | None = None
+    agents: dict[Any, Any] = field(default_factory=dict)
 
 
 class OneCaller:

@@ -41,7 +41,7 @@ class ObservationReader:
             pairs = zip(fields, arrays, strict=True)
             return [_stored(field, array[None], stacked) for field, array in pairs], stacked
         except UserError:
-            _refuse_whole_result(obs)
+            refuse_whole_result(obs)
             raise
 
     def batch(self, observations: Any) -> list[np.ndarray]:
@@ -72,12 +72,12 @@ class ObservationReader:
                     raise UserError(f"{field.name} has {len(array)} rows, not {len(arrays[0])}.")
                 arrays.append(_stored(field, array, stack > 1))
         except UserError:
-            _refuse_whole_result(observations)
+            refuse_whole_result(observations)
             raise
         return arrays
 
     def _one_by_one(self, batch: Any) -> list[Any]:
-        if not self.fields[0].path:
+        if not self.fields[0].path and np.iterable(batch):
             return list(batch)
         raise UserError("observations with rows in them differ in size, so give them as a list.")
 
@@ -114,7 +114,7 @@ def _stored(field: Field, batch: np.ndarray, stacked: bool) -> np.ndarray:
     return stored
 
 
-def _refuse_whole_result(value: Any) -> None:
+def refuse_whole_result(value: Any) -> None:
     if isinstance(value, tuple) and len(value) in (2, 5) and isinstance(value[-1], dict):
         call = "observation, info = env.reset()"
         if len(value) == 5:

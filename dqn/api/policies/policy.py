@@ -168,7 +168,8 @@ class Policy:
             One value for each action, legal or not, as `[actions]`. The combinations of a
             `MultiDiscrete` space are in order, with the last dimension counting fastest.
             Factored actions give `[dimensions, options]`: the return of each option, if the other
-            dimensions take their best. Options that a dimension lacks have −∞.
+            dimensions take their best. Options that a dimension lacks have −∞. Candidates give
+            one value for each row.
         """
         arrays, stacked = self.observations.one(obs)
         if self.spaces.candidates is not None:  # Which rows exist is a part of what it sees.

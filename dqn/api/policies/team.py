@@ -1,7 +1,6 @@
 """A trained team, for use outside training."""
 
-import copy
-import threading
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from dqn.acting import QFunction, State
 from dqn.acting.q_function import Stacks
 from dqn.api.policies.masks import ALL
+from dqn.api.policies.observations import refuse_whole_result
 from dqn.api.policies.policy import Policy
 from dqn.common.errors import UserError, suggestion
 from dqn.envs import Spaces
@@ -41,17 +41,6 @@ class TeamPolicy(Policy):
             alone = _OneAgent(q_function, spaces.team, at).to(device)
             self.kinds[kind.name] = Policy(alone, own, device, to_returns=to_returns)
         self._remembers = self._has_memory or spaces.frame_stack > 1
-        # By thread, unless it comes from `episode`.
-        self._episodes: dict[int | None, dict[Any, Policy]] = {}
-
-    def reset(self) -> None:
-        self._agents().clear()
-
-    def episode(self) -> "TeamPolicy":
-        policy = copy.copy(self)
-        assert isinstance(policy, TeamPolicy)
-        policy._episodes = {None: {}}
-        return policy
 
     def act(self, obs: Any, action_mask: Any = None, *, reward: Any = None) -> dict[Any, Any]:
         """The best action of each agent in `obs`.
@@ -63,9 +52,14 @@ class TeamPolicy(Policy):
         """
         policies = self._policies(obs)
         if self._remembers:
-            self._agents().clear()  # Whoever has left starts afresh if it comes back.
-            self._agents().update(policies)
-            return self._each("act", policies, obs, action_mask, reward)
+            # Whoever has left starts afresh if it comes back.
+            self._remembered(stacked=False).agents = policies
+        else:
+            with contextlib.suppress(UserError):  # Asking one by one finds whose fault it is.
+                return self._in_batches(policies, obs, action_mask)
+        return self._each("act", policies, obs, action_mask, reward)
+
+    def _in_batches(self, policies: dict[Any, Policy], obs: Any, action_mask: Any) -> Any:
         actions: dict[Any, Any] = {}
         for policy in self.kinds.values():
             agents = [agent for agent in obs if policies[agent] is policy]
@@ -85,21 +79,23 @@ class TeamPolicy(Policy):
     def _each(
         self, method: str, policies: dict[Any, Policy], obs: Any, masks: Any, reward: Any
     ) -> dict[Any, Any]:
-        return {
-            agent: getattr(policy, method)(obs[agent], _mask_of(agent, masks), reward=reward)
-            for agent, policy in policies.items()
-        }
-
-    def _agents(self) -> dict[Any, Policy]:
-        key = None if None in self._episodes else threading.get_ident()
-        return self._episodes.setdefault(key, {})
+        answers = {}
+        for agent, policy in policies.items():
+            mask = _mask_of(agent, masks)
+            try:
+                answers[agent] = getattr(policy, method)(obs[agent], mask, reward=reward)
+            except UserError as error:
+                raise UserError(f"{agent}: {error}") from None
+        return answers
 
     def _policies(self, obs: Any) -> dict[Any, Policy]:
         if not isinstance(obs, Mapping):
+            refuse_whole_result(obs)
             raise UserError(f"a team takes a dict of observations by agent, not {obs!r:.80}.")
         if not self._remembers:
             return {agent: self._for(agent) for agent in obs}
-        return {agent: self._agents().get(agent) or self._for(agent).episode() for agent in obs}
+        playing = self._remembered(stacked=False).agents
+        return {agent: playing.get(agent) or self._for(agent).episode() for agent in obs}
 
     def _for(self, agent: Any) -> Policy:
         only = next(iter(self.kinds)) if len(self.kinds) == 1 else role_of(agent)

@@ -7,6 +7,8 @@ import torch
 from dqn.api.running import extra_steps, logged
 from dqn.common.hardware import in_units
 from dqn.config.settings import Settings
+from dqn.envs import Spaces
+from dqn.envs.actions import LEVELS
 from dqn.envs.goals import has_goals
 from dqn.learners import PQNLearner
 from dqn.runs.folder import RunFolder
@@ -52,7 +54,7 @@ def banner(
             elsewhere += f", {played.setting}"
         judged = evaluator.budget.describe(elsewhere) if settings.extra_steps else "none"
         extra = extra_steps.opening_line(settings, loop, evaluator)
-    notes = list(spec.notes)
+    notes = [*spec.notes, *_on_actions(loop.envs.spaces)]
     if has_goals(loop.envs.spaces) and not (settings.hindsight or settings.data):
         notes.append("The env has goals. If they are seldom reached, add hindsight=future.")
     rows = {
@@ -79,6 +81,21 @@ def banner(
             "total_steps"
         )
     return "\n".join(f"{label:<8}{text}" for label, text in rows.items() if text)
+
+
+def _on_actions(spaces: Spaces) -> list[str]:
+    actions, notes = spaces.of_one.actions, []
+    if actions.index_shape and len(actions.sizes) > 1 and not spaces.team:
+        notes.append(
+            f"Each of the action's {len(actions.sizes):,} dimensions is valued on its own."
+        )
+    if any(
+        ordered and n == LEVELS for n, ordered in zip(actions.sizes, actions.ordered, strict=True)
+    ):
+        notes.append(
+            f"A continuous action takes {LEVELS} even levels, from one bound to the other."
+        )
+    return notes
 
 
 def command(settings: Settings, name: str, folder: RunFolder) -> str:

@@ -66,12 +66,15 @@ def weights_for(settings: Settings, spaces: Spaces, source: StoredPolicy) -> Wei
         keys, old_keys = ([field.path for field in each.fields] for each in (spaces, old))
         if keys == old_keys or not (has_keys(old.fields) and has_keys(spaces.fields)):
             return source.weights
+        if old.has_sets or spaces.has_sets:
+            ours, theirs = (listed((f.name for f in x.fields), 24) for x in (old, spaces))
+            raise UserError(f"{name} takes {ours}, in that order, and this run has {theirs}.")
     if old.frame_stack != spaces.frame_stack:
         raise UserError(
             f"{name} stacks {old.frame_stack} frames, and this run {spaces.frame_stack}."
         )
     try:
-        pairs, order = matched_entries(old, spaces), list(range(old.actions.count))
+        pairs, order = matched_entries(old, spaces), list(range(old.actions.options[-1]))
         require_same_kinds(pairs)
         if has_table:
             order = matched_actions(old, spaces, source.actions, listed_actions(settings.data))
@@ -84,11 +87,12 @@ def weights_for(settings: Settings, spaces: Spaces, source: StoredPolicy) -> Wei
     network = before.network.network
     load_weights(network, source.weights, name)
     old_stacks, stacks = _same_observations(old, spaces, pairs)
-    expected = _values(before, old, old_stacks)[:, order]
+    expected = _values(before, old, old_stacks)[..., order]
 
     if isinstance(network, QNetwork) and (moves := _moves(before.encoder, after.encoder, pairs)):
         move_inputs(network, moves)
-    move_actions(network, order)
+    if order != sorted(order):
+        move_actions(network, order)
     if _shapes(weights := network.state_dict()) == _shapes(after.network.network.state_dict()):
         after.network.network.load_state_dict(weights)
         margin = 1e-3 * np.ptp(expected) + 1e-5 * np.abs(expected).max()

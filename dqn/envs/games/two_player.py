@@ -1,7 +1,6 @@
 """Self-play on a PettingZoo game: one agent makes the moves of both players."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -19,7 +18,7 @@ from dqn.envs.games.turns import (
 )
 from dqn.envs.gym import GymEnv, TriedEnv, Workers
 from dqn.envs.kinds import is_pettingzoo, metadata_of
-from dqn.envs.makers import Maker, find
+from dqn.envs.makers import Maker, find, registered_game
 from dqn.envs.objects import EnvCopies
 from dqn.envs.spaces import Spaces
 from dqn.envs.trials.sharing import Instances
@@ -133,7 +132,7 @@ class TwoPlayerEnv(GymEnv):
         return False
 
     def _look_up(self, name: str) -> Any:
-        source = find(name) if name.rpartition(":")[0] else _registered(name)
+        source = find(name) if name.rpartition(":")[0] else registered_game(name, "aec")
         if not callable(source):
             raise _no_game(name)
         return source
@@ -156,22 +155,6 @@ class TwoPlayerEnv(GymEnv):
         trial = dataclasses.replace(trial, handling=handling)
         self._spaces = trial.backend(env).spaces
         return trial
-
-
-def _registered(name: str) -> Callable[..., Any]:
-    """The maker of a game in PettingZoo's registry."""
-    try:
-        import pettingzoo
-        from pettingzoo.env_registry.exceptions import PettingZooRegistryError
-    except ImportError:
-        raise UserError(f'{name} needs: pip install "dqn[games]"') from None
-    try:
-        entry_point = pettingzoo.spec("aec", name).entry_point
-    except (PettingZooRegistryError, ValueError):
-        raise _no_game(name) from None
-    if isinstance(entry_point, str):
-        find(entry_point)  # It explains a missing package.
-    return functools.partial(pettingzoo.make, "aec", name)
 
 
 def _no_game(name: str) -> UserError:

@@ -259,7 +259,12 @@ def _number(reward: Any) -> float:
         values = as_array(reward)
         if values.size == 1 and values.dtype.kind in "biuf":
             return float(values.item())
-    raise UserError(f"the reward must be one number, not {reward!r}")
+    mend = (
+        ". If it has one for each agent of a team, use env=team"
+        if isinstance(reward, tuple | list)
+        else ""
+    )
+    raise UserError(f"the reward must be one number, not {reward!r}{mend}")
 
 
 def store(field: Field, values: np.ndarray, frames: np.ndarray, index: int | np.ndarray) -> None:

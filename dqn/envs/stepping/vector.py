@@ -194,13 +194,13 @@ class VectorBackend:
         observation, info = result
         self._over[envs] = False
         # EnvPool gives rows only for the envs that it has reset.
-        whole = self.spaces.fields[0].pick(observation).shape[:1] != envs.shape
+        whole = self.spaces.fields[0].pick_batch(observation).shape[:1] != envs.shape
         self._show(observation, info, envs, envs if whole else np.arange(len(envs)), step)
 
     def _show(
         self, observation: Any, info: Any, envs: np.ndarray, rows: np.ndarray, step: Step
     ) -> None:
-        self.shown = [field.pick(observation) for field in self.spaces.fields]
+        self.shown = [field.pick_batch(observation) for field in self.spaces.fields]
         for field, values, frames in zip(self.spaces.fields, self.shown, step.obs, strict=True):
             if values.shape[1:] != field.shape or values.shape[:1] <= (rows[-1],):
                 wanted = (self.count, *field.shape)

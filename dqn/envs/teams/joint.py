@@ -18,6 +18,10 @@ from dqn.envs.teams.team import AgentKind, Team, role_of
 
 MAX_AGENTS = 1024
 _OPPOSED_STEPS = 10  # with rewards that cancel out, and none that do not
+_NO_OPPONENTS = (
+    "dqn learns games in which all agents cooperate (env=team), or two opponents take turns "
+    "(env=two_player). To train one side, give the other a fixed policy inside the env"
+)
 
 
 def team_of(name: str, game: Any, max_rows: int) -> Team:
@@ -26,6 +30,10 @@ def team_of(name: str, game: Any, max_rows: int) -> Team:
         raise UserError(
             f"{name} has {len(agents):,} possible_agents, and a team needs 1 to {MAX_AGENTS:,}."
         )
+    # Unless they cancel out, rewards cannot tell opponents from partners who compete a little.
+    adversaries = [agent for agent in agents if role_of(agent).endswith("adversary")]
+    if 0 < len(adversaries) < len(agents):
+        raise UserError(f"{name} has opponents, such as {adversaries[0]}. {_NO_OPPONENTS}.")
     known: list[tuple[str, Any, Any]] = []
     kinds, places = list[AgentKind](), []
     for agent in agents:
@@ -105,9 +113,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
             if self._cancelled == _OPPOSED_STEPS:
                 raise UserError(
                     "its agents' rewards add up to 0, so they are opponents, and as a team they "
-                    "could earn nothing. dqn learns games in which all agents cooperate "
-                    "(env=team), or two opponents take turns (env=two_player). To train one "
-                    "side, give the other a fixed policy inside the env"
+                    f"could earn nothing. {_NO_OPPONENTS}"
                 )
         return total / len(self._places)
 

@@ -12,7 +12,7 @@ from dqn.common.errors import UserError
 from dqn.envs.fields import SetField
 from dqn.envs.gym import GymEnv, Rows, Workers
 from dqn.envs.kinds import is_pettingzoo, metadata_of
-from dqn.envs.makers import Maker
+from dqn.envs.makers import Maker, find, registered_game
 from dqn.envs.objects import EnvCopies, layers
 from dqn.envs.spaces import FrameStack
 from dqn.envs.teams.joint import JointEnv
@@ -42,9 +42,10 @@ class TeamMaker(Maker):
                 "For two opponents who take turns, use env=two_player."
             )
         if not (is_pettingzoo(env) or has_a_tuple_for_each_agent(env)):
+            given = env.unwrapped if isinstance(env, gymnasium.Env) else env
             raise UserError(
                 f"{origin} must give a pettingzoo.ParallelEnv, or a gymnasium.Env whose "
-                f"observations and actions are a Tuple over its agents, not {type(env).__name__}."
+                f"observations and actions are a Tuple over its agents, not {type(given).__name__}."
             )
         return env
 
@@ -61,7 +62,8 @@ class TeamEnv(GymEnv):
     """A cooperative game with PettingZoo's parallel interface. It is played for the mean return.
 
     Args:
-        id: `module:function_or_class`, a Gymnasium id, such a callable, or a game object.
+        id: `module:function_or_class`, an id of PettingZoo's or Gymnasium's, such a callable, or a
+            game object.
         kwargs: The game's arguments.
         wrappers: Functions of a game that return a game, innermost first.
         max_episode_steps: A time limit.
@@ -119,6 +121,11 @@ class TeamEnv(GymEnv):
     @property
     def _is_cartpole(self) -> bool:
         return False
+
+    def _look_up(self, name: str) -> Any:
+        if ":" in name or name in gymnasium.registry:
+            return find(name)
+        return registered_game(name, "parallel") or registered_game(name, "aec") or find(name)
 
     @cached_property
     def _maker(self) -> Maker:

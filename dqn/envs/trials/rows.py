@@ -23,6 +23,8 @@ _KEY = "candidates"
 class RowSearch:
     """Watches a trial. The arguments after `env` are the keys of `GymEnv`.
 
+    With `or_more`, sets get the room that the trial finds, if that is more than `max_rows`.
+
     Attributes:
         declared: How to read the env in that trial.
     """
@@ -33,12 +35,13 @@ class RowSearch:
         candidates: bool | str = "auto",
         max_rows: int | Literal["auto"] = "auto",
         action_mask: bool = False,
+        or_more: bool = False,
     ) -> None:
         space, self._actions = env.observation_space, env.action_space
-        self._max_rows = max_rows
+        self._max_rows, self._or_more = max_rows, or_more
         leaves = dict(leaves_of(space))
         self._sequences = {at for at, leaf in leaves.items() if isinstance(leaf, spaces.Sequence)}
-        path = _candidates(leaves, self._actions, candidates)
+        path = candidates_in(space, self._actions, candidates)
         self._may_be_whole = candidates == "auto" and isinstance(self._actions, spaces.Discrete)
         self._may_be_whole &= isinstance(space, spaces.Sequence)
         self._most, self._forbids = (
@@ -46,13 +49,6 @@ class RowSearch:
             action_mask or (path is not None and path not in self._sequences),
         )
         self.declared = self._sets(path, MAX_ROWS)
-
-    def refuse_a_stack(self) -> None:
-        if self.declared != NO_SETS:
-            raise UserError(
-                "env.frame_stack has no meaning for rows that change from step to step. To "
-                "remember earlier steps, use memory=gru."
-            )
 
     def watching(self, steps: Iterator[Step], seen: Spaces) -> Iterator[Step]:
         for step in steps:
@@ -81,14 +77,15 @@ class RowSearch:
         if candidates is not None:
             assert isinstance(self._actions, spaces.Discrete)
             most_candidates = max(int(self._actions.n), given * (candidates in self._sequences))
-        return Sets(
-            candidates, most_candidates, (given or room) * bool(self._sequences - {candidates})
-        )
+        room = max(given, room) if self._or_more else given or room
+        return Sets(candidates, most_candidates, room * bool(self._sequences - {candidates}))
 
 
-def _candidates(leaves: dict[Path, Any], actions: Any, key: bool | str) -> Path | None:
+def candidates_in(space: spaces.Space[Any], actions: Any, key: bool | str) -> Path | None:
+    """Where in an observation of `space` the candidates are, given `env.candidates`."""
     if key is False:
         return None
+    leaves = dict(leaves_of(space))
     path: Path = () if key is True else tuple((_KEY if key == "auto" else key).split("."))
     leaf, count = leaves.get(path), actions.n if isinstance(actions, spaces.Discrete) else None
     is_padded = isinstance(leaf, spaces.Box) and len(leaf.shape) > 1 and leaf.shape[0] == count
@@ -108,9 +105,22 @@ def _candidates(leaves: dict[Path, Any], actions: Any, key: bool | str) -> Path 
     )
 
 
+def refuse_a_stack(sets: Sets, frame_stack: int) -> None:
+    if sets != NO_SETS and frame_stack > 1:
+        raise UserError(
+            "env.frame_stack has no meaning for rows that change from step to step. To "
+            "remember earlier steps, use memory=gru."
+        )
+
+
 def key_of(candidates: Path | None) -> bool | str:
     """The value of `env.candidates` that names these."""
     return ".".join(map(str, candidates)) if candidates else candidates is not None
+
+
+def key_for(agent: Spaces) -> bool | str:
+    """The value of `env.candidates` that an `agent` was trained with."""
+    return key_of(None if agent.candidates is None else agent.fields[agent.candidates].path)
 
 
 def notes_on(sets: Sets) -> list[str]:

@@ -30,11 +30,11 @@ class Player:
         self._envs = envs
 
     def values(self, step: Step, playing: Generators) -> np.ndarray:
-        """[envs, actions]. The best legal action is taken, unless a random one is."""
+        """[envs, *options]. The best legal action is taken, unless a random one is."""
         return np.zeros((self._envs.count, *self._envs.spaces.actions.options))
 
     def advance(self, actions: np.ndarray) -> None:
-        """`actions` [envs] are taken on the step last given to `values`."""
+        """`actions` [envs, ...] are taken on the step last given to `values`."""
 
 
 class Greedy(Player):
