@@ -17,6 +17,9 @@ class Need(Enum):
     REAL_GOALS = auto()
     ONE_PLAYER = auto()
     ONE_SEED = auto()
+    ONE_AGENT = auto()  # no team
+    FLAT_ACTIONS = auto()  # one fixed list of them
+    FIXED_SHAPES = auto()  # no set or candidates in an observation
 
 
 class Pairing:

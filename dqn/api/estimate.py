@@ -12,13 +12,14 @@ from dqn.common.checks import Count, CountOrZero, Fraction, checked
 from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.building.instantiate import call, factory
+from dqn.config.combinations import ESTIMATE, refuse_for
 from dqn.data import DataSet
 from dqn.data.holdout import Holdout, Split
 from dqn.runs.folder import RunFolder
 from dqn.training import estimation
 from dqn.training.device import using_device
 from dqn.training.estimation import Estimate
-from dqn.training.estimation.limits import beyond_any_log
+from dqn.training.estimation.limits import NoEstimate, beyond_any_log
 from dqn.training.estimation.procedure import UPDATES, obstacle
 from dqn.training.estimation.transitions import Transitions
 
@@ -75,8 +76,9 @@ def estimate(
         node = settings.data or {}
         learnt = _learnt_whole(folder) if node and policy.holdout is None else None
         stored = {key: node[key] for key in node if key not in ("_target_", "source")}
+    refuse_for(ESTIMATE, policy.spaces)
     if reason := beyond_any_log(policy.spaces, bool(policy.q_function.state_size)):
-        raise UserError(f"there can be no estimate: {reason}")
+        raise NoEstimate(reason)
     gamma, seed, updates = call(_numbers, "", gamma=gamma, seed=seed, updates=updates)
     where = keys.pop("source")
     if (path := DataSet(where).path) and path.is_dir():  # Minari takes none of a table's keys.
@@ -88,7 +90,7 @@ def estimate(
     holdout = Holdout.of(log) if learnt and learnt == log.fingerprint else policy.holdout
     split = holdout.split(log) if holdout else Split.unseen(log)
     if reason := obstacle(log, split, gamma, endless):
-        raise UserError(f"there can be no estimate: {reason}")
+        raise NoEstimate(reason)
     with using_device(policy.device, deterministic=False):
         steps = Transitions(log, split, gamma, policy.device)
         return estimation.estimate(policy.q_function, steps, seed, updates)

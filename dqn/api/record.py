@@ -15,6 +15,7 @@ from dqn.common.checks import Count, CountOrZero, Fraction, explain
 from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.building.parts import build_env
+from dqn.config.combinations import RECORD, refuse_for
 from dqn.data import LoggedEpisode, writing
 from dqn.envs import Envs
 from dqn.envs.batch import Purpose
@@ -86,6 +87,7 @@ def record(
     with keeping_import_path():
         settings = open_with(folder, trust, parts)
         policy = policy_of(settings, folder.load_policy(best), folder.policy(best))
+        refuse_for(RECORD, policy.spaces)
         spec = build_env(settings)
         seed = settings.seed if seed is None else seed
         try:

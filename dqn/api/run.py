@@ -152,10 +152,10 @@ class Run:
             for summary in summaries
         )
         steps = summaries[0].get("env_steps", 0)
-        if summaries[0].get("estimate"):
+        if all(each.get("estimate") for each in summaries):
             values = ", ".join(f"{each['estimate']['start_value']:.5g}" for each in summaries)
             return f"<Run {self.path}: {steps:,} steps, estimated value {values}>"
-        if "train_return_mean" in summaries[0] or summaries[0].get("no_estimate"):
+        if "train_return_mean" in summaries[0] or any(x.get("no_estimate") for x in summaries):
             return f"<Run {self.path}: {steps:,} steps, not evaluated>"
         return f"<Run {self.path}: {steps:,} steps, final return {returns}>"
 

@@ -56,6 +56,12 @@ def _meanings(encoding: dict[str, Any], name: str, gives_places: bool) -> list[s
     def numbered(values: list[Any]) -> str:
         return listed((f"{at} = {value}" for at, value in enumerate(values)), MOST_SHOWN)
 
+    def short(value: Any) -> Any:
+        return f"{value:.6g}" if isinstance(value, float) else value
+
+    if isinstance(options := encoding.get("actions"), dict) and name not in encoding["inputs"]:
+        shown = options.items() if name == "q_values" else ()
+        return [f"{key}: {numbered([short(x) for x in values])}" for key, values in shown]
     if encoding and (name == "q_values" or (name == "action" and gives_places)):
         return [numbered(encoding["actions"])]
     columns = encoding.get("inputs", {}).get(name, [])

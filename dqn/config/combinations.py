@@ -15,8 +15,7 @@ from dqn.acting import Need, Pairing
 from dqn.common.errors import UserError
 from dqn.common.import_path import resolve
 from dqn.common.shipped import SHIPPED
-from dqn.config.building.logged import has_env
-from dqn.config.building.parts import unbuilt, unused_keys
+from dqn.config.building.parts import has_env, unbuilt, unused_keys
 from dqn.config.settings import Settings
 from dqn.envs import Spaces
 from dqn.targets import TargetRule
@@ -34,7 +33,13 @@ class Choice(NamedTuple):
 
 _BY_A_NETWORK = {Need.NETWORK: "it works through a network, and a table has none"}
 _READ_OFTEN = "a log is read many times over, so it needs a replay, such as replay=uniform"
+_IN_A_LOG = {
+    Need.FIXED_SHAPES: "a log has the same columns on each step, and no place for rows that come "
+    "and go",
+    Need.ONE_AGENT: "a log holds the steps of one agent",
+}
 _FROM_A_LOG = {
+    **_IN_A_LOG,
     Need.NETWORK: "a table cannot learn from logged data",
     Need.REPLAY: _READ_OFTEN,
     Need.STORED_STEPS: _READ_OFTEN,
@@ -45,8 +50,10 @@ _HINDSIGHT = {
     "before they have happened",
     Need.ENV: "it asks the env's compute_reward what a step would have earned",
     Need.ONE_PLAYER: "a game of two players has a winner, and no goal to replace",
+    Need.ONE_AGENT: "a team has one reward, which no single agent's goal explains",
 }
 _PLAY_FOLLOWS = {Need.ENV: "demonstrations are followed by play, so they need an env"}
+_MOVES = {Need.FLAT_ACTIONS: "opponents choose from one fixed list of moves"}
 _CLONED = {Need.LOG_ALONE: "the cloned policy would imitate the agent too, so it is offline only"}
 _CUT = {Need.OWN_PLAY: "it ends a return where the agent explored, which a log does not tell"}
 
@@ -70,8 +77,19 @@ SETTINGS: list[tuple[Choice, Callable[[Settings], object]]] = [
 ]
 # These are known only once the env has been made, or the data read.
 SPACES: list[tuple[Choice, Callable[[Spaces], object]]] = [
-    (Choice("env=two_player", lacks=(Need.ONE_PLAYER,)), lambda spaces: spaces.two_player),
+    (Choice("env=two_player", _MOVES, (Need.ONE_PLAYER,)), lambda spaces: spaces.two_player),
+    (Choice("env=team", lacks=(Need.ONE_AGENT,)), lambda spaces: spaces.team),
+    (
+        Choice("factored or continuous actions", lacks=(Need.FLAT_ACTIONS,)),
+        lambda spaces: spaces.actions.index_shape,
+    ),
+    (
+        Choice("candidates", lacks=(Need.FLAT_ACTIONS, Need.FIXED_SHAPES)),
+        lambda spaces: spaces.candidates is not None,
+    ),
+    (Choice("sets", lacks=(Need.FIXED_SHAPES,)), lambda spaces: spaces.has_sets),
 ]
+RECORD, ESTIMATE = Choice("dqn record", _IN_A_LOG), Choice("dqn estimate", _IN_A_LOG)
 RANKS = Choice(
     "torchrun",
     {
@@ -99,6 +117,15 @@ def refuse_pairs(
     for key in (key for key in PARTS if key not in unused_keys(settings)):
         node, part = getattr(settings, key), built.get(key, unbuilt(settings, key))
         choices.append(_declared(f"{key}={settings.choices.get(key, node['_target_'])}", part))
+    _refuse(choices)
+
+
+def refuse_for(command: Choice, spaces: Spaces) -> None:
+    """Raise if `command` cannot serve an agent with these `spaces`."""
+    _refuse([command, *(choice for choice, made in SPACES if made(spaces))])
+
+
+def _refuse(choices: Iterable[Choice]) -> None:
     for name, others, reason in _conflicts(choices):
         raise UserError(f"{name} cannot go with {others[0]}: {reason}.")
 
@@ -164,7 +191,8 @@ class Curious(EpsilonGreedy):
 
 def page() -> str:
     """The text of `docs/combinations.md`."""
-    every = [*(choice for choice, _ in (*SETTINGS, *SPACES)), *_shipped_parts(), RANKS]
+    every = [*(choice for choice, _ in (*SETTINGS, *SPACES)), *_shipped_parts()]
+    every += [RANKS, RECORD, ESTIMATE]
     rows: dict[tuple[str, str], list[str]] = {}
     for name, others, reason in _conflicts(every):
         rows.setdefault((_listed(others), reason), []).append(name)

@@ -35,7 +35,8 @@ class DataSet:
             dict of columns, or a `Log`.
         columns: The table's own names for `action`, `reward`, `terminated`, `truncated`,
             `episode` and `turn_passed`, and as `step` the column that orders each episode's rows.
-            False says that the table has no such column, whatever its names suggest.
+            False says that the table has no such column, whatever its names suggest. `action` may
+            be a list, with a column for each dimension.
         ignore: The columns to leave out, with their twins.
         categories: The columns that hold categories, although some or all cells are numbers.
         keep: The columns that were known before the action, although they seem to tell its outcome.
@@ -51,7 +52,7 @@ class DataSet:
     def __init__(
         self,
         source: Any = None,
-        columns: dict[str, StrictBool | Name | None] | None = None,
+        columns: dict[str, StrictBool | Name | list[Name] | None] | None = None,
         ignore: list[Name] | Name | None = None,
         categories: list[Name] | Name | None = None,
         actions: list[Name] | None = None,
@@ -62,13 +63,15 @@ class DataSet:
         format_2: bool = False,
     ) -> None:
         self.source, self._keep_unfinished = source, unfinished == "truncate"
-        self._columns: dict[str, str | bool] = {}
+        self._columns: dict[str, str | list[str] | bool] = {}
         for role, name in (columns or {}).items():
             if role not in ROLES:
                 raise UserError(f"unknown key 'data.columns.{role}'.{suggestion(role, ROLES)}")
-            if name is True or (name is False and role in ("action", "reward")):
+            if isinstance(name, list) and name and role == "action":
+                self._columns[role] = _names(name)
+            elif isinstance(name, list) or name is True or (name is False and role in REQUIRED[:2]):
                 raise UserError(f"data.columns.{role} must be the name of a column.")
-            if name is not None:
+            elif name is not None:
                 self._columns[role] = name is not False and str(name)
         self._ignore, self._categories = _names(ignore), _names(categories)
         self._keep, self._format_2 = _names(keep), format_2

@@ -13,6 +13,7 @@ import numpy as np
 from dqn.common.errors import UserError
 from dqn.common.hardware import free_host_memory, in_units
 from dqn.data.names import PASSED, listed
+from dqn.envs.dimensions import dimensions_of
 from dqn.envs.spaces import Spaces
 
 _SPARE_BYTES = 24
@@ -53,7 +54,8 @@ class LoggedEpisode(NamedTuple):
 class Log:
     """Episodes laid end to end, with one of the R rows for each observation.
 
-    Every row but an episode's last starts a transition, which ends on the row after it.
+    Every row but an episode's last starts a transition, which ends on the row after it. With
+    factored actions of D dimensions, an action is [D] and a mask is [D, A].
 
     Attributes:
         spaces: What the observations and actions are.
@@ -97,8 +99,8 @@ class Log:
         terminal, last, first = (np.zeros(rows, bool) for _ in range(3))
         terminal[ends], last[ends], first[ends - lengths] = terminated, True, True
         frames = tuple(np.zeros((rows, *field.shape), field.dtype) for field in spaces.fields)
-        action, reward = np.zeros(rows, np.int64), np.zeros(rows, np.float32)
-        mask = np.ones((rows, spaces.actions.count), bool) if spaces.masked else None
+        action = np.zeros((rows, *spaces.actions.index_shape), np.int64)
+        reward, mask = np.zeros(rows, np.float32), spaces.blank_masks(rows)
         columns = action, reward, terminal, last, first, mask, np.zeros(len(ends))
         return cls(
             spaces, frames, *columns, passed=np.zeros(rows, bool) if spaces.two_player else None
@@ -111,7 +113,7 @@ class Log:
         for stored, frames in zip(self.frames, episode.frames, strict=True):
             stored[rows] = frames
             clear_signs_of_zeros(stored[rows])
-        self.action[rows] = np.append(episode.actions, episode.actions[-1])
+        self.action[rows] = np.concatenate([episode.actions, episode.actions[-1:]])
         self.reward[rows][1:] = episode.rewards
         clear_signs_of_zeros(self.reward[rows])
         self.returns[index] = np.sum(episode.rewards, dtype=np.float64)
@@ -142,7 +144,7 @@ class Log:
 
     @cached_property
     def action_counts(self) -> np.ndarray:
-        """How many transitions take each action, [A]."""
+        """How many transitions take each action, [A]. The actions must not be factored."""
         count = self.spaces.actions.count
         on_last_rows = np.bincount(self.action[self.last], minlength=count)
         return np.bincount(self.action, minlength=count) - on_last_rows
@@ -152,6 +154,7 @@ class Log:
         """A digest of all that is learnt from. It does not depend on how the data was saved."""
         actions = self.spaces.actions
         words: list[object] = [actions.starts, actions.labels]
+        words += [(array.low, array.high, array.labels) for array in actions.arrays]
         words += [column.categories for column in self.spaces.columns if column.categories]
         digest = hashlib.sha256(json.dumps(words).encode())
         further = [array for array in (self.mask, self.passed) if array is not None]
@@ -161,12 +164,6 @@ class Log:
 
     def describe(self) -> list[str]:
         """The lines that open a run: the size, the mean return, the actions, and the notes."""
-        counts, actions = self.action_counts, self.spaces.actions
-        shown = np.sort(np.argsort(-counts, kind="stable")[:_SHOWN_ACTIONS]).tolist()
-        shares = [f"{actions.decode(at)} {_percent(counts[at] / counts.sum())}" for at in shown]
-        if rest := actions.count - len(shown):
-            share = 1 - counts[shown].sum() / counts.sum()
-            shares.append(f"{rest:,} others {_percent(share)} ({(counts == 0).sum():,} never)")
         size = f" in {self.episodes:,} episodes, with a mean return of {self.mean_return:,.5g}"
         if self.passed is not None:
             size = f" in {self.episodes:,} games of two players"
@@ -180,9 +177,20 @@ class Log:
         return [
             f"{self.transitions:,} transitions{size}",
             *([f"features: {listed(features, _SHOWN_FEATURES)}"] if features else []),
-            f"actions: {', '.join(shares)}",
+            f"actions: {self._actions_in_words()}",
             *self.notes,
         ]
+
+    def _actions_in_words(self) -> str:
+        if (actions := self.spaces.actions).arrays or actions.index_shape:
+            return listed(dimensions_of(actions))
+        counts = self.action_counts
+        shown = np.sort(np.argsort(-counts, kind="stable")[:_SHOWN_ACTIONS]).tolist()
+        shares = [f"{actions.decode(at)} {_percent(counts[at] / counts.sum())}" for at in shown]
+        if rest := actions.count - len(shown):
+            share = 1 - counts[shown].sum() / counts.sum()
+            shares.append(f"{rest:,} others {_percent(share)} ({(counts == 0).sum():,} never)")
+        return ", ".join(shares)
 
 
 def require_room(name: str, rows: int, bytes_per_row: int) -> None:
@@ -214,7 +222,8 @@ def clear_signs_of_zeros(values: np.ndarray) -> None:
 def row_bytes(spaces: Spaces) -> int:
     """The size of one row of a log."""
     frames = sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in spaces.fields)
-    return frames + 8 + 4 + 3 + (spaces.actions.count if spaces.masked else 0)
+    action = 8 * math.prod(spaces.actions.index_shape)
+    return frames + action + 4 + 3 + (spaces.actions.count if spaces.has_masks else 0)
 
 
 def _percent(share: float) -> str:

@@ -14,6 +14,7 @@ from dqn.data.names import (
     listed,
     places_by_name,
 )
+from dqn.envs.dimensions import require_same_dimensions
 from dqn.envs.spaces import Spaces
 
 
@@ -108,13 +109,21 @@ def listed_actions(data: dict[str, Any] | None) -> list[str]:
 
 
 def matched_actions(
-    trained: Spaces, other: Spaces, trained_names: Sequence[str], other_names: Sequence[str]
+    trained: Spaces,
+    other: Spaces,
+    trained_names: Sequence[str],
+    other_names: Sequence[str],
+    slack: float = 0.05,
 ) -> list[int]:
     """For each action of `other`, which of `trained` it is.
 
     The names are the `data.actions` of each, if any. They name an env's actions, or put a table's
-    in the order of an env that has no names for them.
+    in the order of an env that has no names for them. Several action columns must be in the same
+    order. Two logs seldom have the same extremes, so a range may differ by `slack` of its width.
     """
+    if any(x.actions.index_shape or (x.columns and x.actions.arrays) for x in (trained, other)):
+        require_same_dimensions(trained.actions, other.actions, slack)
+        return list(range(other.actions.options[-1]))
     ours, theirs = action_names(trained.actions), action_names(other.actions)
     if trained_names and other_names:
         ours, theirs = list(trained_names), list(other_names)

@@ -14,10 +14,17 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.data.log import Log, LoggedEpisode, require_room, require_turns, row_bytes
-from dqn.data.masks import masks_of_observations
+from dqn.data.masks import (
+    allows,
+    allows_any,
+    flags_to_write,
+    masks_of_observations,
+    masks_of_options,
+)
 from dqn.data.names import PASSED
-from dqn.envs.actions import Actions
+from dqn.envs.actions import ActionArray, Actions
 from dqn.envs.fields import Field, fields_of
+from dqn.envs.nesting import picked
 from dqn.envs.spaces import Spaces
 
 ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
@@ -116,6 +123,9 @@ def _matching(
 
     def outline(fields: Sequence[Field], actions: Actions) -> str:
         arrays = [f"{f.name if len(fields) > 1 else 'observations'} of {f.shape}" for f in fields]
+        if actions.arrays:  # Their values are checked one by one, against the agent's ranges.
+            parts = sorted(f"{x.name} of {x.shape}{x.labels or ''}" for x in actions.arrays)
+            return f"{', '.join(arrays)}, and {', '.join(parts)}"
         return f"{', '.join(arrays)}, and actions of sizes {actions.sizes} from {actions.starts}"
 
     if (has := outline(own, actions)) != (wanted := outline(spaces.fields, spaces.actions)):
@@ -145,11 +155,12 @@ def _episode(stored: Any, fields: Sequence[Field], spaces: Spaces, steps: int) -
             good &= (field.low <= raw) & (raw <= field.high)
         require(good, f"{field.name} is not finite, or outside its space")
     actions = spaces.actions
-    choices = shaped(stored.actions, "actions", steps, (len(actions.sizes),)) - actions.starts
-    require(
-        (choices >= 0) & (choices < actions.sizes) & (choices % 1 == 0), "there is no such action"
-    )
-    taken = np.asarray(np.ravel_multi_index(tuple(choices.astype(np.int64).T), actions.sizes))
+    parts = []
+    for array in actions.parts:
+        given = shaped(picked(stored.actions, array.path), "actions", steps, (len(array.sizes),))
+        parts.append(array.choices(given.astype(np.float64)))
+    require(~np.isnan(choices := np.hstack(parts)), "there is no such action")
+    taken = actions.index(choices.round().astype(np.int64))
     rewards = shaped(stored.rewards, "rewards", steps)
     require(np.abs(rewards) <= np.finfo(np.float32).max, "the reward is not finite")
     terminated = shaped(stored.terminations, "terminations", steps).astype(bool)
@@ -159,11 +170,13 @@ def _episode(stored: Any, fields: Sequence[Field], spaces: Spaces, steps: int) -
     if spaces.masked and spaces.mask_fields:
         masks = masks_of_observations(spaces, frames, np.arange(steps + 1))
     elif spaces.masked and "action_mask" in (stored.infos or {}):
-        masks = shaped(stored.infos["action_mask"], "masks", steps + 1, (actions.count,)) != 0
+        width = flags_to_write(actions, actions.all_legal(1)).shape[1:]
+        masks = shaped(stored.infos["action_mask"], "masks", steps + 1, width) != 0
+        masks = masks_of_options(actions, masks) if actions.index_shape else masks
     if masks is not None:
-        masks[-1] |= terminated[-1]
-        require(masks[np.arange(steps), taken], "the mask forbids the action")
-        require(np.asarray(masks.any(1)), "the mask allows no action")
+        masks[-1] |= terminated[-1] & actions.existing
+        require(allows(masks[:-1], taken), "the mask forbids the action")
+        require(allows_any(masks), "the mask allows no action")
     episode = LoggedEpisode(
         frames, taken, rewards, bool(terminated[-1]), masks, bool(truncated[-1])
     )
@@ -180,15 +193,8 @@ def write_minari(name: str, spaces: Spaces, episodes: Iterable[LoggedEpisode], a
     from minari.namespace import create_namespace, list_local_namespaces
 
     actions, fields = spaces.actions, spaces.fields
-    action_space: gymnasium.Space[Any] = gymnasium.spaces.Discrete(
-        actions.count, start=actions.starts[0]
-    )
-    if actions.shape:
-        sizes, starts = (
-            np.reshape(each, actions.shape) for each in (actions.sizes, actions.starts)
-        )
-        action_space = gymnasium.spaces.MultiDiscrete(sizes, start=starts)
-    decoded = np.array([actions.decode(index) for index in range(actions.count)])
+    parts = [_as_field(array) for array in actions.parts]
+    action_space = _nested(parts, [_space_of(part) for part in parts], as_space=True)
     observation_space = _nested(fields, [_space_of(field) for field in fields], as_space=True)
     # Minari passes over folders whose names start with a dot.
     partial = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder_of("")))
@@ -202,11 +208,11 @@ def write_minari(name: str, spaces: Spaces, episodes: Iterable[LoggedEpisode], a
         storage.update_episodes(
             EpisodeBuffer(
                 observations=_nested(fields, episode.frames),
-                actions=decoded[episode.actions],
+                actions=actions.decode(episode.actions),
                 rewards=episode.rewards,
                 terminations=episode.flags[0],
                 truncations=episode.flags[1],
-                infos=_infos(episode),
+                infos=_infos(episode, spaces),
             )
             for episode in episodes
         )
@@ -218,11 +224,18 @@ def write_minari(name: str, spaces: Spaces, episodes: Iterable[LoggedEpisode], a
     return folder
 
 
-def _infos(episode: LoggedEpisode) -> dict[str, np.ndarray]:
+def _infos(episode: LoggedEpisode, spaces: Spaces) -> dict[str, np.ndarray]:
     """Each has an entry for each observation."""
     passed = None if episode.passed is None else np.append(False, episode.passed)
-    flags = {"action_mask": episode.masks, PASSED: passed}
+    flags = {"action_mask": None, PASSED: passed}
+    if spaces.masked and episode.masks is not None:
+        flags["action_mask"] = flags_to_write(spaces.actions, episode.masks)
     return {name: each.astype("i1") for name, each in flags.items() if each is not None}
+
+
+def _as_field(array: ActionArray) -> Field:
+    low, high = (np.reshape(end, array.shape) for end in (array.low, array.high))
+    return Field(array.path, array.dtype, low, high, categorical=not array.ordered)
 
 
 def _space_of(field: Field) -> gymnasium.Space[Any]:

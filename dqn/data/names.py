@@ -10,6 +10,7 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.envs.actions import Actions
+from dqn.envs.dimensions import dimensions_of
 from dqn.envs.fields import Field
 
 REQUIRED = ("action", "reward", "terminated")
@@ -77,6 +78,20 @@ def action_names(actions: Actions) -> list[str]:
     """What a table calls each action: its label, its number, or the index of its combination."""
     start = 0 if actions.shape else actions.starts[0]
     return [category(each) for each in actions.labels or range(start, start + actions.count)]
+
+
+def option_names(actions: Actions, dimensions: Sequence[str] = ()) -> list[str]:
+    """`DIMENSION_OPTION` for each option that a mask can forbid. `dimensions` renames those."""
+    return [
+        f"{dimensions[at] if dimensions else each.name}_{category(option)}"
+        for at, each in enumerate(dimensions_of(actions))
+        for option in (() if each.ordered else each.options)
+    ]
+
+
+def flag_names(actions: Actions) -> list[str]:
+    """What follows `action_mask_` in each mask column of a table that gave these `actions`."""
+    return option_names(actions) if actions.arrays else action_names(actions)
 
 
 def listed(items: Iterable[Any], most: int = 12) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dqn.common.errors import UserError, suggestion
 from dqn.data.names import Names, category, listed
+from dqn.envs.dimensions import dimensions_of
 from dqn.envs.fields import Field
 from dqn.envs.spaces import Spaces, TableColumn
 
@@ -73,7 +74,8 @@ def encoding_of(spaces: Spaces) -> dict[str, Any]:
 
     Returns:
         Under `inputs`, the columns of each input in order, with the categories of those that have
-        them. Under `actions`, the action that each entry of `q_values` is the value of.
+        them. Under `actions`, the action that each entry of `q_values` is the value of, or
+        the options of each dimension by its name.
     """
     if not spaces.columns:
         return {}
@@ -85,8 +87,19 @@ def encoding_of(spaces: Spaces) -> dict[str, Any]:
         ]
         for field in spaces.fields
     }
+    if spaces.actions.arrays:
+        options = {each.name: each.options for each in dimensions_of(spaces.actions)}
+        return {"inputs": inputs, "actions": options}
     actions = [spaces.actions.decode(index) for index in range(spaces.actions.count)]
     return {"inputs": inputs, "actions": actions}
+
+
+def as_cells(action: Any) -> Any:
+    """One action, with each of its columns' values as a plain number or text."""
+    if isinstance(action, dict):
+        return {name: as_cells(value) for name, value in action.items()}
+    is_one = isinstance(action, np.ndarray | np.generic) and not action.ndim
+    return action.item() if is_one else action
 
 
 def with_names(rows: Any) -> Any:

@@ -25,7 +25,8 @@ def encoding_to_share(spaces: Spaces, names: bool | None) -> dict[str, Any]:
         raise UserError(f"names must be True or False, not {names!r}.")
     if not (encoding := encoding_of(spaces)) or names:
         return encoding
-    actions = [label for label in spaces.actions.labels if isinstance(label, str)]
+    labels = [spaces.actions.labels, *(array.labels for array in spaces.actions.arrays)]
+    actions = [label for each in labels for label in each if isinstance(label, str)]
     if names is None:
         columns = [(repr(column.name), column.categories) for column in spaces.columns]
         doubts = [

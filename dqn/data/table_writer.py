@@ -17,8 +17,11 @@ import pyarrow.parquet as pq
 from dqn.common.errors import UserError
 from dqn.common.files import new_file
 from dqn.data.log import LoggedEpisode
-from dqn.data.names import MASK, NEXT, PASSED, action_names, field_columns, field_name
+from dqn.data.masks import flags_to_write
+from dqn.data.names import MASK, NEXT, PASSED, action_names, field_columns, field_name, option_names
 from dqn.data.tables.blocks import SPACES_KEY
+from dqn.envs.actions import Actions
+from dqn.envs.dimensions import dimensions_of
 from dqn.envs.spaces import Spaces
 
 MAX_CSV_COLUMNS = 16_384  # as in Excel
@@ -29,19 +32,18 @@ def write_table(path: Path, spaces: Spaces, episodes: Iterable[LoggedEpisode]) -
     """Write a new file, which appears under its name only once it is whole."""
     is_csv = path.suffix.lower() == ".csv"
     blank = [field.blank(2) for field in spaces.fields]
-    masks = np.ones((2, spaces.actions.count), bool) if spaces.masked else None
+    action, masks = np.zeros((1, *spaces.actions.index_shape), np.int64), spaces.blank_masks(2)
     if is_csv and (width := 2 * sum(each[0].size for each in blank)) > MAX_CSV_COLUMNS:
         raise UserError(
             f"these observations would take {width:,} columns, and a CSV may have "
             f"{MAX_CSV_COLUMNS:,}. Write a .parquet file or a Minari data set."
         )
-    sample = LoggedEpisode(
-        blank, np.zeros(1, np.int64), np.zeros(1), True, masks, passed=np.zeros(1, bool)
-    )
+    sample = LoggedEpisode(blank, action, np.zeros(1), True, masks, passed=np.zeros(1, bool))
     schema = _rows(spaces, [sample], 0, is_csv).schema
     if (most := collections.Counter(schema.names).most_common(1)[0])[1] > 1:
         raise UserError(f"two columns would be named {most[0]!r}. Write a Minari data set.")
-    if any(map(pa.types.is_nested, schema.types)):  # A list has lost the shape of its image.
+    # A list has lost the shape of its image, and the actions' columns their ranges.
+    if any(map(pa.types.is_nested, schema.types)) or spaces.actions.index_shape:
         schema = schema.with_metadata({SPACES_KEY: json.dumps(spaces.describe())})
     with new_file(path) as file:
         if is_csv:
@@ -79,18 +81,19 @@ def _rows(spaces: Spaces, episodes: list[LoggedEpisode], first: int, is_csv: boo
             else:
                 names = [prefix + name for name in field_columns(field)]
                 yield from zip(names, values.reshape(-1, size).T, strict=True)
-        if masks := [each.masks[rows] for each in episodes if each.masks is not None]:
-            names = [prefix + MASK + name for name in action_names(spaces.actions)]
-            yield from zip(names, np.concatenate(masks).view(np.uint8).T, strict=True)
+        masks = [each.masks[rows] for each in episodes if each.masks is not None]
+        if masks and spaces.masked:
+            names = option_names(actions) if actions.index_shape else action_names(actions)
+            flags = flags_to_write(actions, np.concatenate(masks)).astype(np.uint8)
+            yield from zip((prefix + MASK + name for name in names), flags.T, strict=True)
 
     actions, lengths = spaces.actions, [len(episode.actions) for episode in episodes]
-    start = 0 if actions.shape else actions.starts[0]
     flags = np.concatenate([episode.flags for episode in episodes], 1)
     terminated, truncated = flags.view(np.uint8) if is_csv else flags
     columns = [
         ("episode", np.repeat(first + np.arange(len(episodes)), lengths)),
         *observations("", slice(-1)),
-        ("action", start + np.concatenate([episode.actions for episode in episodes])),
+        *_actions(actions, np.concatenate([episode.actions for episode in episodes])),
         ("reward", np.concatenate([episode.rewards for episode in episodes], dtype=np.float64)),
         ("terminated", terminated),
         ("truncated", truncated),
@@ -98,6 +101,13 @@ def _rows(spaces: Spaces, episodes: list[LoggedEpisode], first: int, is_csv: boo
         *observations(NEXT, slice(1, None)),
     ]
     return pa.table([values for _, values in columns], names=[name for name, _ in columns])
+
+
+def _actions(actions: Actions, taken: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    if not actions.index_shape:
+        return [("action", taken + (0 if actions.shape else actions.starts[0]))]
+    pairs = zip(dimensions_of(actions), taken.T, strict=True)
+    return [(f"action_{each.name}", np.array(each.options)[own]) for each, own in pairs]
 
 
 def _turns(episodes: list[LoggedEpisode]) -> np.ndarray:

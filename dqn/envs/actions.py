@@ -37,6 +37,7 @@ class ActionArray:
         high: The last. The others lie evenly between the two.
         sizes: How many options each dimension has.
         ordered: Whether they are quantities, as in a `Box`, rather than labels.
+        labels: What a table's column calls its options, if it names them or skips numbers.
     """
 
     path: Path
@@ -46,6 +47,7 @@ class ActionArray:
     high: tuple[float, ...]
     sizes: tuple[int, ...]
     ordered: bool = False
+    labels: tuple[str | float, ...] = ()
 
     @classmethod
     def of(cls, space: spaces.Space[Any], path: Path) -> "ActionArray":
@@ -86,6 +88,8 @@ class ActionArray:
 
     def values(self, choices: np.ndarray) -> np.ndarray:
         """What `choices` [..., dimensions] stand for, as [..., *shape]."""
+        if self.labels:
+            return np.asarray(np.array(self.labels)[choices[..., 0]])
         low, high, step = self.line
         numbers = np.minimum(low + choices * step, high) if self.ordered else low + choices
         if self.ordered and not self.dtype.startswith("float"):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dqn.common.errors import UserError
+from dqn.envs.dimensions import require_same_dimensions
 from dqn.envs.fields import Field, SetField
 from dqn.envs.spaces import Spaces
 
@@ -16,6 +17,8 @@ def require_fit(agent: Spaces, env: Spaces, name: str) -> None:
     exact = not agent.columns
     if (ours := _outline(agent, exact)) != (theirs := _outline(env, exact)):
         raise UserError(f"the agent takes {ours}, and {name} has {theirs}.")
+    if agent.columns and (agent.actions.arrays or env.actions.index_shape):
+        require_same_dimensions(agent.actions, env.actions)
 
 
 def _outline(spaces: Spaces, exact: bool) -> str:

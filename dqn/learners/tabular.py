@@ -1,5 +1,6 @@
 """Tabular learning: Q(s,a) ← Q(s,a) − α·δ, under any target rule and any replay."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -63,6 +64,10 @@ class TabularLearner(Learner):
     and the other stands in for the target network. The table that acts is their mean.
     """
 
+    needs: Mapping[Need, str] = dict.fromkeys(
+        (Need.FLAT_ACTIONS, Need.FIXED_SHAPES, Need.ONE_AGENT),
+        "a table has one cell for each state and action, so use learner=deep",
+    )
     lacks = (Need.NETWORK,)
 
     @checked

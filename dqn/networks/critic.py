@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from dqn.envs import Spaces
 from dqn.networks.encoder import Encoder
+from dqn.networks.forms.factored import Factored
 from dqn.networks.input_scale import InputScale
 from dqn.networks.q_network import blank_inputs
 from dqn.networks.torsos.plain import auto
@@ -16,6 +17,7 @@ _GAP, _TINY = 1e-5, 1e-30
 class Critic(nn.Module):
     """From raw observations to a number for each action, which starts at `mean` everywhere.
 
+    With factored actions, every [B, A] below is [B, D, A].
     Policy files hold its weights, so a change of its layers needs a migration.
 
     Args:
@@ -32,7 +34,9 @@ class Critic(nn.Module):
         self.torso = auto(encoder.shape, _HIDDEN, layer_norm=True, pad_to_fit=True)
         # One output is added to all, so that an action with little data gets the others' level.
         features = self.torso(blank_inputs(encoder.shape)).shape[1]
-        self.last = nn.Linear(features, 1 + spaces.actions.count)
+        self.form = Factored(spaces.actions) if spaces.actions.index_shape else None
+        anchors = sum(self.form.anchors) if self.form else spaces.actions.count
+        self.last = nn.Linear(features, 1 + anchors)
         for weight in self.last.parameters():
             nn.init.zeros_(weight)
         self.mean, self.spread = nn.Buffer(torch.tensor(mean)), nn.Buffer(torch.tensor(spread))
@@ -51,9 +55,12 @@ class Critic(nn.Module):
 
     def with_features(self, stacks: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
         """The numbers [B, A], and the features [B, F] behind them."""
-        features = self.torso(self.input_scale(self.encoder(stacks)))
+        features = self.torso(inputs := self.input_scale(self.encoder(stacks)))
         outputs = self.last(features)
-        return self.mean + self.spread * (outputs[:, :1] + outputs[:, 1:]), features
+        outputs = outputs[:, :1] + outputs[:, 1:]
+        if self.form:
+            outputs = self.form(outputs.unsqueeze(-1), features, inputs).squeeze(-1)
+        return self.mean + self.spread * outputs, features
 
     def returns(self, stacks: tuple[Tensor, ...], scores: Tensor) -> Tensor:
         """The values [B, A] to show for a policy that takes the highest of its `scores` [B, A].
@@ -64,7 +71,7 @@ class Critic(nn.Module):
         values = self(stacks)
         if self.masked:
             return values
-        best = scores.argmax(1, keepdim=True)
-        own = values.gather(1, best)
+        best = scores.argmax(-1, keepdim=True)
+        own = values.gather(-1, best)
         below = values.minimum(own - _GAP * (own.abs() + self.spread) - _TINY)
-        return torch.where(torch.arange(values.shape[1], device=best.device) == best, own, below)
+        return torch.where(torch.arange(values.shape[-1], device=best.device) == best, own, below)

@@ -121,7 +121,9 @@ class QNetwork(nn.Module):
                 outputs = self.head(*given)
         else:
             outputs = self.head(*given)
-        return outputs if self.form is None else self.form(outputs, features, scaled)
+        if self.form is None:
+            return outputs
+        return self.head.after_form(self.form(outputs, features, scaled))
 
     def scaled(self, inputs: Inputs | Recalled) -> Inputs:
         """The inputs as the torso gets them."""

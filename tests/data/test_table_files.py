@@ -151,7 +151,7 @@ def test_changed_content_changes_the_fingerprint(tmp_path, old, new):
         (HEADER + '"1,234",a,1,1\n', "row 2, column 'x': '1,234' is ambiguous"),
         (HEADER + "2024-01-31,a,1,1\n", "is a date or a time.*data.columns.step=x"),
         (HEADER + "".join(f"id{at},a,1,1\n" for at in range(60)), r"data.ignore=\[x\]"),
-        (HEADER + "".join(f"1,0.{at}1,1,1\n" for at in range(60)), "among a few actions"),
+        (HEADER + "".join(f"1,{at},1,1\n" for at in range(60)), "round these to a few"),
         ("action,reward,terminated\na,1,1\n", "no column of features"),
         (HEADER, "no rows below its header"),
         (HEADER.strip(), "no rows below its header"),

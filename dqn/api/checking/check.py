@@ -17,8 +17,8 @@ from dqn.api.checking.probes import require_no_gradient_in_targets, watch_draws
 from dqn.api.running.assembly import own_callbacks
 from dqn.common.errors import FaultyPart
 from dqn.common.import_path import keeping_import_path
-from dqn.config.building.logged import envs_and_log, has_env
-from dqn.config.building.parts import build_env
+from dqn.config.building.logged import envs_and_log
+from dqn.config.building.parts import build_env, has_env
 from dqn.config.composing.keywords import settings_for_its_env
 from dqn.config.settings import Settings
 from dqn.envs import Envs, Step

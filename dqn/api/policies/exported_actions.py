@@ -39,7 +39,7 @@ class _Table(nn.Module):
         super().__init__()
         options = np.minimum(np.arange(max(array.sizes))[:, None], np.array(array.sizes) - 1)
         values = np.array(actions.labels)[:, None] if actions.labels else array.values(options)
-        if actions.labels and values.dtype.kind not in "iu":
+        if (actions.labels or array.labels) and values.dtype.kind not in "iu":
             values = options
         dtype = np.float32 if values.dtype.kind == "f" else np.int64
         self.values = nn.Buffer(torch.from_numpy(values.reshape(options.shape).astype(dtype)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dqn.common.errors import UserError
-from dqn.data.names import MASK, action_names, listed
+from dqn.data.names import MASK, flag_names, listed
 from dqn.envs import Spaces
 
 # In the place of an action mask, it allows every action.
@@ -46,7 +46,7 @@ def candidates_on_offer(
 def no_mask(spaces: Spaces) -> str:
     mend = 'Pass the env\'s, such as info["action_mask"] or env.action_masks()'
     if spaces.columns:
-        columns = listed(MASK + name for name in action_names(spaces.actions))
+        columns = listed(MASK + name for name in flag_names(spaces.actions))
         mend = f"Give the row with its columns {columns}, or pass a flag for each of those"
     return (
         "this agent was trained with action masks, and has been given none, so it could choose "

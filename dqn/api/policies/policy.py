@@ -19,6 +19,7 @@ from dqn.api.policies.observations import ObservationReader
 from dqn.common.errors import UserError
 from dqn.data.holdout import Holdout
 from dqn.data.masks import RowMask, mask_of_row, masks_of_rows
+from dqn.data.rows import as_cells
 from dqn.envs import Spaces
 from dqn.networks import StateIndex
 from dqn.networks.critic import Critic
@@ -35,7 +36,8 @@ class Policy:
     policy: each has an episode of its own, which it starts with `reset`.
 
     An agent that has learnt from a table, with no env, takes a row's features in the table's order
-    or by name, and answers as the table's `action` column does.
+    or by name, and answers as the table's `action` column does. With several such columns, the
+    answer is a dict by their names.
     """
 
     def __init__(
@@ -106,7 +108,8 @@ class Policy:
         q = kept.single.values(arrays, kept.first, _rewards(reward, ()), stacked)
         kept.single.advance(best := _best(q, legal))
         kept.first = np.zeros(1, bool)
-        return self.spaces.actions.decode(best[0].tolist())
+        action = self.spaces.actions.decode(best[0].tolist())
+        return as_cells(action) if self.spaces.columns else action
 
     def act_batch(
         self, observations: Any, action_masks: Any = None, *, rewards: Any = None, first: Any = None

@@ -18,8 +18,14 @@ from dqn.api.running.init_from import StoredPolicy, weights_for
 from dqn.api.running.opponents import as_evaluated
 from dqn.common.errors import UserError
 from dqn.config.building.build import build_loop
-from dqn.config.building.logged import envs_and_log, has_env, held_out
-from dqn.config.building.parts import build_baseline, build_callbacks, build_env, build_eval_env
+from dqn.config.building.logged import envs_and_log, held_out
+from dqn.config.building.parts import (
+    build_baseline,
+    build_callbacks,
+    build_env,
+    build_eval_env,
+    has_env,
+)
 from dqn.config.settings import Settings
 from dqn.data.holdout import Holdout
 from dqn.networks.population import CannotBatch

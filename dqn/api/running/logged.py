@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from dqn.config.building.logged import has_env
-from dqn.config.building.parts import part
+from dqn.config.building.parts import has_env, part
 from dqn.config.settings import Settings
 from dqn.replay.demonstrations import MixedReplay
 from dqn.runs.folder import RunFolder
@@ -37,11 +36,13 @@ def banner_rows(settings: Settings, loop: Loop, rows: dict[str, Any]) -> dict[st
 
 def closing_lines(summaries: list[dict[str, Any]], first: RunFolder) -> str:
     """Each seed's estimate. `first` is the first seed's folder."""
-    if reason := summaries[0]["no_estimate"]:
+    if all(summary["no_estimate"] for summary in summaries):
+        reason = summaries[0]["no_estimate"]
         return f"The policy is saved. With no env it has no score, and it has no estimate: {reason}"
     lines = ["With no env, nothing was measured. This is estimated from held-out data:"]
     for index, summary in enumerate(summaries):
-        found = Estimate(**summary["estimate"] | {"notes": ()})  # The opening lines had those.
+        # The opening lines had the notes.
+        found = summary["no_estimate"] or Estimate(**summary["estimate"] | {"notes": ()})
         lines += [f"seed_{index}", str(found)] if len(summaries) > 1 else [str(found)]
     return "\n".join(
         [*lines, f"To estimate it on other data: {first.command('estimate')} --data FILE"]

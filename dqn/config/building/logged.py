@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 
 from dqn.common.errors import UserError
-from dqn.config.building.parts import is_on_policy, part
+from dqn.config.building.parts import has_env, is_on_policy, part
+from dqn.config.combinations import refuse_pairs
 from dqn.config.settings import Settings
 from dqn.data import Log
 from dqn.data.holdout import Holdout, Split
@@ -16,10 +17,6 @@ from dqn.training.sources import Reading, Source
 
 _ABOUT_PLAYING = ("num_envs", "warmup_steps", "replay.capacity", "log_info")
 _ABOUT_EVALUATION = ("eval", "stop_at_return")
-
-
-def has_env(settings: Settings) -> bool:
-    return settings.sources.target(settings.env, ("env",)) is not NoEnv
 
 
 def refuse_what_data_rules_out(settings: Settings, typed: set[str]) -> None:
@@ -62,6 +59,7 @@ def envs_and_log(
         return spec.stand_in(data.name, log.spaces, seeds), log
     envs = Envs(spec, settings.num_envs, seeds)
     stack.callback(envs.close)
+    refuse_pairs(settings, spaces=envs.spaces)
     return envs, data.load(envs.spaces) if data else None
 
 

@@ -99,8 +99,8 @@ def build_network(
     }
     if form and "form" not in parameters_of(make):
         raise UserError(
-            "this learner needs a fixed list of at most 4,096 actions, so it cannot take "
-            "continuous or factored ones, candidates or a team. Use learner=deep."
+            "this network has no argument `form`, so it needs one fixed list of actions, and "
+            "cannot take continuous or factored ones or candidates."
         )
     if team:
         make = functools.partial(TeamNetwork, len(team.agents), len(team.kinds), **make.keywords)

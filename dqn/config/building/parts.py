@@ -11,6 +11,7 @@ from dqn.config.building.scheduling import call_with_schedules
 from dqn.config.settings import Settings
 from dqn.config.sources import Copies
 from dqn.envs import EnvSpec
+from dqn.envs.none import NoEnv
 from dqn.runs.foreign import evaluation_env, is_object
 from dqn.training.evaluation import Rule
 
@@ -62,6 +63,10 @@ def is_on_policy(settings: Settings) -> bool:
 def unused_keys(settings: Settings) -> tuple[str, ...]:
     """The settings for which the learner has declared that it has no use."""
     return getattr(unbuilt(settings, "learner"), "unused_keys", ())
+
+
+def has_env(settings: Settings) -> bool:
+    return settings.sources.target(settings.env, ("env",)) is not NoEnv
 
 
 def build_env(settings: Settings) -> EnvSpec:

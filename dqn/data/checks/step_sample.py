@@ -31,7 +31,10 @@ class StepSample:
         self.follows = ~log.first[rows]
         earlier = rows[self.follows] - 1
         self.now, self.before = self.features(rows), self.features(earlier)
-        self.action, self.last_action = log.action[rows], log.action[earlier]
+        taken = log.action[np.append(rows, earlier)]
+        if taken.ndim > 1:  # Each combination that occurs gets a number.
+            taken = np.unique(taken, axis=0, return_inverse=True)[1].ravel()
+        self.action, self.last_action = np.split(taken, [len(rows)])
         self.reward, self.last_reward = (log.reward[at + 1].astype(float) for at in (rows, earlier))
         self.endings = log.terminal[rows + 1], log.last[rows + 1]
         self.number = rows - log.starts[np.searchsorted(log.starts, rows, "right") - 1]

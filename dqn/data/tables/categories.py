@@ -31,7 +31,7 @@ class Categories:
     ) -> None:
         self._reader, self._at, self._most, self._fixed = reader, at, most, bool(known)
         self._name, self._forced = reader.table.names[at], at in reader.layout.categories
-        self._is_action = at == reader.layout.roles["action"]
+        self._is_action = at in reader.layout.actions
         self._places = {name: place for place, name in enumerate(known)}
         self._spellings: dict[str, str] = {}
         self._numbers: dict[str, str] = {}  # for each action as it is spelt
@@ -107,16 +107,14 @@ class Categories:
 
     def _way_out(self) -> str:
         if self._is_action:
-            return "Q-learning chooses among a few actions, so round them to a few levels."
+            return "Only numbers with fractions are a continuous action, so round these to a few."
         ignoring = self._keys.adding("ignore", self._name)
         return f"An id or a remark is no feature: leave it out with {ignoring}."
 
     def finish(self, rows: int) -> tuple[tuple[str, ...], np.ndarray]:
         """The values in their final order, and for each place so far its final one."""
         names = list(self._places)
-        if not (self._fixed or self._forced or self._declared) and len(names) > max(
-            _FEW, rows // 2
-        ):
+        if not (self._fixed or self._forced or self._declared) and len(names) > most_values(rows):
             problem = (
                 f"the column has {len(names):,} different values in {rows:,} rows. "
                 f"{self._way_out()} To use it as it is, set {self._forcing()}."
@@ -136,6 +134,11 @@ class Categories:
         ordered = names if self._fixed else sorted(names, key=_sort_key)
         final = {name: place for place, name in enumerate(ordered)}
         return tuple(ordered), np.array([final[name] for name in names], np.int64)
+
+
+def most_values(rows: int) -> int:
+    """How many different values in so many `rows` may still be categories."""
+    return max(_FEW, rows // 2)
 
 
 def _spelling(cell: Any, decimal: str) -> str | None:

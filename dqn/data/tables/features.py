@@ -154,14 +154,14 @@ def action_categories(
                 f"{actions.count}. List their names in the env's order: 'data.actions=[A,B,...]'."
             )
         known = action_names(actions)
-    if not _are_numbers(reader, known):
+    if not are_numbers(reader, known):
         reader.text.add(at)
     return Categories(reader, at, known, MAX_ACTIONS)
 
 
 def actions_named(reader: TableReader, names: Sequence[str]) -> Actions:
     """The actions that have these names. A policy answers in numbers, if they all are."""
-    if not _are_numbers(reader, names):
+    if not are_numbers(reader, names):
         return Actions((), (len(names),), (0,), "str", labels=tuple(names))
     if not all(name.removeprefix("-").isdecimal() for name in names):
         return Actions((), (len(names),), (0,), "float64", labels=tuple(map(float, names)))
@@ -171,7 +171,7 @@ def actions_named(reader: TableReader, names: Sequence[str]) -> Actions:
     return Actions((), (len(names),), (0,), labels=numbers)
 
 
-def _are_numbers(reader: TableReader, names: Sequence[str]) -> bool:
+def are_numbers(reader: TableReader, names: Sequence[str]) -> bool:
     """Whether all are ids that an int64 holds, or numbers that a float holds."""
     are_ids = all(re.fullmatch(r"0|-?[1-9]\d*", name) and abs(int(name)) < 2**63 for name in names)
     return (are_ids and not reader.layout.keys.format_2) or all(map(_is_number, names))

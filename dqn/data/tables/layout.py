@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from dqn.common.errors import UserError, suggestion
-from dqn.data.names import MASK, NEXT, REQUIRED, ROLES, Names, listed, plain, setting, typed
+from dqn.data.names import (
+    MASK,
+    NEXT,
+    OBSERVATION,
+    REQUIRED,
+    ROLES,
+    Names,
+    listed,
+    plain,
+    setting,
+    typed,
+)
 from dqn.data.tables.blocks import BlockTable
 
 _OTHER_NAMES = {
@@ -28,7 +39,7 @@ _OUTCOMES = re.compile(r"(is)?dones?|next(obs|observation|state)?s?\d*")
 class ColumnKeys:
     """The keys of the `data` node that say what columns are for. `DataSet` describes them."""
 
-    columns: Mapping[str, str | bool]
+    columns: Mapping[str, str | list[str] | bool]
     ignore: Sequence[str]
     categories: Sequence[str]
     keep: Sequence[str]
@@ -60,7 +71,9 @@ class Layout:
     """The places of a table's columns.
 
     Attributes:
-        roles: The columns of `action`, `reward` and those other roles that it has.
+        roles: The columns of `action`, `reward` and those other roles that it has. Further
+            columns of the action are `action 1` and so on.
+        by_dimension: Whether the action has a column for each dimension.
         features: The columns of the observation.
         masks: For each action's name, the columns that say whether it is legal.
         categories: The columns that hold categories, whatever their cells look like.
@@ -72,6 +85,7 @@ class Layout:
     """
 
     roles: dict[str, int]
+    by_dimension: bool
     features: list[Pair]
     masks: dict[str, Pair]
     categories: set[int]
@@ -80,6 +94,10 @@ class Layout:
     notes: list[str]
     kept: set[int]
     keys: ColumnKeys
+
+    @property
+    def actions(self) -> list[int]:
+        return [at for role, at in self.roles.items() if role.startswith("action")]
 
     @property
     def twins(self) -> list[int]:
@@ -117,6 +135,9 @@ def layout_of(table: BlockTable, keys: ColumnKeys) -> Layout:
         for role, name in columns.items()
         if isinstance(name, str)
     }
+    dimensions = columns.get("action") or _recorded_actions([names[at] for at in free])
+    for at, name in enumerate(dimensions if isinstance(dimensions, list) else ()):
+        roles[f"action {at}" if at else "action"] = require(name, "data.columns.action")
     if len(set(roles.values())) < len(roles):
         raise UserError("data.columns gives one column two roles.")
     for role in ROLES[:-1]:  # A column that is named `step` is a feature, unless it is mapped.
@@ -174,10 +195,23 @@ def layout_of(table: BlockTable, keys: ColumnKeys) -> Layout:
     if not features:
         raise UserError(f"{table.name} has no column of features, so there is nothing to act on.")
     forced = {require(name, "data.categories") for name in keys.categories}
-    layout = Layout(roles, features, masks, forced, nameless, alike("step"), notes, kept, keys)
+    by_dimension = isinstance(dimensions, list)
+    layout = Layout(
+        roles, by_dimension, features, masks, forced, nameless, alike("step"), notes, kept, keys
+    )
     if not keys.format_2 and (problems := list(_named_as_outcomes(table, layout))):
         raise UserError(" ".join(problems))
     return layout
+
+
+def _recorded_actions(names: list[str]) -> list[str] | None:
+    """The columns in which `dqn record` writes the dimensions, if there is no `action`."""
+    if "action" in map(plain, names):
+        return None
+    # In another's table, `action_cost` is more likely a feature.
+    is_ours = any(name.partition("_")[0] == OBSERVATION for name in names)
+    pattern = "action_.+" if is_ours else r"action_\d+"
+    return [x for x in names if re.fullmatch(pattern, x) and not x.startswith(MASK)] or None
 
 
 def _named_as_outcomes(table: BlockTable, layout: Layout) -> Iterator[str]:

@@ -37,13 +37,13 @@ class TableReader:
         self.text, self.widths = set(layout.categories), dict[int, int]()
         self._currencies: dict[int, str] = {}
         features = [pair.now for pair in layout.features]
-        action, problems = layout.roles["action"], []
-        for at in (*features, action):
+        actions, problems = layout.actions, []
+        for at in (*features, *actions):
             sample = first.columns[at].slice(0, kinds.SAMPLE)
             if cells.is_list(sample) and at in features:
                 self.widths[at] = cells.width_of(sample)
             elif at not in self.text:
-                judged = own and at != action and not layout.keys.format_2
+                judged = own and at not in actions and not layout.keys.format_2
                 if self._holds_categories(sample, at, judged):
                     self.text.add(at)
                 if at not in self.declared_categories and (
@@ -52,7 +52,7 @@ class TableReader:
                     problems.append(table.error(first.rows[found[0]], at, found[1]))
         if problems:
             raise UserError(" ".join(map(str, problems)))
-        self.decimal = decimal or self._decimal_mark([layout.roles["reward"], *features, action])
+        self.decimal = decimal or self._decimal_mark([layout.roles["reward"], *features, *actions])
 
     def _holds_categories(self, sample: pa.Array, at: int, judged: bool) -> bool:
         if judged and at in self.declared_categories:
@@ -162,7 +162,7 @@ class TableReader:
                     mark = "point" if self.decimal == "." else "comma"
                     problem = f"is not written as the other numbers are, with a decimal {mark}."
                 cells.require(good, column, problem)
-            if at != self.layout.roles["action"] and not self.layout.keys.format_2:
+            if at not in self.layout.actions and not self.layout.keys.format_2:
                 self._require_one_currency(column, at if feature is None else feature)
         return values
 

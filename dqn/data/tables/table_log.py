@@ -12,11 +12,13 @@ from dqn.data.checks import kinds
 from dqn.data.checks.leaks import leaks
 from dqn.data.checks.mixing import mixed_episodes
 from dqn.data.log import Log, clear_signs_of_zeros, require_room, require_turns, row_bytes
-from dqn.data.masks import masks_of_observations
-from dqn.data.names import OBSERVATION, PASSED
+from dqn.data.masks import allows, allows_any, masks_of_observations, masks_of_options
+from dqn.data.names import OBSERVATION, PASSED, option_names
 from dqn.data.rows import fields_for
 from dqn.data.tables import cells, features
+from dqn.data.tables.action_columns import ActionColumns, own_actions
 from dqn.data.tables.blocks import Block
+from dqn.data.tables.categories import Categories
 from dqn.data.tables.order import ORDER_HINT, Order
 from dqn.data.tables.reader import TableReader, rows_of
 from dqn.data.tables.survey import (
@@ -104,12 +106,20 @@ class _Filler:
         is_game = PASSED in reader.layout.roles
         if spaces is not None:
             require_turns(reader.table.name, is_game, spaces)
-        known = None if spaces is None else spaces.actions
-        self._actions = features.action_categories(reader, known, actions)
-        self._masks = features.mask_columns(reader, self._actions.names, spaces)
+        known = own_actions(reader, bool(actions)) if spaces is None else spaces.actions
+        self._actions: ActionColumns | Categories
+        if known and (reader.layout.by_dimension or known.index_shape):
+            if actions:
+                raise UserError("data.actions lists the values of one discrete action column.")
+            self._actions = ActionColumns(reader, known)
+            flags = option_names(known, self._actions.names)
+        else:
+            self._actions = features.action_categories(reader, known, actions)
+            flags = self._actions.names
+        self._masks = features.mask_columns(reader, flags, spaces)
         if spaces is None:
             columns, count = features.own_columns(reader), len(self._masks)
-            fields, stand_in = features.unbounded(columns), Actions((), (count,), (0,))
+            fields, stand_in = features.unbounded(columns), known or Actions((), (count,), (0,))
             spaces = Spaces(
                 fields, stand_in, masked=bool(count), two_player=is_game, columns=columns
             )
@@ -121,6 +131,10 @@ class _Filler:
 
     def fill(self, log: Log, found: Survey, place: np.ndarray) -> Log:
         self._log, self._found, self._place = log, found, place
+        if log.mask is None or isinstance(self._actions, ActionColumns):
+            self._flags = np.ones((len(log), len(self._masks)), bool)
+        else:  # With a column for each action, the flags are the mask.
+            self._flags = log.mask
         # Which of the log's rows hold an observation, from their own row or from twins.
         self._filled, start = np.zeros(len(log), bool), 0
         for block in self._reader.blocks():
@@ -135,7 +149,10 @@ class _Filler:
     def _copy(self, block: Block, place: np.ndarray, bits: np.ndarray) -> None:
         reader, log, roles = self._reader, self._log, self._reader.layout.roles
         kept, twinned = place >= 0, bits & NO_TWINS == 0
-        action = self._actions.places(block, roles["action"])[kept]
+        if isinstance(self._actions, ActionColumns):
+            action = self._actions.indices(block)[kept]
+        else:
+            action = self._actions.places(block, roles["action"])[kept]
         reward = reader.numbers(block, roles["reward"])[kept, 0] + 0
         now = [values[kept] for values in self._observations(block, 0)]
         here, after = place[kept], place[twinned] + 1
@@ -154,20 +171,22 @@ class _Filler:
         copied = final & ~twinned[kept]
         self._store(here[copied] + 1, [values[copied] for values in now], overwrite=True)
         if log.mask is not None:
-            if self.spaces.mask_fields and not self._masks:
-                for rows in (here, after):
+            for rows in (here, after):
+                if self.spaces.mask_fields and not self._masks:
                     log.mask[rows] = masks_of_observations(self.spaces, log.frames, rows)
-            if not (legal := log.mask[here, action]).all():
+                elif self._masks and isinstance(self._actions, ActionColumns):
+                    log.mask[rows] = masks_of_options(self.spaces.actions, self._flags[rows])
+            if not (legal := allows(log.mask[here], action)).all():
                 row = block.rows[kept][legal.argmin()]
                 raise reader.table.error(
                     row, roles["action"], "the row's mask forbids this action."
                 )
-            if (stuck := ~log.mask[after].any(1) & ~log.terminal[after]).any():
+            if (stuck := ~allows_any(log.mask[after]) & ~log.terminal[after]).any():
                 problem = "the next mask allows no action, though the episode has not terminated."
                 raise reader.table.error(block.rows[twinned][stuck.argmax()], None, problem)
             # As in an env, a real end may allow nothing, but a maximum needs something.
             ends = np.concatenate([after[log.terminal[after]], here[copied] + 1])
-            log.mask[ends] = True
+            log.mask[ends] = self.spaces.actions.existing
 
     def _observations(self, block: Block, side: int) -> list[np.ndarray]:
         """Each feature and mask column as [rows, width]. `side` is 1 for the twins."""
@@ -216,8 +235,7 @@ class _Filler:
             (feature.pair, log.frames[feature.field].reshape(len(log), -1)[:, feature.span])
             for feature in self._features
         ]
-        if log.mask is not None:
-            targets += [(pair, log.mask[:, at : at + 1]) for at, pair in enumerate(self._masks)]
+        targets += [(pair, self._flags[:, at : at + 1]) for at, pair in enumerate(self._masks)]
         there = self._filled[rows]
         old, new = rows[there], slice(None) if overwrite else ~there
         for (pair, target), value in zip(targets, values, strict=True):
@@ -245,8 +263,11 @@ class _Filler:
         log = self._log
         if self._given:
             return self.spaces
-        names, final = self._actions.finish(rows)
-        renumber(log.action, final)
+        actions = self.spaces.actions
+        if isinstance(self._actions, Categories):
+            names, final = self._actions.finish(rows)
+            renumber(log.action, final)
+            actions = features.actions_named(self._reader, names)
         columns = list(self.spaces.columns)
         texts = iter([at for at, column in enumerate(columns) if column.categories])
         for feature in self._features:
@@ -256,10 +277,7 @@ class _Filler:
                 renumber(log.frames[feature.field][:, feature.span.start], final)
         numbers = np.zeros((1, 0)) if self.spaces.fields[0].categorical else log.frames[0]
         low, high = numbers.min(0).astype(np.float64), numbers.max(0).astype(np.float64)
-        fields, actions = (
-            fields_for(columns, low, high),
-            features.actions_named(self._reader, names),
-        )
+        fields = fields_for(columns, low, high)
         if len(columns) == 1 and not columns[0].categories and _numbers_states(numbers):
             fields = (dataclasses.replace(fields[0], whole=True),)
             self._reader.layout.notes.append(

@@ -81,6 +81,10 @@ class Head(nn.Module):
         """The raw outputs [B, A, K] for `features` [B, F]."""
         return self.readout(features, self.expected)
 
+    def after_form(self, outputs: Tensor) -> Tensor:
+        """The outputs, once a form has mixed them. A head that compares actions does so here."""
+        return outputs
+
     def atoms(self, outputs: Tensor) -> Atoms:
         """The returns that `outputs` [..., K] stand for."""
         raise NotImplementedError

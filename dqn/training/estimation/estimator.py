@@ -5,7 +5,7 @@ from typing import Any
 from dqn.networks.critic import Critic
 from dqn.training.callbacks import Callback
 from dqn.training.estimation.chooser import SEED, Chooser
-from dqn.training.estimation.limits import beyond_any_log
+from dqn.training.estimation.limits import NoEstimate, beyond_any_log
 from dqn.training.estimation.procedure import estimate, obstacle
 from dqn.training.live_run import LiveRun
 from dqn.training.loop import Loop
@@ -56,17 +56,22 @@ class Estimator(Callback):
                 weights, data = run.learner.policy_network.weights(member), chooser.data(run)
                 stored = chooser.critic_of(weights)
                 critic = Critic.of(chooser.log.spaces, stored).to(data.device) if stored else None
-                found = estimate(chooser.policy(weights), data, SEED, chooser.updates, critic)
-                estimates.append(found.as_dict())
+                try:
+                    found = estimate(chooser.policy(weights), data, SEED, chooser.updates, critic)
+                    estimates.append(found.as_dict())
+                except NoEstimate as refusal:
+                    estimates.append({"no_estimate": refusal.reason})
         self._step, self._estimates = run.step, estimates
         for member, figures in enumerate(estimates):
-            run.report(member, {f"estimate/{key}": figures[key] for key in _LOGGED})
+            if "no_estimate" not in figures:
+                run.report(member, {f"estimate/{key}": figures[key] for key in _LOGGED})
 
     def summary(self, member: int, finished: bool) -> dict[str, Any]:
         """What goes into `summary.json`."""
         scores = "eval_return_mean", "best_eval_return_mean", "random_return_mean", "eval_cap"
         found = self._estimates[member] if finished and not self.obstacle else None
-        own = {"estimate": found, "no_estimate": self.obstacle}
+        reason = self.obstacle or (found or {}).get("no_estimate")
+        own = {"estimate": None if reason else found, "no_estimate": reason}
         return dict.fromkeys(scores) | {"capped": 0, "verdict": None} | own
 
     def state_dict(self) -> dict[str, Any]:

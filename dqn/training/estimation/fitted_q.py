@@ -12,6 +12,7 @@ from dqn.envs.none import NoEnv
 from dqn.exploration import EpsilonGreedy
 from dqn.learners import DeepLearner
 from dqn.networks import Encoder, Population, QNetwork, Readout, ScalarHead, auto
+from dqn.networks.forms.factored import Factored
 from dqn.objectives.conservative import repeats
 from dqn.optimizers import ScheduledOptimizer
 from dqn.replay import Batch, Cadence, Reader, Steps, Transform, Uniform
@@ -39,12 +40,14 @@ class _OnPolicy(Transform):
 
     def __init__(self, data: Transitions, chosen: Tensor, rows: Tensor) -> None:
         super().__init__()
-        stops = torch.ones_like(chosen, dtype=torch.bool)
-        stops[rows] = chosen[rows] != data.action[rows]
+        stops = torch.ones(len(chosen), dtype=torch.bool)
+        stops[rows] = ~data.agrees(chosen)[rows]
         self.chosen, self.stops = (nn.Buffer(x, persistent=False) for x in (chosen, stops))
 
     def forward(self, steps: Steps) -> Steps:
-        action = torch.cat([steps["action"][:, :1], self.chosen.take(steps.rows[:, 1:])], 1)
+        later = steps.rows[:, 1:]
+        chosen = self.chosen.index_select(0, later.flatten()).unflatten(0, later.shape)
+        action = torch.cat([steps["action"][:, :1], chosen], 1)
         return steps.replace(action=action, last=steps["last"] | self.stops.take(steps.rows))
 
 
@@ -82,15 +85,21 @@ def backed_up(data: Transitions, chosen: Tensor, rows: Tensor, updates: int) -> 
         q = ActionValues(network.head, outputs).atoms_of(action).mean()
         return q.double(), functional.pad(features, (0, 1), value=1.0)
 
+    # Factored actions have too many combinations for a correction each, so they share one.
+    kinds = 1 if chosen.ndim > 1 else data.log.spaces.actions.count
+
+    def kind(action: Tensor) -> Tensor:
+        return action if action.ndim == 1 else action.new_zeros(len(action))
+
     def backups() -> Iterator[tuple[Tensor, Backups]]:
         for batch in map(replay.reader.read, data.in_parts(rows)):
             q, features = read(batch.obs, batch.action)
             next_q, next_features = read(batch.next_obs, batch.next_action)
             target = batch.reward + batch.discount * next_q
-            onward = batch.discount, next_features, batch.next_action
-            yield target, Backups(features, batch.action, target - q, *onward)
+            onward = batch.discount, next_features, kind(batch.next_action)
+            yield target, Backups(features, kind(batch.action), target - q, *onward)
 
-    sizes = data.log.spaces.actions.count, network.num_features + 1
+    sizes = kinds, network.num_features + 1
     last_layer = correction((part for _, part in backups()), *sizes, data.gamma)
     targets = [
         target + part.discount * (part.next_features * last_layer[part.next_action]).sum(1)
@@ -102,13 +111,18 @@ def backed_up(data: Transitions, chosen: Tensor, rows: Tensor, updates: int) -> 
 def _trained(data: Transitions, replay: LogReplay, encoder: Encoder, updates: int) -> QNetwork:
     """The network, on the CPU."""
     spaces = data.log.spaces
-    readout = functools.partial(Readout, num_actions=spaces.actions.count, dueling="mean")
+    form = Factored(spaces.actions) if spaces.actions.index_shape else None
+    anchors = form.anchors if form else [spaces.actions.count]
+    readout = functools.partial(
+        Readout, num_actions=sum(anchors), dueling="mean", rivals=max(anchors)
+    )
     network = QNetwork(
         encoder.shape,
         auto(encoder.shape, _HIDDEN, layer_norm=True, pad_to_fit=True),
         functools.partial(ScalarHead, readout=readout, scale_values=True),
         scale_inputs=True,
         newest=encoder.newest,
+        form=(lambda features: form) if form else None,
     )
     learner = DeepLearner(
         Population([network]),

@@ -13,14 +13,15 @@ from dqn.data.holdout import FEWEST_TRANSITIONS, Split
 from dqn.networks.critic import Critic
 from dqn.training.estimation.correction import Corrected, Residuals, Starts, corrected, interval
 from dqn.training.estimation.endings import discounted_return, unknown_endings
-from dqn.training.estimation.regression import fit_clone, fit_critic
+from dqn.training.estimation.limits import NoEstimate
+from dqn.training.estimation.regression import fit_critic
 from dqn.training.estimation.result import MUCH_UNSUPPORTED, Estimate
-from dqn.training.estimation.support import chances
+from dqn.training.estimation.support import hardly_held
 from dqn.training.estimation.transitions import Read, Transitions, Values, rows_of
 
 UPDATES = 1000
 _MOST_STEPS, _ROWS_SURVEYED = 100_000, 20_000
-_ACTIONS_TOLD_APART = 32
+_ACTIONS_TOLD_APART, _FEWEST_AGREEING = 32, 30
 _ROUNDING = 1e-5  # of a value: float32 holds the discount to 1e-7, which adds up over the horizon
 
 
@@ -55,8 +56,17 @@ def estimate(
         seed: Of the fit. Torch's generators are left as they were.
         updates: Of the fit.
         critic: The policy's, if one has been fitted to the rows that it learnt from.
+
+    Raises:
+        NoEstimate: The log hardly ever takes the policy's factored action.
     """
     log, split, chosen = data.log, data.split, data.choices(policy)
+    agrees = data.agrees(chosen)[split.estimate]
+    if chosen.ndim > 1 and (count := int(agrees.sum())) < _FEWEST_AGREEING:
+        raise NoEstimate(
+            f"only {count} of the {len(agrees):,} steps that can judge the policy take its action "
+            "in every dimension, so nothing would check the critic's guess. Play it instead."
+        )
     if split.learn.sum() >= split.estimate.sum():
         known = split.learn
         critics = [(critic or fit_critic(data, chosen, known, updates, seed), split.estimate)]
@@ -71,7 +81,7 @@ def estimate(
     if not np.isfinite([low, high]).all():
         raise UserError("the estimate diverged. Numbers beyond 1e15 in the data can cause that.")
     rows = rows_of(split.estimate, _ROWS_SURVEYED)
-    rare = chances(data, fit_clone(data, known, updates, seed), rows, chosen[rows])[1]
+    rare = hardly_held(data, chosen, known, rows, updates, seed)
     unsupported, slack = float(rare.double().mean()), abs(value) * _ROUNDING
     return Estimate(
         value,
@@ -80,7 +90,7 @@ def estimate(
         data.gamma,
         *discounted_return(log, data.gamma),
         unsupported,
-        agreement=float((chosen == data.action)[split.estimate].double().mean()),
+        agreement=float(agrees.double().mean()),
         transitions=int(split.estimate.sum()),
         episodes=len(np.unique(log.first.cumsum()[split.estimate])),
         warnings=tuple(_warnings(log, unsupported)),
@@ -90,7 +100,7 @@ def estimate(
 
 def value_on(data: Transitions, critic: Critic, chosen: Tensor, flags: np.ndarray) -> Corrected:
     """The value of the policy `chosen` [R], from rows `flags` [R] that `critic` has not seen."""
-    rows = rows_of(flags & (chosen == data.action).numpy(), _MOST_STEPS)
+    rows = rows_of(flags & data.agrees(chosen).numpy(), _MOST_STEPS)
     # A log of few episodes has no first observations to spare.
     starts = rows_of(data.log.first & (flags | (not data.split.by_episode)), _MOST_STEPS)
     after, reward, discount = data.steps_from(rows)
@@ -115,7 +125,8 @@ def _features(read: Read, actions: Tensor, spread: float, drift: float) -> Tenso
     """
     value = read.value[:, None]
     level = value.square().mean().add(spread**2 + drift**2).sqrt().expand_as(value)
-    kinds = actions.unique(return_inverse=True)[1] % _ACTIONS_TOLD_APART
+    combinations = actions.unique(return_inverse=True, dim=0 if actions.ndim > 1 else None)[1]
+    kinds = combinations % _ACTIONS_TOLD_APART
     own = (read.features - read.features.mean(0)).double()
     own *= spread / own.square().sum(1).mean().sqrt().clamp(min=1e-3)
     return torch.cat([level, value - value.mean(), spread * functional.one_hot(kinds), own], 1)

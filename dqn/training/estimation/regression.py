@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from dqn.networks.critic import Critic
 from dqn.training.estimation.fitted_q import backed_up
 from dqn.training.estimation.transitions import Transitions, rows_of
-from dqn.values import only_legal
+from dqn.values import at, only_legal, per_row
 
 _BATCH_SIZE, _LR = 256, 4e-3
 _CHECKED_EVERY, _MOST_CHECKED = 6, 8192  # pieces, and rows
@@ -44,9 +43,9 @@ def fit_critic(
         spread = float(targets.double().std(correction=0))
         critic = Critic(data.log.spaces, float(targets.double().mean()), spread)
 
-        def loss(q: Tensor, at: Tensor) -> Tensor:
-            taken = q.gather(1, actions[at, None]).squeeze(1)
-            return ((taken - targets[at]) / (spread or 1.0)).square()
+        def loss(q: Tensor, places: Tensor) -> Tensor:
+            taken = per_row(at(q, actions[places]))
+            return ((taken - targets[places]) / (spread or 1.0)).square()
 
         return _fitted(critic, loss, data, rows, math.ceil(updates / 2))
 
@@ -57,9 +56,9 @@ def fit_clone(data: Transitions, flags: np.ndarray, updates: int, seed: int) -> 
     with _seeded(seed, data.device):
         rows = rows_of(flags)
 
-        def loss(logits: Tensor, at: Tensor) -> Tensor:
-            legal = only_legal(logits, data.ring.mask(rows[at]))
-            return functional.cross_entropy(legal, data.action[rows[at]], reduction="none")
+        def loss(logits: Tensor, places: Tensor) -> Tensor:
+            legal = only_legal(logits, data.ring.mask(rows[places]))
+            return -per_row(at(legal.log_softmax(-1), data.action[rows[places]]))
 
         return _fitted(Critic(data.log.spaces), loss, data, rows, math.ceil(updates / 3))
 
@@ -69,8 +68,8 @@ def _fitted(network: Critic, loss: Loss, data: Transitions, rows: Tensor, update
     apart = data.piece[rows].unique(return_inverse=True)[1] % _CHECKED_EVERY == 1
     learnt, checked = rows_of(~apart.numpy()), rows_of(apart.numpy(), _MOST_CHECKED)
 
-    def losses(at: Tensor) -> Tensor:
-        return loss(network(data.stacks(rows[at])).cpu(), at)
+    def losses(places: Tensor) -> Tensor:
+        return loss(network(data.stacks(rows[places])).cpu(), places)
 
     optimizer = torch.optim.Adam(network.to(data.device).parameters(), fused=True)
     least, best, due = math.inf, network.state_dict(), 1.0
@@ -83,7 +82,7 @@ def _fitted(network: Critic, loss: Loss, data: Transitions, rows: Tensor, update
         optimizer.step()
         if len(checked) and (update >= due or update == updates):
             network.eval()
-            if (total := sum(float(losses(at).sum()) for at in data.in_parts(checked))) <= least:
+            if (total := sum(float(losses(x).sum()) for x in data.in_parts(checked))) <= least:
                 least, best = total, copy.deepcopy(network.state_dict())
             network.train()
             due = update * _GROWTH

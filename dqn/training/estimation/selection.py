@@ -30,13 +30,19 @@ def challenger(
         others: The policies to try.
     """
     rows = rows_of(data.split.choose, _MOST_ROWS)
-    targets = data.targets(critic, rows, chosen)
+    taken = data.action[rows]
+    error = data.targets(critic, rows, chosen) - data.read(critic, rows, taken).value
 
     def worth(actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Doubly robust (Dudík et al., 2011): where the log took an action, it mends the critic."""
+        """Doubly robust (Dudík et al., 2011): where the log took an action, it mends the critic.
+
+        Each dimension of a factored action does so on its own (Swaminathan et al., 2017). That
+        adds a term which is the same for all policies.
+        """
         value = data.read(critic, rows, actions).value
         chance, rare = chances(data, clone, rows, actions)
-        return value + (actions == data.action[rows]) * (targets - value) / chance, rare
+        mends = (actions == taken).view(len(rows), -1) * error[:, None] / chance.view(len(rows), -1)
+        return value + mends.sum(1), rare.view(len(rows), -1).any(1)
 
     own, best, surest = worth(chosen[rows])[0], None, 0.0
     for index, other in enumerate(others):

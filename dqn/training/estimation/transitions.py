@@ -11,7 +11,7 @@ from dqn.data import Log
 from dqn.data.holdout import Split
 from dqn.networks.critic import Critic
 from dqn.replay.logged import LoggedRing
-from dqn.values import greedy
+from dqn.values import at, greedy, per_row
 
 Values = Callable[[tuple[Tensor, ...]], Tensor]  # from raw stacks to Q [B, A]
 
@@ -28,6 +28,8 @@ class Read(NamedTuple):
 
 class Transitions:
     """Rows are given and results are returned on the CPU, wherever the networks are.
+
+    With factored actions, all actions below have a further axis, for the dimensions.
 
     Args:
         log: The data.
@@ -74,12 +76,16 @@ class Transitions:
         parts = self.in_parts(torch.arange(len(self.log)) if rows is None else rows)
         return torch.cat([greedy(policy(self.stacks(p)).cpu(), self.ring.mask(p)) for p in parts])
 
+    def agrees(self, chosen: Tensor) -> Tensor:
+        """On which rows [R] the log takes the actions `chosen` [R], in every dimension."""
+        return (chosen == self.action).view(len(chosen), -1).all(1)
+
     def read(self, critic: Critic, rows: Tensor, actions: Tensor) -> Read:
         """What `critic` makes of `actions` [N] on `rows` [N]."""
         values, features = [], []
         for part in self.in_parts(torch.arange(len(rows))):
             q, own = critic.with_features(self.stacks(rows[part]))
-            values.append(q.cpu().gather(1, actions[part, None]).squeeze(1))
+            values.append(per_row(at(q.cpu(), actions[part])))
             features.append(own.cpu())
         return Read(torch.cat(values).double(), torch.cat(features))
 
