@@ -84,6 +84,11 @@ def test_the_manual_s_jobs_are_candidates(tmp_path):
     assert policy.q_values({"candidates": np.ones((300, 2))}).shape == (300,)
 
 
+def test_eval_env_may_have_more_rows_than_training_has_room_for(tmp_path):
+    run = trained(Crowd, tmp_path, "+eval.env.kwargs.most=200")
+    assert dqn.resume(run, total_steps=96).summary["finished"]
+
+
 def test_a_sweep_knows_its_run_after_the_trial_has_settled_the_rows():
     asked = settings("env=gym", "env.id=action_envs:Offers").model_dump()
     stored = asked | {"env": asked["env"] | {"candidates": "candidates", "max_rows": 64}}

@@ -81,9 +81,11 @@ def build_eval_env(settings: Settings) -> EnvSpec | None:
     if not settings.eval.env:
         return None
     try:
-        return build_env(settings.changed(env=evaluation_env(settings.env, settings.eval.env)))
+        spec = build_env(settings.changed(env=evaluation_env(settings.env, settings.eval.env)))
     except UserError as error:
         raise UserError(f"with the changes of eval.env: {error}") from None
+    spec.may_have_more_rows = True
+    return spec
 
 
 def build_baseline(settings: Settings) -> Rule | None:
