@@ -7,8 +7,8 @@
 
 `train` and `resume` give a `Run`. `load` gives the `Policy` of a stored run, which `evaluate`
 scores and `export` writes as ONNX. Subclass `Callback` to watch or stop a run, and `LossTerm` to
-add to its loss. `check` tries a part of your own. A mistake that you can mend raises
-`UserError`.
+add to its loss. `check` tries a part of your own. An `Agent` learns inside a program that owns
+the loop. A mistake that you can mend raises `UserError`.
 """
 
 from dqn.common import safe_path as _safe_path  # noqa: F401
@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 from dqn.common.errors import UserError
 
 __all__ = [
+    "Agent",
     "Callback",
     "Estimate",
     "LossTerm",
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from dqn.api.policies.policy import Policy
     from dqn.api.record import record
     from dqn.api.run import Run
+    from dqn.api.service.agent import Agent
     from dqn.api.stored import load
     from dqn.api.train import resume, train
     from dqn.api.use import evaluate, export
@@ -55,6 +57,7 @@ if TYPE_CHECKING:
 else:
     # Importing torch takes seconds, which `dqn --help` and env workers should not pay.
     _MODULES = {
+        "Agent": "dqn.api.service.agent",
         "Callback": "dqn.training.callbacks",
         "Estimate": "dqn.training.estimation",
         "LossTerm": "dqn.objectives",

@@ -99,7 +99,7 @@ def train(run: Path, overrides: list[str], played: Path) -> None:
             print(f"the replay takes {(private_bytes('self') - empty) / 1e9:.3f} GB", flush=True)
         signal.raise_signal(signal.SIGTERM)
 
-    with timing("_save"), ticking(before):
+    with timing("save"), ticking(before):
         start(compose(*overrides, f"run_dir={run}"))
 
 
@@ -109,7 +109,7 @@ def carry_on(run: Path) -> None:
             raise AssertionError("the frames did not come back")
         signal.raise_signal(signal.SIGTERM)
 
-    with timing("restore"), timing("_save"), ticking(before):
+    with timing("restore"), timing("save"), ticking(before):
         resume(RunFolder(run), open_settings(RunFolder(run)))
 
 

@@ -14,6 +14,7 @@ class Need(Enum):
     ENV = auto()
     OWN_PLAY = auto()
     LOG_ALONE = auto()  # no play is mixed in
+    OWN_ENVS = auto()  # which it steps itself, each in one row, with unbroken episodes
     REAL_GOALS = auto()
     ONE_PLAYER = auto()
     ONE_SEED = auto()

@@ -10,12 +10,13 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from dqn.api.policies.policy import Policy
+from dqn.api.service.recording import journaled
 from dqn.api.stored import open_with, policy_of
 from dqn.common.checks import Count, CountOrZero, Fraction, explain
 from dqn.common.errors import UserError
 from dqn.common.import_path import keeping_import_path
 from dqn.config.building.parts import build_env
-from dqn.config.combinations import RECORD, refuse_for
+from dqn.config.combinations import RECORD, is_service, refuse_for
 from dqn.data import LoggedEpisode, writing
 from dqn.envs import Envs
 from dqn.envs.batch import Purpose
@@ -64,7 +65,7 @@ def record(
 ) -> Recording:
     """Play episodes with a run's policy in its env, and write them down.
 
-    In a game of two players it plays both sides.
+    In a game of two players it plays both sides. Of a `dqn.Agent`'s run, it writes the journal.
     Nothing is overwritten, and nothing appears under the name until all is written.
 
     Args:
@@ -88,6 +89,16 @@ def record(
         settings = open_with(folder, trust, parts)
         policy = policy_of(settings, folder.load_policy(best), folder.policy(best))
         refuse_for(RECORD, policy.spaces)
+        if is_service(settings):
+            if (episodes, epsilon, seed, max_steps, best) != (EPISODES, 0, None, None, False):
+                raise UserError(
+                    "a service's whole journal is written, and nothing is played. Leave out "
+                    "episodes, epsilon, seed, max_steps and best."
+                )
+            spaces, logged = journaled(folder, policy.spaces)
+            path = writing.write(out, spaces, logged, "the journal of a dqn agent")
+            returns = np.array([episode.rewards.sum() for episode in logged])
+            return Recording(path, returns, np.array([len(each.actions) for each in logged]))
         spec = build_env(settings)
         seed = settings.seed if seed is None else seed
         try:

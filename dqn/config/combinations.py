@@ -18,6 +18,7 @@ from dqn.common.shipped import SHIPPED
 from dqn.config.building.parts import has_env, unbuilt, unused_keys
 from dqn.config.settings import Settings
 from dqn.envs import Spaces
+from dqn.envs.service import Service
 from dqn.targets import TargetRule
 
 PARTS = ("learner", "replay", "exploration", "target", "returns")
@@ -31,7 +32,12 @@ class Choice(NamedTuple):
     lacks: tuple[Need, ...] = ()
 
 
+def is_service(settings: Settings) -> bool:
+    return settings.sources.target(settings.env, ("env",)) is Service
+
+
 _BY_A_NETWORK = {Need.NETWORK: "it works through a network, and a table has none"}
+_IN_SEQUENCE = {Need.OWN_ENVS: "it learns from unbroken episodes, and a service's come in pieces"}
 _READ_OFTEN = "a log is read many times over, so it needs a replay, such as replay=uniform"
 _IN_A_LOG = {
     Need.FIXED_SHAPES: "a log has the same columns on each step, and no place for rows that come "
@@ -44,22 +50,30 @@ _FROM_A_LOG = {
     Need.REPLAY: _READ_OFTEN,
     Need.STORED_STEPS: _READ_OFTEN,
 }
+_ASKS_THE_ENV = "it asks the env's compute_reward what a step would have earned"
 _HINDSIGHT = {
     Need.NETWORK: "a table has a row for each state, and none for a goal",
     Need.STORED_STEPS: "it takes its goals from later steps, and a step would be learnt from "
     "before they have happened",
-    Need.ENV: "it asks the env's compute_reward what a step would have earned",
+    Need.ENV: _ASKS_THE_ENV,
+    Need.OWN_ENVS: _ASKS_THE_ENV,
     Need.ONE_PLAYER: "a game of two players has a winner, and no goal to replace",
     Need.ONE_AGENT: "a team has one reward, which no single agent's goal explains",
 }
 _PLAY_FOLLOWS = {Need.ENV: "demonstrations are followed by play, so they need an env"}
 _MOVES = {Need.FLAT_ACTIONS: "opponents choose from one fixed list of moves"}
+_SERVES = {
+    Need.ONE_SEED: "each call gets the answer of one agent",
+    Need.REPLAY: "steps arrive late and out of turn, so they make no rollouts",
+    Need.OWN_PLAY: "it learns from its own decisions. Train on the log first, and pass that run as "
+    "init_from",
+}
 _CLONED = {Need.LOG_ALONE: "the cloned policy would imitate the agent too, so it is offline only"}
 _CUT = {Need.OWN_PLAY: "it ends a return where the agent explored, which a log does not tell"}
 
 # Each choice, and how to tell whether a run has made it.
 SETTINGS: list[tuple[Choice, Callable[[Settings], object]]] = [
-    (Choice("memory", _BY_A_NETWORK), lambda run: run.memory),
+    (Choice("memory", _BY_A_NETWORK | _IN_SEQUENCE), lambda run: run.memory),
     (Choice("losses", _BY_A_NETWORK), lambda run: run.losses),
     (Choice("hindsight", _HINDSIGHT, (Need.REAL_GOALS,)), lambda run: run.hindsight),
     (
@@ -73,6 +87,7 @@ SETTINGS: list[tuple[Choice, Callable[[Settings], object]]] = [
     (Choice("offline=bcq|cloning", _CLONED), lambda run: run.action_filter),
     (Choice("cut_returns=true", _CUT), lambda run: run.cut_returns),
     (Choice("env=none", lacks=(Need.ENV,)), lambda run: not has_env(run)),
+    (Choice("dqn.Agent", _SERVES, (Need.OWN_ENVS,)), is_service),
     (Choice("seeds=N", lacks=(Need.ONE_SEED,)), lambda run: run.seeds > 1),
 ]
 # These are known only once the env has been made, or the data read.

@@ -32,6 +32,7 @@ class LoggedEpisode(NamedTuple):
         masks: Which of the A actions were legal on each observation, [N + 1, A].
         truncated: Whether it was cut short. This adds something only if it also terminated.
         passed: In a game of two players, whether each move passed the turn to the other, [N].
+        chances: The probability with which each action was taken, [N], if that is known.
     """
 
     frames: Sequence[np.ndarray]
@@ -41,6 +42,7 @@ class LoggedEpisode(NamedTuple):
     masks: np.ndarray | None = None
     truncated: bool = False
     passed: np.ndarray | None = None
+    chances: np.ndarray | None = None
 
     @property
     def flags(self) -> np.ndarray:

@@ -15,7 +15,8 @@ from dqn.envs.fields import Field
 
 REQUIRED = ("action", "reward", "terminated")
 PASSED = "turn_passed"  # only in a game of two players
-ROLES = (*REQUIRED, "truncated", "episode", PASSED, "step")
+PROBABILITY = "action_probability"  # with which the logged action was taken
+ROLES = (*REQUIRED, "truncated", "episode", PASSED, PROBABILITY, "step")
 NEXT = "next_"
 MASK = "action_mask_"
 OBSERVATION = "obs"

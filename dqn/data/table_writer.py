@@ -4,6 +4,7 @@ Cells are numbers, and every name starts with a word of ours, so no spreadsheet 
 """
 
 import collections
+import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,16 @@ from dqn.common.errors import UserError
 from dqn.common.files import new_file
 from dqn.data.log import LoggedEpisode
 from dqn.data.masks import flags_to_write
-from dqn.data.names import MASK, NEXT, PASSED, action_names, field_columns, field_name, option_names
+from dqn.data.names import (
+    MASK,
+    NEXT,
+    PASSED,
+    PROBABILITY,
+    action_names,
+    field_columns,
+    field_name,
+    option_names,
+)
 from dqn.data.tables.blocks import SPACES_KEY
 from dqn.envs.actions import Actions
 from dqn.envs.dimensions import dimensions_of
@@ -39,6 +49,10 @@ def write_table(path: Path, spaces: Spaces, episodes: Iterable[LoggedEpisode]) -
             f"{MAX_CSV_COLUMNS:,}. Write a .parquet file or a Minari data set."
         )
     sample = LoggedEpisode(blank, action, np.zeros(1), True, masks, passed=np.zeros(1, bool))
+    episodes = iter(episodes)
+    first = list(itertools.islice(episodes, 1))
+    if first and first[0].chances is not None:
+        sample = sample._replace(chances=np.ones(1))
     schema = _rows(spaces, [sample], 0, is_csv).schema
     if (most := collections.Counter(schema.names).most_common(1)[0])[1] > 1:
         raise UserError(f"two columns would be named {most[0]!r}. Write a Minari data set.")
@@ -52,7 +66,7 @@ def write_table(path: Path, spaces: Spaces, episodes: Iterable[LoggedEpisode]) -
             writer = pq.ParquetWriter(file, schema, compression="zstd")
         with writer:
             count = 0
-            for group in _groups(episodes):
+            for group in _groups(itertools.chain(first, episodes)):
                 writer.write_table(_rows(spaces, group, count, is_csv))
                 count += len(group)
 
@@ -90,10 +104,12 @@ def _rows(spaces: Spaces, episodes: list[LoggedEpisode], first: int, is_csv: boo
     actions, lengths = spaces.actions, [len(episode.actions) for episode in episodes]
     flags = np.concatenate([episode.flags for episode in episodes], 1)
     terminated, truncated = flags.view(np.uint8) if is_csv else flags
+    chances = [each.chances for each in episodes if each.chances is not None]
     columns = [
         ("episode", np.repeat(first + np.arange(len(episodes)), lengths)),
         *observations("", slice(-1)),
         *_actions(actions, np.concatenate([episode.actions for episode in episodes])),
+        *([(PROBABILITY, np.concatenate(chances))] if chances else []),
         ("reward", np.concatenate([episode.rewards for episode in episodes], dtype=np.float64)),
         ("terminated", terminated),
         ("truncated", truncated),

@@ -42,6 +42,7 @@ class Ensemble(EpsilonGreedy):
         Need.NETWORK: "its priors are networks, and a table has none",
         Need.REPLAY: "without a replay, the network forgets where it has been",
         Need.OWN_PLAY: "it favours what the data lacks, which an offline run must avoid",
+        Need.OWN_ENVS: "each env follows one member for an episode, and a service has no envs",
     }
 
     @checked

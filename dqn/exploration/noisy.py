@@ -67,7 +67,8 @@ class Noisy(EpsilonGreedy):
     """
 
     needs: Mapping[Need, str] = {
-        Need.NETWORK: "its noise is in the layers of a head, and a table has none"
+        Need.NETWORK: "its noise is in the layers of a head, and a table has none",
+        Need.OWN_ENVS: "a service logs each action's chance, which noise in the weights hides",
     }
 
     @checked

@@ -1,10 +1,12 @@
 """Random actions that are held for a while."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from dqn.acting import Need
 from dqn.common.checks import Count, Fraction, checked
 from dqn.common.errors import FaultyPart
 from dqn.exploration.epsilon_greedy import EpsilonGreedy
@@ -17,6 +19,10 @@ class Persistent(EpsilonGreedy):
     It travels where single random steps cancel out. ε is still the share of steps that are random,
     so on average over time it is plain ε-greedy.
     """
+
+    needs: Mapping[Need, str] = {
+        Need.OWN_ENVS: "it holds an action for each env, and a service has no envs"
+    }
 
     @checked
     def __init__(self, envs: int, epsilon: Any = 0.1, longest: Count = 50) -> None:

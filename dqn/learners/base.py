@@ -122,14 +122,15 @@ class Learner(Pairing, ABC):
                 return action
             obs = self.encoder(state.stacks(step.frames, step.first))
             decision = Decision(obs, action, values.q, chance, step.mask, step.first, step.last)
-            extras.update(self._extras_of(decision))
+            extras.update(self.extras_of(decision))
             return action
 
         action, values, after = self.q_function.act(state, step, explore)
         self.store(step, action, values, state, extras)
         return action, after
 
-    def _extras_of(self, decision: Decision) -> dict[str, Tensor]:
+    def extras_of(self, decision: Decision) -> dict[str, Tensor]:
+        """What the parts want stored with `decision`, by name."""
         extras: dict[str, Tensor] = {}
         for extras_of in self._extras:
             for name, value in extras_of(decision).items():

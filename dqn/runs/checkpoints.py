@@ -3,7 +3,7 @@
 import contextlib
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from dqn.common.errors import UserError
@@ -16,13 +16,26 @@ from dqn.runs.storage import weights_sha256
 from dqn.training.callbacks import Callback
 from dqn.training.console import say
 from dqn.training.estimation.chooser import Chooser, Weights
-from dqn.training.estimation.estimator import Estimator
-from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.live_run import LiveRun
 
 _LEAST_SECONDS_BETWEEN_SAVES = 60
 _WORK_PER_SAVE = 100  # times as long as the last save took
 _TICKS_TO_JUDGE_FRAMES = 16
+
+
+class Judge(Protocol):
+    """An evaluator, or what takes its place in a run that has no env."""
+
+    @property
+    def done(self) -> bool:
+        """Whether it has judged the final weights."""
+
+    @property
+    def best(self) -> Sequence[dict[str, Any] | None]:
+        """For each seed, its best `weights` with their `step`, if any are known."""
+
+    def summary(self, member: int, finished: bool) -> dict[str, Any]:
+        """Its entries in `summary.json`."""
 
 
 class OtherRanks(Protocol):
@@ -59,7 +72,7 @@ class Checkpoints(Callback):
         self,
         folder: RunFolder,
         members: list[RunFolder],
-        evaluator: Evaluator | Estimator,
+        evaluator: Judge,
         every: int | None,
         agent: dict[str, Any],
         resume_command: Callable[[RunFolder], str],
@@ -115,7 +128,7 @@ class Checkpoints(Callback):
         self._saved_at, self._save_time = run.step, time.monotonic() + _LEAST_SECONDS_BETWEEN_SAVES
         self._size_is_assumed = isinstance(run.learner.ring, CompressedRing)
         if self._save_first:
-            self._save(run)
+            self.save(run)
         elif run.step:
             self._publish(run)  # the summary of a run that was extended still calls it finished
 
@@ -129,14 +142,14 @@ class Checkpoints(Callback):
             due = every > 0 and run.step // every > self._saved_at // every
         if due and not run.finished:
             try:
-                self._save(run)
+                self.save(run)
             except OSError as error:
                 say(f"Could not save ({error}). The last checkpoint stands; training goes on.")
 
     def on_training_end(self, run: LiveRun) -> None:
         if self._ending is None:
             with contextlib.suppress(OSError):  # `on_end` tries again, and reports it.
-                self._save(run)
+                self.save(run)
 
     def on_end(self, run: LiveRun) -> None:
         try:
@@ -154,7 +167,7 @@ class Checkpoints(Callback):
             say(f"Not saved. The last checkpoint stands. To go on: {self._resume_command}")
             return
         try:
-            self._save(run)
+            self.save(run)
         except OSError as error:
             problem = f"could not save to {self._folder.path} ({error.strerror})."
             # The policy is far smaller than the replay, so it may still fit.
@@ -175,7 +188,8 @@ class Checkpoints(Callback):
         self._folder.follow()
         return Place.here().command(self._command(self._folder.group or self._folder))
 
-    def _save(self, run: LiveRun) -> None:
+    def save(self, run: LiveRun) -> None:
+        """Write everything now, unless the weights have diverged."""
         try:
             run.loop.check_weights()
         except UserError:

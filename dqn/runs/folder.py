@@ -161,7 +161,9 @@ class RunFolder:
         if (self.path / _LOCK).is_symlink():  # The lock would empty the file that it points to.
             remove(self.path / _LOCK)
         try:
-            self._holding.enter_context(filelock.FileLock(self.path / _LOCK, blocking=False))
+            # Another thread than this one may be the one to release it.
+            file = filelock.FileLock(self.path / _LOCK, blocking=False, thread_local=False)
+            self._holding.enter_context(file)
         except filelock.Timeout:
             raise UserError(f"{self.path} is in use: another process is training it.") from None
         except (OSError, NotImplementedError) as error:

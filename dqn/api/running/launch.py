@@ -141,10 +141,10 @@ def _train(
     run, checkpoints = parts.run_in(folder, members)
     of_ranks = process.start(run, checkpoints, folder)
     with contextlib.ExitStack() as stack:
-        _save_config(settings.model_dump(), folder)
+        save_config(settings.model_dump(), folder)
         for index, member in enumerate(members if settings.seeds > 1 else ()):
             stack.enter_context(member.held(lock=False))
-            _save_config(settings.of_member(index).model_dump(), member)
+            save_config(settings.of_member(index).model_dump(), member)
         say(banner(settings, parts.loop, parts.evaluator, folder) + of_ranks)
         note_versions(members, versions, run.step)
         train(run)
@@ -154,7 +154,7 @@ def _train(
 
 
 def _train_in_turn(settings: Settings, folder: RunFolder, versions: Versions) -> Summaries:
-    _save_config(settings.model_dump(), folder)
+    save_config(settings.model_dump(), folder)
     of_seeds = [
         _settings_of_seed(settings, index, folder.member(index)) for index in range(settings.seeds)
     ]
@@ -171,11 +171,11 @@ def _settings_of_seed(settings: Settings, index: int, member: RunFolder) -> Sett
     if settings.init_from:
         alone = alone.changed(init_from=str(source_of(settings, index)))
     if not member.config.exists():
-        _save_config(alone.model_dump(), member)
+        save_config(alone.model_dump(), member)
     return alone
 
 
-def _save_config(config: dict[str, Any], folder: RunFolder) -> None:
+def save_config(config: dict[str, Any], folder: RunFolder) -> None:
     folder.follow().mkdir(parents=True, exist_ok=True)
     try:
         trust.remember(config, folder.path)

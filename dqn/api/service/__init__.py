@@ -1,0 +1,1 @@
+"""`dqn.Agent`: acting and learning inside a program that owns the loop."""
