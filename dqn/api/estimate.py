@@ -81,7 +81,7 @@ def estimate(
         raise NoEstimate(reason)
     gamma, seed, updates = call(_numbers, "", gamma=gamma, seed=seed, updates=updates)
     where = keys.pop("source")
-    if (path := DataSet(where).path) and path.is_dir():  # Minari takes none of a table's keys.
+    if DataSet(where).is_minari:  # Minari takes none of a table's keys.
         stored = {key: stored[key] for key in stored.keys() & {"unfinished"}}
     columns = (stored.get("columns") or {}) | (keys.get("columns") or {})
     keys = stored | keys | {"columns": columns}

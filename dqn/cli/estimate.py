@@ -14,7 +14,7 @@ def main(argv: list[str]) -> None:
         description="Estimate a trained agent's discounted return from logged data, with no env.",
     )
     parser.add_argument("run", metavar="RUN", help="the run folder")
-    parser.add_argument("--data", required=True, help="a CSV or Parquet file, or a Minari id")
+    parser.add_argument("--data", required=True, help="a table's file or folder, or a Minari id")
     parser.add_argument(
         "keys", nargs="*", metavar="data.KEY=VALUE", help="how to read it, as for dqn train"
     )

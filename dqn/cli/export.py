@@ -54,7 +54,10 @@ def _meanings(encoding: dict[str, Any], name: str, gives_places: bool) -> list[s
     from dqn.data.sharing import MOST_SHOWN
 
     def numbered(values: list[Any]) -> str:
-        return listed((f"{at} = {value}" for at, value in enumerate(values)), MOST_SHOWN)
+        return listed(
+            (f"{at} = {'(blank)' if value == '' else value}" for at, value in enumerate(values)),
+            MOST_SHOWN,
+        )
 
     def short(value: Any) -> Any:
         return f"{value:.6g}" if isinstance(value, float) else value
@@ -66,5 +69,5 @@ def _meanings(encoding: dict[str, Any], name: str, gives_places: bool) -> list[s
         return [numbered(encoding["actions"])]
     columns = encoding.get("inputs", {}).get(name, [])
     if columns and "categories" not in columns[0]:
-        return [listed((column["name"] for column in columns), 24)]
+        return [listed((x["name"] + " (or NaN)" * ("may_be_nan" in x) for x in columns), 24)]
     return [f"{column['name']}: {numbered(column['categories'])}" for column in columns]

@@ -6,12 +6,13 @@ import gc
 import importlib
 import io
 import os
+import shlex
 import signal
 import sys
 import traceback
 from types import TracebackType
 
-from dqn.common.errors import UserError, suggestion
+from dqn.common.errors import Mendable, UserError, suggestion
 from dqn.common.terminal import printable
 
 COMMANDS = {
@@ -52,6 +53,15 @@ def _show_traceback(kind: type, error: BaseException, trace: TracebackType | Non
     sys.stderr.write(printable("".join(traceback.format_exception(error))))
 
 
+def _message(error: UserError, command: str, arguments: list[str]) -> str:
+    """Where keys mend an error, it ends with the whole command that has them."""
+    if not isinstance(error, Mendable) or command not in ("train", "estimate"):
+        return str(error)
+    replaced = {shlex.split(override)[0].partition("=")[0] for override in error.overrides}
+    kept = [each for each in arguments if each.partition("=")[0] not in replaced]
+    return error.with_line("run", " ".join([shlex.join(["dqn", command, *kept]), *error.overrides]))
+
+
 def main() -> None:
     _open_standard_streams()
     sys.excepthook = _show_traceback
@@ -74,7 +84,7 @@ def main() -> None:
             )
         importlib.import_module(f"dqn.cli.{command}").main(arguments)
     except UserError as error:
-        print(f"dqn: {error}", file=sys.stderr)
+        print(f"dqn: {_message(error, command, arguments)}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
         if error.errno not in _ABOUT_THE_DISK:

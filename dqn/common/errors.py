@@ -1,7 +1,7 @@
 """The error that users are meant to read."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dqn.common.terminal import printable
 
@@ -15,6 +15,21 @@ class UserError(ValueError):
 
 class FaultyPart(UserError):
     """A part breaks the contract of its kind, whatever the data."""
+
+
+class Mendable(UserError):
+    """Problems, and the `overrides`, as typed in a shell, that mend those which a key can."""
+
+    def __init__(self, problems: str, overrides: Sequence[str] = ()) -> None:
+        super().__init__(problems, overrides)
+        self.problems, self.overrides = problems, overrides
+
+    def __str__(self) -> str:
+        return self.with_line("add", " ".join(self.overrides))
+
+    def with_line(self, verb: str, line: str) -> str:
+        advice = f"Check that the first mend of each is what you mean, and {verb}:\n  {line}"
+        return printable(f"{self.problems}\n{advice}" if self.overrides else self.problems)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -1,10 +1,10 @@
 """The `data` node of a config."""
 
+import functools
 import importlib.util
 import io
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -18,11 +18,8 @@ from dqn.data.names import REQUIRED, ROLES, category
 from dqn.envs.spaces import Spaces
 
 if TYPE_CHECKING:
-    from dqn.data.tables.blocks import BlockTable
+    from dqn.data.tables.keys import TableKeys
 
-_PARQUET = b"PAR1"
-_UNREAD = re.compile(r"\.(xls[xm]?|ods|numbers|jsonl?|np[yz]|pkl|h5|hdf5|zip|feather)")
-_TABLE_KEYS = ("columns", "ignore", "categories", "keep", "actions", "decimal", "encoding")
 
 Name = str | int | float
 
@@ -31,21 +28,23 @@ class DataSet:
     """Says where logged steps are and how to read them. Nothing is read before `load`.
 
     Args:
-        source: A CSV or Parquet file, the id or folder of a local Minari data set, a DataFrame, a
-            dict of columns, or a `Log`.
+        source: A CSV, Excel, JSON Lines or Parquet file, a folder of Parquet files, the id or
+            folder of a local Minari data set, a DataFrame, a dict of columns, or a `Log`.
         columns: The table's own names for `action`, `reward`, `terminated`, `truncated`,
-            `episode` and `turn_passed`, and as `step` the column that orders each episode's rows.
-            False says that the table has no such column, whatever its names suggest. `action` may
-            be a list, with a column for each dimension.
+            `episode`, `turn_passed` and `action_probability`, and as `step` the column that orders
+            each episode's rows. False says that the table has no such column, whatever its names
+            suggest. `action` may be a list, with a column for each dimension.
         ignore: The columns to leave out, with their twins.
         categories: The columns that hold categories, although some or all cells are numbers.
         keep: The columns that were known before the action, although they seem to tell its outcome.
         actions: The names of the actions, in order. With an env, they stand for its actions.
-        unfinished: Whether an episode with no end is refused, or counts as truncated.
+        unfinished: Whether an episode with no end is refused, or counts as truncated. With "infer",
+            it counts as terminated if it stops well before the log does.
         decimal: The decimal mark of a text file in which no number shows it.
         encoding: That of a text file which is not Unicode.
         format_2: Set in runs that were stored in format 2. They can resume only on the very data
             that they began with, so their tables are read as they were then, misreadings included.
+        dates: The order of the `step` column's dates, if none of them shows it.
     """
 
     @checked
@@ -56,33 +55,42 @@ class DataSet:
         ignore: list[Name] | Name | None = None,
         categories: list[Name] | Name | None = None,
         actions: list[Name] | None = None,
-        unfinished: Literal["refuse", "truncate"] = "refuse",
+        unfinished: Literal["refuse", "truncate", "infer"] = "refuse",
         decimal: Literal["point", "comma"] | None = None,
         encoding: str | None = None,
         keep: list[Name] | Name | None = None,
         format_2: bool = False,
+        dates: Literal["day_first", "month_first", "year_first"] | None = None,
     ) -> None:
-        self.source, self._keep_unfinished = source, unfinished == "truncate"
-        self._columns: dict[str, str | list[str] | bool] = {}
+        self.source = source
+        roles: dict[str, str | list[str] | bool] = {}
         for role, name in (columns or {}).items():
             if role not in ROLES:
                 raise UserError(f"unknown key 'data.columns.{role}'.{suggestion(role, ROLES)}")
             if isinstance(name, list) and name and role == "action":
-                self._columns[role] = _names(name)
+                roles[role] = _names(name)
             elif isinstance(name, list) or name is True or (name is False and role in REQUIRED[:2]):
                 raise UserError(f"data.columns.{role} must be the name of a column.")
             elif name is not None:
-                self._columns[role] = name is not False and str(name)
-        self._ignore, self._categories = _names(ignore), _names(categories)
-        self._keep, self._format_2 = _names(keep), format_2
-        self._actions = [category(name) for name in actions or ()]
-        if len(set(self._actions)) < len(self._actions):
+                roles[role] = name is not False and str(name)
+        labels = [category(name) for name in actions or ()]
+        if len(set(labels)) < len(labels):
             raise UserError("data.actions has a name twice.")
-        self._decimal = decimal and {"point": ".", "comma": ","}[decimal]
         try:
-            self._encoding = io.TextIOWrapper(io.BytesIO(), encoding).encoding if encoding else None
+            encoding = io.TextIOWrapper(io.BytesIO(), encoding).encoding if encoding else None
         except LookupError:
             raise UserError(f"data.encoding={encoding} is unknown. Is cp1252 meant?") from None
+        self._unfinished, self._format_2 = unfinished, format_2
+        self._table_keys: dict[str, Any] = {
+            "columns": roles,
+            "ignore": _names(ignore),
+            "categories": _names(categories),
+            "keep": _names(keep),
+            "actions": labels,
+            "decimal": decimal,
+            "dates": dates,
+            "encoding": encoding,
+        }
 
     @staticmethod
     def embed(node: dict[str, Any]) -> dict[str, Any]:
@@ -122,7 +130,7 @@ class DataSet:
         if isinstance(self.source, Log):
             return self.source
         if self.source is None or (isinstance(self.source, str) and not self.source):
-            raise UserError("data.source needs a value: a CSV or Parquet file, or a Minari id.")
+            raise UserError("data.source needs a value: a table's file, or a Minari id.")
         if (path := self.path) and not path.exists():
             if _is_id(self.source):
                 raise UserError(
@@ -132,48 +140,49 @@ class DataSet:
             beside = os.listdir(path.parent) if path.parent.is_dir() else ()  # noqa: PTH208
             moved = " If a run's data has moved, resume it with data.source=FILE."
             raise UserError(f"there is no file {path}.{suggestion(path.name, beside) or moved}")
-        if path and path.is_dir():
-            if not any((each / "metadata.json").is_file() for each in (path, path / "data")):
-                raise UserError(f"{path} is a folder, but no Minari data set. Name one file.")
-            for key in _TABLE_KEYS:
-                if getattr(self, f"_{key}"):
-                    raise UserError(f"data.{key} goes with a table, not with a Minari data set.")
-            return minari_sets.read_minari(path, spaces, self._keep_unfinished)
+        if path and self.is_minari:
+            for key in (key for key, value in self._table_keys.items() if value):
+                raise UserError(f"data.{key} goes with a table, not with a Minari data set.")
+            if self._unfinished == "infer":
+                raise UserError("data.unfinished=infer goes with a table, which has a clock.")
+            return minari_sets.read_minari(path, spaces, self._unfinished == "truncate")
         require_arrow()
-        from dqn.data.tables.layout import ColumnKeys, layout_of
+        from dqn.data.tables.keys import TableKeys
+        from dqn.data.tables.review import read_or_refuse
+
+        keys = TableKeys(**self._table_keys, unfinished=self._unfinished, format_2=self._format_2)
+        return read_or_refuse(self._table_reading(spaces), keys)
+
+    @property
+    def is_minari(self) -> bool:
+        folders = (self.path, self.path / "data") if self.path else ()
+        return any((folder / "metadata.json").is_file() for folder in folders)
+
+    def _table_reading(self, spaces: Spaces | None) -> Callable[["TableKeys"], Log]:
+        from dqn.data.tables.blocks import BlockTable, MemoryTable
+        from dqn.data.tables.files import open_table
+        from dqn.data.tables.layout import layout_of
         from dqn.data.tables.reader import TableReader
         from dqn.data.tables.table_log import read_log
 
-        table = self._table(path)
-        keys = ColumnKeys(self._columns, self._ignore, self._categories, self._keep, self._format_2)
-        if spaces is None and not (self._ignore or self._categories):
-            spaces = table.spaces
-        reader = TableReader(table, layout_of(table, keys), self._decimal, own=spaces is None)
-        return read_log(reader, spaces, self._actions, self._keep_unfinished)
-
-    def _table(self, path: Path | None) -> "BlockTable":
-        from dqn.data.tables.blocks import MemoryTable, ParquetTable
-        from dqn.data.tables.csv_table import CsvTable
-
-        if path is None:
+        @functools.cache  # A workbook takes long to open.
+        def opened(encoding: str | None) -> BlockTable:
+            if self.path:
+                wanted = [str(self._table_keys["columns"].get(role) or role) for role in REQUIRED]
+                return open_table(self.path, wanted, encoding)
             if not (isinstance(self.source, Mapping) or hasattr(self.source, "__arrow_c_stream__")):
                 raise UserError(
                     "data must be a file, a Minari id, a DataFrame or a dict of columns, not a "
                     f"{type(self.source).__name__}."
                 )
             return MemoryTable(self.source)
-        if not path.is_file():
-            raise UserError(f"{path} is not a plain file. It is read twice, so save it first.")
-        if _UNREAD.fullmatch(path.suffix.lower()):
-            raise UserError(
-                f"{path.name} is neither CSV nor Parquet. Save it as one of those, or pass a "
-                "DataFrame to dqn.train."
-            )
-        with path.open("rb") as file:
-            if file.read(len(_PARQUET)) == _PARQUET or path.suffix.lower() == ".parquet":
-                return ParquetTable(path)
-        wanted = [str(self._columns.get(role) or role) for role in REQUIRED]
-        return CsvTable(path, wanted, self._encoding)
+
+        def read(keys: "TableKeys") -> Log:
+            table = opened(keys.encoding)
+            given = spaces or (None if keys.ignore or keys.categories else table.spaces)
+            return read_log(TableReader(table, layout_of(table, keys), own=given is None), given)
+
+        return read
 
 
 def require_arrow() -> None:

@@ -1,6 +1,7 @@
 """Sets episodes of a log aside: some to choose the weights on, and some to estimate on."""
 
 import math
+import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -150,9 +151,19 @@ def _hashes(log: Log, piece: np.ndarray, by_start: bool) -> np.ndarray:
     """One uint64 for each piece. Stored rules rest on these, so they must never change."""
     first = np.diff(piece, prepend=-1) > 0
     if by_start:
-        return _row_hashes(np.zeros(first.sum()), *(frames[first] for frames in log.frames))
-    rows = _row_hashes(_places(first), *log.frames, log.action, np.roll(log.reward, -1))
+        return _row_hashes(np.zeros(first.sum()), *(frames[first] for frames in _contents(log)))
+    rows = _row_hashes(_places(first), *_contents(log), log.action, np.roll(log.reward, -1))
     return np.add.reduceat(rows * ~log.last, np.flatnonzero(first))
+
+
+def _contents(log: Log) -> tuple[np.ndarray, ...]:
+    """The frames, with categories by name, since a new one moves the others to new places."""
+    names = [column.categories for column in log.spaces.columns if column.categories]
+    if not names:
+        return log.frames
+    codes = [np.array([zlib.crc32(name.encode()) for name in each], np.uint32) for each in names]
+    columns = [own[places] for own, places in zip(codes, log.frames[-1].T, strict=True)]
+    return (*log.frames[:-1], np.stack(columns, 1))
 
 
 def _row_hashes(places: np.ndarray, *columns: np.ndarray) -> np.ndarray:

@@ -76,6 +76,7 @@ class Log:
         held_out: The rows whose steps a run must not learn from, bool [R], or None.
         passed: In a game of two players, whether the turn passed on the way to the row, bool [R].
             A row is the view of the player who is to move, and a reward is that of the mover.
+        probability: The chance with which the row's action was chosen, float32 [R], or None.
     """
 
     spaces: Spaces
@@ -91,6 +92,7 @@ class Log:
     whole: bool = True
     held_out: np.ndarray | None = None
     passed: np.ndarray | None = None
+    probability: np.ndarray | None = None
 
     @classmethod
     def blank(cls, spaces: Spaces, lengths: np.ndarray, terminated: np.ndarray) -> "Log":
@@ -173,7 +175,9 @@ class Log:
             mean = self.reward.sum(dtype=np.float64) / self.transitions
             size = f", with a mean reward of {mean:,.5g}"
         features = [
-            column.name + f" ({len(column.categories):,} categories)" * bool(column.categories)
+            column.name
+            + f" ({len(column.categories):,} categories)" * bool(column.categories)
+            + " (with blanks)" * (column.fill is not None)
             for column in self.spaces.columns
         ]
         return [

@@ -17,6 +17,8 @@ REQUIRED = ("action", "reward", "terminated")
 PASSED = "turn_passed"  # only in a game of two players
 PROBABILITY = "action_probability"  # with which the logged action was taken
 ROLES = (*REQUIRED, "truncated", "episode", PASSED, PROBABILITY, "step")
+BLANK = ""  # the category of a missing value
+MISSING = ("nan", "n/a", "#n/a", "null", "<na>", "\\n")  # as programs write it
 NEXT = "next_"
 MASK = "action_mask_"
 OBSERVATION = "obs"
@@ -44,6 +46,11 @@ def category(value: Any) -> str:
     text = tidy(str(value))
     whole = re.fullmatch(r"(-?\d+)\.0{1,2}", text)
     return whole[1] if whole else text
+
+
+def is_missing(cell: Any) -> bool:
+    """Whether a value is what Python, NumPy or pandas has for none."""
+    return cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>"))
 
 
 def field_name(field: Field) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dqn.common.errors import UserError, suggestion
-from dqn.data.names import Names, category, listed
+from dqn.data.names import BLANK, MISSING, Names, category, is_missing, listed
 from dqn.envs.dimensions import dimensions_of
 from dqn.envs.fields import Field
 from dqn.envs.spaces import Spaces, TableColumn
@@ -81,7 +81,9 @@ def encoding_of(spaces: Spaces) -> dict[str, Any]:
         return {}
     inputs = {
         field.name: [
-            {"name": column.name} | ({"categories": column.categories} if column.categories else {})
+            {"name": column.name}
+            | ({"categories": column.categories} if column.categories else {})
+            | ({"may_be_nan": True} if column.fill is not None else {})
             for column in spaces.columns
             if bool(column.categories) == field.categorical
         ]
@@ -151,9 +153,13 @@ def _encoded(spaces: Spaces, values: Sequence[Any], many: bool) -> Any:
 
 def _numbers(column: TableColumn, cells: list[Any], many: bool) -> np.ndarray:
     numbers = np.array([_number(cell) for cell in cells], np.float64)
-    if (wrong := ~(np.abs(numbers) <= np.finfo(np.float32).max)).any():
-        at = int(wrong.argmax())
-        raise UserError(f"{f'row {at}: ' * many}{column.name} must be a number, not '{cells[at]}'.")
+    for at in np.flatnonzero(~(np.abs(numbers) <= np.finfo(np.float32).max)).tolist():
+        is_blank = str(cells[at]).strip().lower() in ("", "none", "na", *MISSING)
+        if column.fill is None or not is_blank:
+            raise UserError(
+                f"{f'row {at}: ' * many}{column.name} must be a number, not '{cells[at]}'."
+                + " It was never blank in the data that the agent learnt from." * is_blank
+            )
     return numbers.astype(np.float32)
 
 
@@ -169,6 +175,8 @@ def _number(cell: Any) -> float:
 
 def _places(column: TableColumn, cells: list[Any], many: bool) -> np.ndarray:
     known = {name: place for place, name in enumerate(column.categories)}
+    if BLANK in known:
+        cells = [BLANK if is_missing(cell) else cell for cell in cells]
     places = np.array([known.get(category(cell), -1) for cell in cells], np.int64)
     if (places < 0).any():
         at = int(places.argmin())

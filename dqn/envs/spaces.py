@@ -21,6 +21,7 @@ class TableColumn:
 
     name: str
     categories: tuple[str, ...] = ()  # its values, if it holds text; each is stored as its place
+    fill: float | None = None  # if a number may be missing, as NaN: what a network gets instead
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,12 @@ class Spaces:
     @cached_property
     def has_sets(self) -> bool:
         return any(isinstance(field, SetField) for field in self.fields)
+
+    @cached_property
+    def fills(self) -> dict[int, float]:
+        """The `fill` of each number that may be missing, by its place in the first field."""
+        numbers = (column for column in self.columns if not column.categories)
+        return {at: column.fill for at, column in enumerate(numbers) if column.fill is not None}
 
     @property
     def agents(self) -> int:
@@ -91,7 +98,10 @@ class Spaces:
         described = {key: getattr(self, key) for key in self.__dataclass_fields__} | {
             "fields": [field.describe() for field in self.fields],
             "actions": self.actions.describe(),
-            "columns": [dict(vars(column)) for column in self.columns],
+            "columns": [
+                {key: value for key, value in vars(column).items() if value is not None}
+                for column in self.columns
+            ],
             "team": self.team and self.team.describe(),
         }
         optional = ("two_player", "columns", "team")  # Only the runs that use them store them.

@@ -1,6 +1,7 @@
 """Turns raw stacked observations into the float tensors that a torso reads."""
 
 import dataclasses
+import functools
 import math
 import sys
 from typing import Any, Literal, NamedTuple
@@ -62,6 +63,8 @@ class Encoder(nn.Module):
         kinds: list[tuple[Any, Field]] = [(_part(field, images), field) for field in spaces.fields]
         if spaces.columns and spaces.fields[0].whole:
             kinds = [(_Numbered, spaces.fields[0])]
+        if spaces.fills:
+            kinds[0] = functools.partial(_WithBlanks, spaces.fills), spaces.fields[0]
         self.parts = nn.ModuleList(
             kind(field, spaces.frame_stack, rescale) for kind, field in kinds
         )
@@ -156,6 +159,28 @@ class _Vector(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         features = frames.flatten(1).float()
         return torch.addcmul(self.shift, features, self.scale) if self.rescale else features
+
+
+class _WithBlanks(_Vector):
+    """A table's numbers. One that is missing becomes its column's fill, and sets a flag."""
+
+    def __init__(self, fills: dict[int, float], field: Field, stack: int, rescale: bool) -> None:
+        super().__init__(field, stack, rescale)
+        self.shape = (stack * (self.size + len(fills)),)
+        self.places = nn.Buffer(torch.tensor(list(fills)), persistent=False)
+        values = [fills.get(at, 0.0) for at in range(self.size)]
+        self.fills = nn.Buffer(torch.tensor(values), persistent=False)
+
+    def inputs(self, field: int) -> list[Input]:
+        numbers = super().inputs(field)
+        frames, places = range(len(numbers) // self.size), self.places.tolist()
+        flags = [Input((field, at, frame, "blank")) for frame in frames for at in places]
+        return sorted(numbers + flags, key=lambda each: each.key[2])
+
+    def forward(self, frames: Tensor) -> Tensor:
+        blank = frames.isnan()
+        numbers = super().forward(torch.where(blank, self.fills, frames)).view_as(frames)
+        return torch.cat([numbers, blank.index_select(2, self.places).float()], 2).flatten(1)
 
 
 class _Numbered(_Vector):

@@ -125,8 +125,8 @@ def test_changed_content_changes_the_fingerprint(tmp_path, old, new):
     [
         (SHOP.replace("1180", "118O"), "row 3, column 'stock': '118O' is not a number"),
         (SHOP.replace("1200", "12OO"), "row 2, column 'stock': '12OO' is not a number"),
-        (SHOP.replace("17.5", ""), "row 4, column 'price': the cell is empty"),
-        ("Title\n\n" + SHOP.replace("\n2,40,", "\n \n\n2,,"), "row 9, column 'stock': the cell is"),
+        (SHOP.replace("-3.25", ""), "row 4, column 'reward': the cell is empty"),
+        ("Title\n\n" + SHOP.replace("\n2,40,", "\n \n\n2,?,"), "row 9, column 'stock': '.' is not"),
         (SHOP.replace("call back", " "), "row 6, column 'action': the cell is empty"),
         (SHOP.replace("7.5,false", "7.5,2"), "row 8, column 'terminated': '2' is not true or"),
         (SHOP.replace("0.125", "1e39"), "row 6, column 'reward': '1e39' is too large"),
@@ -135,7 +135,7 @@ def test_changed_content_changes_the_fingerprint(tmp_path, old, new):
         (SHOP.replace("call back", "#N/A"), "row 6, column 'action': '#N/A' stands for a missing"),
         (SHOP.replace("call back", "3"), "row 6, column 'action': '3' is a number, but"),
         (SHOP.replace('"big, loyal"', "big, loyal"), "row 6: it should have 9 cells, not 10"),
-        (SHOP.replace("reward", "profit"), "no column 'reward'.*data.columns.reward=NAME"),
+        (SHOP.replace("reward", "profit"), "no column 'reward'.*data.columns.reward=profit"),
         (SHOP.replace("terminated", "done"), "data.columns.terminated=done"),
         (SHOP.replace("episode", "episode_id"), "data.columns.episode=episode_id"),
         (SHOP.replace("price", "Reward"), r"'Reward', which seems to be 'reward'.*data.keep="),
@@ -187,9 +187,9 @@ def test_rows_are_numbered_rightly_far_into_a_file(tmp_path, monkeypatch):
 
 
 def test_a_frame_names_rows_by_position():
-    frame = pd.DataFrame({"x": [1.0, np.nan], "action": 0, "reward": 1, "terminated": True})
+    frame = pd.DataFrame({"x": 1, "action": 0, "reward": [1.0, np.nan], "terminated": True})
     with pytest.raises(
-        UserError, match=r"row 1 \(counting from 0\), column 'x': the cell is empty"
+        UserError, match=r"row 1 \(counting from 0\), column 'reward': the cell is empty"
     ):
         DataSet(frame).load()
     with pytest.raises(UserError, match="column 'x': 'l' is not a number"):

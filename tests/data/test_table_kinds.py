@@ -143,21 +143,21 @@ def test_no_level_of_an_unnamed_index_is_a_feature(saved):
     assert [column.name for column in DataSet(saved(frame)).load().spaces.columns] == ["x"]
 
 
-@pytest.mark.parametrize("cells", [[1, pd.NA, "2"], [pd.NA, "b", 3.5], [1.5, pd.NaT, "2"]])
-def test_a_missing_value_among_mixed_cells_is_named(cells):
-    with pytest.raises(UserError, match="column 'x': the cell is empty"):
-        DataSet(pd.DataFrame(REST).assign(x=cells)).load()
+@pytest.mark.parametrize("cells", [[1, pd.NA, "2"], [1, pd.NaT, "2"], ["1", " n/a", "2"]])
+def test_a_missing_value_among_mixed_cells_is_one(cells):
+    log = DataSet(pd.DataFrame(REST).assign(x=cells)).load()
+    np.testing.assert_equal(log.frames[0][::2, 0], [1, np.nan, 2])
 
 
 def test_a_table_may_have_no_column_for_endings(tmp_path):
     table, none = "x,action,reward\n1,a,5\n2,b,6\n3,a,7\n", {"columns": {"terminated": False}}
-    with pytest.raises(UserError, match=r"data\.columns\.terminated=false"):
-        load(tmp_path, table)
     steps = [((1,), "a", 5, None), ((2,), "b", 6, None), ((3,), "a", 7, None)]
     assert transitions(load(tmp_path, table, **none)) == steps
     stream = [((1,), "a", 5, (2,)), ((2,), "b", 6, (3,))]
     assert transitions(load(tmp_path, table, unfinished="truncate", **none)) == stream
     frame = pd.read_csv(tmp_path / "log.csv")
+    with pytest.raises(UserError, match=r"data\.columns\.terminated=false"):
+        DataSet(frame.assign(episode=0)).load()
     assert transitions(DataSet(frame.assign(episode=0), **none).load()) == stream
     assert transitions(DataSet(frame.assign(episode=[4, 5, 6]), **none).load()) == steps
 

@@ -38,6 +38,9 @@ class ExportedAgent(nn.Module):
         self.decoder, self.unjoiner = Decoder(actions), Unjoiner(actions)
         self.existing = nn.Buffer(torch.tensor(actions.existing))
         self.checks = nn.ModuleList(_Check(field) for field in policy.observations.fields)
+        if fills := policy.spaces.fills:
+            flags = [at in fills for at in range(policy.spaces.fields[0].shape[0])]
+            self.may_be_nan = nn.Buffer(torch.tensor(flags))
         self.output_names = ["q_values", *self.decoder.names]
         self.output_names += ["next_state"] if self.state_size else []
 
@@ -54,7 +57,10 @@ class ExportedAgent(nn.Module):
             mask = exists if mask is None else mask & exists
         elif spaces.actions.index_shape:
             mask = self.existing if mask is None else mask & self.existing
-        valid = [check(stack) for check, stack in zip(self.checks, stacks, strict=True)]
+        checked = list(stacks)
+        if spaces.fills:
+            checked[0] = torch.where(self.may_be_nan & stacks[0].isnan(), 0, stacks[0])
+        valid = [check(stack) for check, stack in zip(self.checks, checked, strict=True)]
         if mask is not None and spaces.takes_masks:
             valid.append(_whole(mask.any(-1)))
         memory, reward = inputs[-2:] if self.state_size else (None, torch.empty(0))

@@ -39,7 +39,7 @@ class ObservationReader:
                         f"{field.shape}{other}."
                     )
             pairs = zip(fields, arrays, strict=True)
-            return [_stored(field, array[None], stacked) for field, array in pairs], stacked
+            return [self._stored(field, array[None], stacked) for field, array in pairs], stacked
         except UserError:
             refuse_whole_result(obs)
             raise
@@ -70,11 +70,15 @@ class ObservationReader:
                     )
                 if arrays and len(array) != len(arrays[0]):
                     raise UserError(f"{field.name} has {len(array)} rows, not {len(arrays[0])}.")
-                arrays.append(_stored(field, array, stack > 1))
+                arrays.append(self._stored(field, array, stack > 1))
         except UserError:
             refuse_whole_result(observations)
             raise
         return arrays
+
+    def _stored(self, field: Field, batch: np.ndarray, stacked: bool) -> np.ndarray:
+        # A table's rows were checked as they were encoded, and NaN in them is a missing value.
+        return batch if self.spaces.fills else _stored(field, batch, stacked)
 
     def _one_by_one(self, batch: Any) -> list[Any]:
         if not self.fields[0].path and np.iterable(batch):

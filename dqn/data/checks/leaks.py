@@ -24,6 +24,7 @@ from dqn.data.checks.step_sample import StepSample, outcome_of
 from dqn.data.log import Log
 from dqn.data.names import plain
 
+PROPENSITY = "it is the chance that the logging policy gave the row's action"
 _PLAIN_GAIN = 1.2  # 70% of the variance
 _AFTER = {"after", "new", "post"}
 _NEXT_VALUE = "it is {} after the action, as the episode's next row shows"
@@ -140,7 +141,7 @@ _TESTS: dict[str, Callable[[StepSample, int], bool]] = {
     "it is the total reward of the row's episode": _is_total,
     "it is the return, the sum of the rewards from its row on": _is_still_to_come,
     "it is the row's reward in another form": _is_the_reward,
-    "it is the chance that the logging policy gave the row's action": _is_a_propensity,
+    PROPENSITY: _is_a_propensity,
     "it follows from the row's action, and so gives that away": _is_the_action,
     "it tells whether the episode ends on its row": _is_the_ending,
     "it changes by just what its own row's action and reward add": _includes_the_outcome,

@@ -5,6 +5,7 @@ joins one customer's step to another's. Such a column is known by its values, wh
 """
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dqn.data.checks.relations import EVIDENCE
-from dqn.data.names import typed
+from dqn.data.names import plain, typed
+from dqn.data.problems import TableProblem
 from dqn.data.tables import cells
 from dqn.data.tables.blocks import Block
 from dqn.data.tables.reader import TableReader, rows_of
@@ -21,6 +23,7 @@ from dqn.data.tables.survey import endings
 
 _ROWS, _CELLS = 50_000, 1_000_000
 _MANY_IDS, _FOLLOWED_IDS, _COMPANIONS = 50, 1_000, 32
+_WHO = re.compile(r"(customer|client|user|account|patient|player|session)_?(id|no|nr|number)?")
 
 
 class _TableRows(NamedTuple):
@@ -34,16 +37,11 @@ class _TableRows(NamedTuple):
     whole: bool  # whether no more were to be had
 
 
-def mixed_episodes(reader: TableReader, one_step: bool) -> str | None:
-    """What is wrong, if a column groups the rows into other episodes than they would be read as.
-
-    Args:
-        reader: The table.
-        one_step: Whether each row would be a whole episode, and not lead to the row below.
-    """
+def refuse_mixed_episodes(reader: TableReader) -> None:
+    """Refuse a column that groups the rows into other episodes than they would be read as."""
     layout, table = reader.layout, reader.table
     if layout.twins or layout.keys.format_2 or "episode" in (*layout.roles, *layout.keys.columns):
-        return None
+        return
     # Columns that are left out count too, since to leave an id out mends nothing.
     places = [at for at in range(len(table.names)) if at not in layout.roles.values()]
     most = max(1_000, min(_ROWS, _CELLS // len(table.names)))
@@ -59,23 +57,28 @@ def mixed_episodes(reader: TableReader, one_step: bool) -> str | None:
         ((at, head) for at in head.keys),
         ((at, _gather(reader, places, blocks, most)) for at, blocks in followed.items()),
     )
+    has_ends = bool({"terminated", "truncated"} & layout.roles.keys())
+    is_silent = not has_ends and "terminated" not in layout.keys.columns
     for at, rows in samples:
-        if at in rows.keys and (mend := _mend(_Grouping(rows, at), name := table.names[at])):
-            reading = "be a whole episode" if one_step else "lead to the row below"
-            return (
-                f"{table.name} has no column 'episode', so each row would {reading}. But {name!r} "
-                f"seems to say whose step a row is. If it does, {mend}. If each row should "
-                f"{reading}, set data.columns.episode=false."
-            )
-    return None
-
-
-def _mend(grouping: "_Grouping", name: str) -> str | None:
-    if grouping.fits_the_ends() or grouping.carries_a_feature():
-        return f"set data.columns.episode={typed(name)}"
-    if grouping.restarts_a_feature():
-        return "add a column 'episode' that has another name for each of their episodes"
-    return None
+        if at not in rows.keys:
+            continue
+        grouping, name = _Grouping(rows, at), table.names[at]
+        is_named = is_silent and _WHO.fullmatch(plain(name)) and grouping.recurs()
+        if is_named or grouping.fits_the_ends() or grouping.carries_a_feature():
+            advice, mend = f"set data.columns.episode={typed(name)}", {"columns.episode": name}
+        elif grouping.restarts_a_feature():
+            advice = "add a column 'episode' that has another name for each of their episodes"
+            mend = {}
+        else:
+            continue
+        one_step = not has_ends and layout.keys.unfinished == "refuse"
+        reading = "be a whole episode" if one_step else "lead to the row below"
+        raise TableProblem(
+            f"{table.name} has no column 'episode', so each row would {reading}. But {name!r} "
+            f"seems to say whose step a row is. If it does, {advice}. If each row should "
+            f"{reading}, set data.columns.episode=false.",
+            mend,
+        )
 
 
 class _Grouping:
@@ -102,6 +105,10 @@ class _Grouping:
         self._is_like_ids = at in rows.texts or bool(is_sorted and len(set(inner)) > 1)
         # An id links most rows, and the table's order makes some other link.
         self._possible = 3 * len(self._steps[0]) >= len(above) and self._switches > 0
+
+    def recurs(self) -> bool:
+        """Whether a third of the rows have a later one with their key."""
+        return self._possible
 
     def fits_the_ends(self) -> bool:
         """Whether episodes end just where a key occurs for the last time."""

@@ -46,6 +46,7 @@ class StepSample:
         for at in sorted(range(len(found)), key=lambda at: bool(self.columns[at].categories)):
             codes = [numbers.setdefault(each, len(numbers)) for each in self.columns[at].categories]
             found[at] = np.take(codes, next(stored)) if codes else next(stored)
+            found[at, np.isnan(found[at])] = self.columns[at].fill
         return found
 
     @cached_property

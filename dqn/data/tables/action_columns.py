@@ -118,7 +118,7 @@ def _whole_numbers(reader: TableReader, seen: dict[int, np.ndarray]) -> ActionAr
 
 def _labels(reader: TableReader, at: int, path: tuple[str, ...]) -> ActionArray:
     categories, rows = _categories(reader, at, _masked(reader, at)), 0
-    for block in reader.blocks():
+    for block in reader.steps():
         rows += len(categories.places(block, at))
     own = actions_named(reader, categories.finish(rows)[0])
     [array] = own.parts
@@ -151,14 +151,14 @@ def _is_text(reader: TableReader, at: int) -> bool:
 
 def _starts_with_fractions(reader: TableReader, at: int) -> bool:
     """Most tables have none, and are spared a further pass."""
-    numbers = cells.as_numbers(next(reader.blocks()).columns[at], reader.decimal)
+    numbers = cells.as_numbers(next(reader.steps()).columns[at], reader.decimal)
     return not _is_text(reader, at) and bool((numbers[np.isfinite(numbers)] % 1).any())
 
 
 def _distinct(reader: TableReader, columns: list[int]) -> tuple[dict[int, np.ndarray], int]:
     """Each column's different numbers in order, and the rows. Of too many, the ends are kept."""
     found, rows = dict.fromkeys(columns, np.zeros(0)), 0
-    for block in reader.blocks() if columns else ():
+    for block in reader.steps() if columns else ():
         rows += len(block.rows)
         for at in columns:
             values = np.union1d(found[at], reader.numbers(block, at))

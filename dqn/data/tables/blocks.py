@@ -1,7 +1,7 @@
 """A table as blocks of rows, from a Parquet file or from memory."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dqn.common.errors import UserError
-from dqn.data.names import tidy
+from dqn.data.names import is_missing, tidy
+from dqn.data.problems import Mend, TableProblem
 from dqn.envs.spaces import Spaces
 
 SPACES_KEY = b"dqn.spaces"
@@ -37,6 +38,7 @@ class BlockTable:
         delimiter: What separates the cells of a text file.
         declared: The columns whose type says that they hold a `CATEGORY` or a `PERIOD`. Their
             cells do not show it, as both may be numbers.
+        partitions: The columns by whose values the rows have been sorted into folders.
     """
 
     name: str
@@ -46,6 +48,7 @@ class BlockTable:
     spaces: Spaces | None = None
     delimiter = ","
     declared: Mapping[int, str] = {}
+    partitions: Sequence[int] = ()
 
     def blocks(self) -> Iterator[Block]:
         raise NotImplementedError
@@ -53,9 +56,11 @@ class BlockTable:
     def row(self, number: int) -> str:
         return f"row {number:,} (counting from 0)"
 
-    def error(self, row: int, column: int | None, problem: str) -> UserError:
+    def error(
+        self, row: int, column: int | None, problem: str, mend: Mend | None = None
+    ) -> TableProblem:
         place = "" if column is None else f", column {self.names[column] or column + 1!r}"
-        return UserError(f"{self.name}, {self.row(row)}{place}: {problem}")
+        return TableProblem(f"{self.name}, {self.row(row)}{place}: {problem}", mend)
 
 
 class ParquetTable(BlockTable):
@@ -66,7 +71,7 @@ class ParquetTable(BlockTable):
                 parquet = pq.ParquetFile(file)
                 if described := (parquet.schema_arrow.metadata or {}).get(SPACES_KEY):
                     self.spaces = Spaces.from_description(json.loads(described))
-                self.declared = _declared(parquet.schema_arrow)
+                self.declared = declared_kinds(parquet.schema_arrow)
             except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
                 raise UserError(f"{path} is not a whole Parquet file: {error}") from None
         self.names = [tidy(name) for name in parquet.schema_arrow.names]
@@ -84,7 +89,7 @@ class ParquetTable(BlockTable):
                 # Without a buffer, a whole group of rows is read at once, however large it is.
                 parquet = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
                 for batch in parquet.iter_batches(count, use_threads=False):
-                    yield Block(list(map(_decoded, batch.columns)), start + np.arange(len(batch)))
+                    yield Block(list(map(decoded, batch.columns)), start + np.arange(len(batch)))
                     start += len(batch)
             except (pa.ArrowException, OSError) as error:
                 raise UserError(f"{self._path} is damaged: {error}") from None
@@ -117,18 +122,18 @@ class MemoryTable(BlockTable):
                     f"{self.size:,}."
                 )
         if self.size:
-            types = [_as_arrow(column[:1]).type for column in self._columns]
-            self.declared = _declared(pa.schema(zip(self.names, types, strict=True)))
+            types = [as_arrow(column[:1]).type for column in self._columns]
+            self.declared = declared_kinds(pa.schema(zip(self.names, types, strict=True)))
 
     def blocks(self) -> Iterator[Block]:
         cells = sum(np.size(column[0]) for column in self._columns) if self.size else 1
         count = max(1, _BLOCK_CELLS // max(1, cells))
         for start in range(0, self.size, count):
-            columns = [_decoded(_as_arrow(each[start : start + count])) for each in self._columns]
+            columns = [decoded(as_arrow(each[start : start + count])) for each in self._columns]
             yield Block(columns, start + np.arange(len(columns[0])))
 
 
-def _as_arrow(values: Any) -> pa.Array:
+def as_arrow(values: Any) -> pa.Array:
     if hasattr(values, "__arrow_c_stream__"):  # a column of Arrow's or of polars'
         return pa.chunked_array(values).combine_chunks()
     if isinstance(values[0], np.ndarray):
@@ -136,7 +141,7 @@ def _as_arrow(values: Any) -> pa.Array:
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Cells of several types are read as a CSV's are.
-        array = pa.array([None if _is_missing(cell) else str(cell) for cell in values])
+        array = pa.array([None if is_missing(cell) else str(cell) for cell in values])
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     if pa.types.is_dictionary(array.type) and isinstance(array.dictionary, pa.ExtensionArray):
         # pandas' intervals and periods are named as they print, which is how a policy gets them.
@@ -145,11 +150,7 @@ def _as_arrow(values: Any) -> pa.Array:
     return array
 
 
-def _is_missing(cell: Any) -> bool:
-    return cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>"))
-
-
-def _declared(schema: pa.Schema) -> dict[int, str]:
+def declared_kinds(schema: pa.Schema) -> dict[int, str]:
     # Parquet keeps a dictionary only of text, so for numbers pandas' own note is all there is.
     noted = (schema.pandas_metadata or {}).get("columns", ())
     dtypes = {
@@ -165,10 +166,10 @@ def _declared(schema: pa.Schema) -> dict[int, str]:
     return declared
 
 
-def _decoded(array: pa.Array) -> pa.Array:
+def decoded(array: pa.Array) -> pa.Array:
     """The plain form of a column, of the several that Arrow has for the same content."""
     if pa.types.is_dictionary(array.type):
-        return _decoded(array.dictionary).take(array.indices)  # Arrow cannot take from a view.
+        return decoded(array.dictionary).take(array.indices)  # Arrow cannot take from a view.
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     is_text = array.type in (pa.large_string(), pa.string_view(), pa.null())

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from dqn.common.errors import suggestion
-from dqn.data.names import category, listed, tidy
+from dqn.data.names import BLANK, MISSING, category, listed, tidy
 from dqn.data.rows import unseen
 from dqn.data.tables import cells
 from dqn.data.tables.blocks import Block
@@ -19,7 +19,6 @@ from dqn.envs.spaces import TableColumn
 
 MAX_CATEGORIES = 10_000
 _FEW = 50  # So many different values may well be categories, however few the rows.
-_BLANKS = ("nan", "n/a", "#n/a", "null", "<na>", "\\n")
 _FORMULA_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!")
 
 
@@ -42,11 +41,15 @@ class Categories:
     def names(self) -> list[str]:
         return list(self._places)
 
+    @property
+    def _is_full(self) -> bool:
+        return len(self._places) >= self._most
+
     def places(self, block: Block, at: int) -> np.ndarray:
         """Where among the values seen so far each of a column's cells is."""
         self._first_row = self._first_row if self._places else int(block.rows[0])
         with self._reader.column(block, at) as column:
-            names, places = cells.as_categories(column)
+            names, places = cells.as_categories(column, blanks=not self._is_action)
             if not self._forced and self._at not in self._reader.text and self._is_action:
                 names = self._as_numbers(block, at, places)
             new = [place for place, name in enumerate(names) if name not in self._places]
@@ -55,7 +58,9 @@ class Categories:
             )
             for place, number in zip(new, numbers, strict=True):
                 if problem := self._problem(names[place], number):
-                    raise cells.CellError(int((places == place).argmax()), problem)
+                    too_many = not (self._fixed or self._is_action) and self._is_full
+                    mend = {"ignore": [self._name]} if too_many else None
+                    raise cells.CellError(int((places == place).argmax()), problem, mend)
                 self._places.setdefault(names[place], len(self._places))
         return np.array([self._places[name] for name in names])[places]
 
@@ -86,9 +91,9 @@ class Categories:
             return f"{name!r} is none of the actions: {listed(known)}.{suggestion(name, known)}"
         if self._fixed:
             return unseen(TableColumn(self._name, tuple(self._places)), name)
-        if len(self._places) >= self._most:
+        if self._is_full:
             return f"the column has more than {self._most:,} different values. {self._way_out()}"
-        if self._forced or self._at not in self._reader.text:
+        if self._forced or name == BLANK or self._at not in self._reader.text:
             return None
         mend = f"If it is a category of its own, set {self._forcing()}."
         if np.isfinite(number) and name.lower() not in ("true", "false") and not self._declared:
@@ -96,8 +101,8 @@ class Categories:
             beside = f", such as {other!r}" if other else ""
             return f"{name!r} is a number, but the column mostly holds text{beside}. {mend}"
         is_r_blank = name in ("NA", "NaT") and not (self._declared or self._keys.format_2)
-        if is_r_blank or name.lower() in (*_BLANKS, *_FORMULA_ERRORS):
-            return f"{name!r} stands for a missing value. {mend}"
+        if is_r_blank or name.lower() in (*MISSING, *_FORMULA_ERRORS):
+            return f"{name!r} stands for a missing value, so empty its cells. {mend}"
         if (other := self._spellings.setdefault(_gist(name), name)) != name:
             return f"{name!r} is spelt {other!r} in other rows. {mend}"
         return None
@@ -119,7 +124,8 @@ class Categories:
                 f"the column has {len(names):,} different values in {rows:,} rows. "
                 f"{self._way_out()} To use it as it is, set {self._forcing()}."
             )
-            raise self._reader.table.error(self._first_row, self._at, problem)
+            mend = None if self._is_action else {"ignore": [self._name]}
+            raise self._reader.table.error(self._first_row, self._at, problem, mend)
         if self._numbers and not self._fixed:
             numbers = [self._numbers[name] for name in names]
             counts = collections.Counter(numbers)

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dqn.data.names import FALSE, NO, TRUE, YES, category
+from dqn.data.names import BLANK, FALSE, MISSING, NO, TRUE, YES, category
+from dqn.data.problems import Mend
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _SPACE = r"[\s\p{Z}]"
@@ -15,8 +16,8 @@ _SPACE = r"[\s\p{Z}]"
 class CellError(Exception):
     """What is wrong with the cell at `index` of a block's column."""
 
-    def __init__(self, index: int, problem: str) -> None:
-        self.index, self.problem = index, problem
+    def __init__(self, index: int, problem: str, mend: Mend | None = None) -> None:
+        self.index, self.problem, self.mend = index, problem, mend
 
 
 def require(good: np.ndarray, cells: pa.Array, problem: str) -> None:
@@ -36,6 +37,12 @@ def is_list(cells: pa.Array) -> bool:
     return isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
 
 
+def unwrapped(cells: pa.Array) -> pa.Array:
+    """A column of lists of one value each, as an array [N, 1] gives, as those values."""
+    is_single = is_list(cells) and (_array(pc.list_value_length(cells), 0) == 1).all()
+    return cells.flatten() if is_single else cells
+
+
 def is_blank(cells: pa.Array) -> np.ndarray:
     if is_text(cells):
         return _array(pc.equal(pc.binary_length(pc.utf8_trim_whitespace(cells)), 0), True)
@@ -43,9 +50,11 @@ def is_blank(cells: pa.Array) -> np.ndarray:
 
 
 def is_absent(cells: pa.Array) -> np.ndarray:
-    """Blank, or what R and NumPy write for a blank."""
-    words = pc.is_in(cells, pa.array(["NA", "NaN", "nan"])) if is_text(cells) else None
-    return is_blank(cells) | (False if words is None else _array(words, False))
+    """Blank, or what programs write for a blank."""
+    if not is_text(cells):
+        return is_blank(cells)
+    words = pc.ascii_lower(pc.utf8_trim_whitespace(cells)).fill_null("")
+    return _array(pc.is_in(words, pa.array(["", "na", *MISSING])), True)
 
 
 def as_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
@@ -160,11 +169,16 @@ def width_of(cells: pa.Array) -> int:
     return len(flat)
 
 
-def as_categories(cells: pa.Array) -> tuple[list[str], np.ndarray]:
-    """The different values, and where among them each cell's is."""
-    require(~is_blank(cells) & (not pa.types.is_nested(cells.type)), cells, "is no category.")
-    encoded = cells.dictionary_encode()
-    return [category(value) for value in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+def as_categories(cells: pa.Array, blanks: bool = True) -> tuple[list[str], np.ndarray]:
+    """The different values, and where among them each cell's is. `blanks` allows empty cells."""
+    blank = is_blank(cells)
+    require((blanks | ~blank) & (not pa.types.is_nested(cells.type)), cells, "is no category.")
+    cells = pc.if_else(blank, None, cells) if blank.any() else cells
+    encoded = cells.dictionary_encode(null_encoding="encode")
+    names = [
+        BLANK if value is None else category(value) for value in encoded.dictionary.to_pylist()
+    ]
+    return names, encoded.indices.to_numpy()
 
 
 def _array(values: pa.Array, blank: float) -> np.ndarray:

@@ -14,11 +14,12 @@ import pyarrow.csv
 
 from dqn.common.errors import UserError
 from dqn.data.names import plain, tidy
+from dqn.data.problems import TableProblem
 from dqn.data.tables.blocks import Block, BlockTable
 
 _DELIMITERS = ",;\t|"
 _HEAD_BYTES = 1 << 20
-_LINES_ABOVE_HEADER = 50
+LINES_ABOVE_HEADER = 50
 
 
 class CsvTable(BlockTable):
@@ -36,7 +37,7 @@ class CsvTable(BlockTable):
         lines = re.split("\r\n|\r|\n", head.decode(self._encoding, "replace").lstrip("\ufeff"))
         if not any(line.strip() for line in lines):
             raise UserError(f"{path} is empty.")
-        self._header, self.delimiter, names = _header(lines[:_LINES_ABOVE_HEADER], wanted)
+        self._header, self.delimiter, names = _header(lines[:LINES_ABOVE_HEADER], wanted)
         if "\ufffd" in lines[self._header - 1]:
             raise self._undecodable(self._header)
         below = next((line for line in lines[self._header :] if line.strip()), "")
@@ -126,10 +127,11 @@ class CsvTable(BlockTable):
                     raise self.error(block.rows[found], at, problem)
 
     def _undecodable(self, row: int | None) -> UserError:
-        return UserError(
+        return TableProblem(
             f"{self.name}{f', row {row:,},' if row else ''} is not {self._encoding.upper()} text. "
             "Save it as CSV UTF-8, or name its encoding, such as data.encoding=cp1252 for Excel in "
-            "western Europe and the Americas."
+            "western Europe and the Americas.",
+            {"encoding": "cp1252"} if self._encoding == "utf-8" else None,
         )
 
 

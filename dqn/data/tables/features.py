@@ -35,6 +35,7 @@ class Feature(NamedTuple):
     field: int
     span: slice  # of the field's numbers
     categories: Categories | None
+    blanks: bool = False  # whether a number may be missing
 
 
 def entries_of(reader: TableReader) -> list[tuple[str, Pair]]:
@@ -75,7 +76,8 @@ def by_columns(reader: TableReader, columns: Sequence[TableColumn], known: bool)
             values = column.categories if known else ()
             span = slice(counts[is_text], counts[is_text] + reader.widths.get(pair.now, 1))
             categories = Categories(reader, pair.now, values) if is_text else None
-            features.append(Feature(pair, int(is_text and has_numbers), span, categories))
+            blanks = pair.now not in reader.widths and (not known or column.fill is not None)
+            features.append(Feature(pair, int(is_text and has_numbers), span, categories, blanks))
         counts[is_text] += 1
     if spare := [table.names[at] for at, _ in reader.layout.features if at not in used]:
         reader.layout.notes.append(f"the agent does not take {listed(spare)}")

@@ -1,24 +1,25 @@
 """Decides what each of a table's columns is for, by its name."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from dqn.common.errors import UserError, suggestion
 from dqn.data.names import (
     MASK,
     NEXT,
     OBSERVATION,
+    PROBABILITY,
     REQUIRED,
     ROLES,
     Names,
     listed,
     plain,
-    setting,
     typed,
 )
+from dqn.data.problems import UNKNOWN, TableProblem
 from dqn.data.tables.blocks import BlockTable
+from dqn.data.tables.keys import TableKeys
 
 _OTHER_NAMES = {
     "terminated": "(is_)?(dones?|terminals?|terminations?)",
@@ -28,35 +29,12 @@ _OTHER_NAMES = {
 }
 _ROW_NUMBERS = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _NAMELESS = re.compile(r"|Unnamed: \d+(\.\d+)?")
-_WITHOUT_ENDS = (
-    " If each row is a whole episode, or if the table has episodes and all are cut short, set "
-    "data.columns.terminated=false."
-)
+# What businesses call them, the likeliest first. These are only ever suggested.
+_WORDS = {
+    "action": "actions? offer treatment decision choice arm variant intervention item campaign",
+    "reward": "rewards? profit payoff gain margin revenue conversion converted clicked click",
+}
 _OUTCOMES = re.compile(r"(is)?dones?|next(obs|observation|state)?s?\d*")
-
-
-@dataclass(frozen=True)
-class ColumnKeys:
-    """The keys of the `data` node that say what columns are for. `DataSet` describes them."""
-
-    columns: Mapping[str, str | list[str] | bool]
-    ignore: Sequence[str]
-    categories: Sequence[str]
-    keep: Sequence[str]
-    format_2: bool
-
-    def adding(self, key: Literal["ignore", "categories", "keep"], *names: str) -> str:
-        """The override that adds to a list. It replaces the list, so it repeats what is there."""
-        return setting(key, list(dict.fromkeys([*vars(self)[key], *names])))
-
-    def drop_or_keep(self, names: Sequence[str]) -> str:
-        """The mends for features that seem not to have been known when the action was chosen."""
-        them, they_were = ("it", "it was") if len(names) == 1 else ("them", "they were")
-        return (
-            f"A policy would rely on {them}, and not have {them} in use. Leave {them} out with "
-            f"{self.adding('ignore', *names)}. If {they_were} in fact known before the action was "
-            f"chosen, set {self.adding('keep', *names)}."
-        )
 
 
 class Pair(NamedTuple):
@@ -93,7 +71,7 @@ class Layout:
     clocks: list[int]
     notes: list[str]
     kept: set[int]
-    keys: ColumnKeys
+    keys: TableKeys
 
     @property
     def actions(self) -> list[int]:
@@ -108,7 +86,7 @@ class Layout:
         return [*self.features, *self.masks.values()]
 
 
-def layout_of(table: BlockTable, keys: ColumnKeys) -> Layout:
+def layout_of(table: BlockTable, keys: TableKeys) -> Layout:
     """The layout of `table`, given the keys of the `data` node."""
     names, finder, columns = table.names, Names(table.names), keys.columns
 
@@ -118,6 +96,12 @@ def layout_of(table: BlockTable, keys: ColumnKeys) -> Layout:
             raise UserError(f"{table.name} has no column {name!r}, which {key} names.{hint}")
         return at
 
+    is_numeric = [bool(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", name)) for name in names]
+    if 2 * sum(is_numeric) > len(names) and "action" not in (*columns, *map(plain, names)):
+        raise UserError(
+            f"{table.name} has no header: it starts with {listed(names, 4)}. Add a first row that "
+            "names its columns, among them action and reward."
+        )
     ignored = {names[require(name, "data.ignore")] for name in keys.ignore}
     ignored |= {names[at] for name in ignored if (at := finder.find(NEXT + name)) is not None}
     free = [at for at, name in enumerate(names) if name not in ignored]
@@ -141,6 +125,8 @@ def layout_of(table: BlockTable, keys: ColumnKeys) -> Layout:
     if len(set(roles.values())) < len(roles):
         raise UserError("data.columns gives one column two roles.")
     for role in ROLES[:-1]:  # A column that is named `step` is a feature, unless it is mapped.
+        if role == PROBABILITY and keys.format_2:
+            continue
         if role not in columns and (at := finder.find(role)) in free and at not in roles.values():
             roles[role] = at
     free = [at for at in free if at not in roles.values()]
@@ -150,21 +136,23 @@ def layout_of(table: BlockTable, keys: ColumnKeys) -> Layout:
         found = [at for at in free if re.fullmatch(pattern, plain(names[at]))]
         return [] if role in roles or role in columns else found
 
-    for role in REQUIRED:
-        if role not in roles and role not in columns:
-            name = next((typed(names[at]) for at in alike(role)), "NAME")
-            raise UserError(
-                f"{table.name} has no column {role!r}. It has {listed(filter(None, names))}. If "
-                f"one of those is meant, set data.columns.{role}={name}."
-                + (_WITHOUT_ENDS if role == "terminated" else "")
-            )
+    if lacking := [role for role in REQUIRED[:2] if role not in roles]:
+        unused = [names[at] for at in free if at not in kept]
+        mend = {f"columns.{role}": _likeliest(role, unused) for role in lacking}
+        raise TableProblem(
+            f"{table.name} has no column {' and none '.join(map(repr, lacking))}. It has "
+            f"{listed(filter(None, names))}. If one of those is meant, set "
+            f"{' '.join(map(keys.mended(mend).override, mend))}.",
+            mend,
+        )
     has_twins = any(finder.find(NEXT + names[at]) in free for at in free if names[at])
-    for role in ("truncated", "episode"):
+    for role in ("terminated", "truncated", "episode"):
         for at in sorted(set(alike(role)) - kept):
-            raise UserError(
+            raise TableProblem(
                 f"{table.name} has a column {names[at]!r}, and none named {role!r}. If it is that, "
                 f"set data.columns.{role}={typed(names[at])}. If it is a feature, set "
-                f"data.columns.{role}=false."
+                f"data.columns.{role}=false.",
+                {f"columns.{role}": names[at]},
             )
 
     notes = []
@@ -199,9 +187,16 @@ def layout_of(table: BlockTable, keys: ColumnKeys) -> Layout:
     layout = Layout(
         roles, by_dimension, features, masks, forced, nameless, alike("step"), notes, kept, keys
     )
-    if not keys.format_2 and (problems := list(_named_as_outcomes(table, layout))):
-        raise UserError(" ".join(problems))
+    if not keys.format_2:
+        _refuse_outcomes(table, layout)
     return layout
+
+
+def _likeliest(role: str, names: list[str]) -> str:
+    for word in _WORDS[role].split():
+        if found := [name for name in names if re.search(f"(^|_){word}(_|$)", plain(name))]:
+            return min(found, key=len)
+    return UNKNOWN
 
 
 def _recorded_actions(names: list[str]) -> list[str] | None:
@@ -214,7 +209,7 @@ def _recorded_actions(names: list[str]) -> list[str] | None:
     return [x for x in names if re.fullmatch(pattern, x) and not x.startswith(MASK)] or None
 
 
-def _named_as_outcomes(table: BlockTable, layout: Layout) -> Iterator[str]:
+def _refuse_outcomes(table: BlockTable, layout: Layout) -> None:
     """Features that are named after one of the table's own parts. This takes no rows to see."""
     names, keys = table.names, layout.keys
     bare = {plain(names[at]).replace("_", ""): names[at] for at, _ in layout.features}
@@ -231,13 +226,13 @@ def _named_as_outcomes(table: BlockTable, layout: Layout) -> Iterator[str]:
                 "which seems to tell what followed the action. If it is a feature's next value, "
                 f"rename it to {twin}."
             )
-    for name, doubt in doubts.items():
-        yield f"{table.name} has a column {name!r}, {doubt}"
     if doubts:
-        yield keys.drop_or_keep(list(doubts))
+        found = [f"{table.name} has a column {name!r}, {doubt}" for name, doubt in doubts.items()]
+        message = " ".join([*found, keys.drop_or_keep(list(doubts))])
+        raise TableProblem(message, {"ignore": list(doubts)})
 
 
-def _paired(table: BlockTable, finder: Names, free: list[int], keys: ColumnKeys) -> list[Pair]:
+def _paired(table: BlockTable, finder: Names, free: list[int], keys: TableKeys) -> list[Pair]:
     """Either every column has a twin, or none has."""
     names, twins, taken, usable = table.names, dict[int, int](), set[int](), set(free)
     for at in sorted(free, key=lambda at: len(names[at])):
@@ -250,9 +245,11 @@ def _paired(table: BlockTable, finder: Names, free: list[int], keys: ColumnKeys)
         name, twinned = single[0], [names[twin] for twin in twins.values()]
         missing = name[len(NEXT) :] if plain(name).startswith(NEXT) else NEXT + name
         from_rows = keys.adding("ignore", *twinned) if len(twinned) <= 12 else "data.ignore"
-        raise UserError(
+        raise TableProblem(
             f"{table.name} has {twinned[0]!r}, but no column {missing!r} to go with {name!r}. Add "
             f"it; or leave out what has no twin, with {keys.adding('ignore', *single[:12])}; or "
-            f"take next observations from the next rows, by leaving out the twins with {from_rows}."
+            f"take next observations from the next rows, by leaving out the twins with "
+            f"{from_rows}.",
+            {"ignore": single},
         )
     return pairs

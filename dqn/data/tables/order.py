@@ -7,11 +7,14 @@ import pyarrow.compute as pc
 
 from dqn.common.errors import UserError
 from dqn.data.names import typed
+from dqn.data.problems import Mend
+from dqn.data.tables.clock import evenly_spaced
 from dqn.data.tables.reader import TableReader
-from dqn.data.tables.survey import APART, ENDED, FINAL, NO_TWINS, TERMINATED, Survey
+from dqn.data.tables.survey import APART, CLOSING, ENDED, FINAL, NO_TWINS, TERMINATED, Survey
 
 ORDER_HINT = "If a column gives the order of the rows, set data.columns.step to its name."
 _BACKWARDS = "If the newest rows come first, reverse their order."
+_USUAL_WAITS = 0.99  # The longest may be customers who left, and came back.
 
 
 @dataclass
@@ -68,8 +71,10 @@ class Order:
     def _original(self, at: int) -> int:
         return at if self._index is None else int(self._index[at])
 
-    def _error(self, at: int, column: int | None, problem: str) -> UserError:
-        return self._reader.table.error(self._found.row(self._original(at)), column, problem)
+    def _error(
+        self, at: int, column: int | None, problem: str, mend: Mend | None = None
+    ) -> UserError:
+        return self._reader.table.error(self._found.row(self._original(at)), column, problem, mend)
 
     def _row(self, at: int) -> str:
         return self._reader.table.row(self._found.row(self._original(at)))
@@ -92,8 +97,8 @@ class Order:
     def check(self) -> None:
         """Refuse an order that contradicts itself."""
         names, goes_on = self._reader.table.names, ~self._last[:-1]
-        for column in list(self._found.clocks):
-            clock = self._sorted(self._found.clocks.pop(column))
+        for column, clock in self._found.clocks.items():
+            clock = self._sorted(clock)
             if "step" in self._roles and (wrong := goes_on & (clock[1:] == clock[:-1])).any():
                 at = int(wrong.argmax())
                 problem = f"{self._episode(at)} has the same value in {self._row(at)}"
@@ -106,6 +111,7 @@ class Order:
                     f"it is less than in {self._row(at)}, so the order is ambiguous. To put the "
                     f"rows in its order, set data.columns.step={typed(names[column])}. If the "
                     "table's order is right, set data.columns.step=false.",
+                    {"columns.step": names[column]} if "episode" in self._roles else None,
                 )
         if (wrong := goes_on & (self._bits[:-1] & ENDED != 0)).any():
             at, column = int(wrong.argmax()), self._roles["episode"]
@@ -121,10 +127,36 @@ class Order:
         twins = self._reader.layout.twins
         if twins and (wrong := goes_on & (self._bits[:-1] & NO_TWINS != 0)).any():
             raise self._error(int(wrong.argmax()), twins[0], "the cell is empty.")
+        if (wrong := goes_on & (self._bits[:-1] & CLOSING != 0)).any():
+            problem = "the cell is empty. Only an episode's last row may have no action."
+            raise self._error(int(wrong.argmax()), self._roles["action"], problem)
+        is_linked = not twins and goes_on.any() and "step" not in self._reader.layout.keys.columns
+        for role, at in self._roles.items():
+            if is_linked and at in self._reader.table.partitions and role != "episode":
+                raise UserError(
+                    f"{self._reader.table.name} has a folder for each value of {names[at]!r}, so "
+                    f"the order of its rows is lost. {ORDER_HINT}"
+                )
 
-    def plan(self, keep_unfinished: bool) -> Plan:
+    def _have_left(self, ends: np.ndarray) -> np.ndarray:
+        """Whether each episode would have had another row by the log's end, had it gone on."""
+        goes_on = ~self._last[:-1]
+        if "step" in self._roles:
+            times = evenly_spaced(self._sorted(self._found.clocks[self._roles["step"]]))
+        elif self._index is not None and np.median(np.diff(self._index)[goes_on]) > 1:
+            times = self._index  # The episodes' rows are mixed, so they are in the order of time.
+        else:
+            raise UserError(
+                "data.unfinished=infer must know when each episode stops, and "
+                f"{self._reader.table.name} does not show it. Name its columns of episodes and of "
+                "dates with data.columns.episode and data.columns.step."
+            )
+        wait = np.quantile(np.diff(times)[goes_on], _USUAL_WAITS, method="higher")
+        return np.asarray(times.max() - times[ends] >= wait)
+
+    def plan(self) -> Plan:
         ends = np.flatnonzero(self._last).astype(_integers(2 * len(self._last)))
-        bits, notes = self._bits[ends], []
+        bits, notes, rule = self._bits[ends], [], self._reader.layout.keys.unfinished
         # In a table that runs backwards, each episode's end is its first row.
         backwards = self._bits[0] & ENDED != 0 and self._found.episode is None
         unfinished = bits & ENDED == 0
@@ -135,7 +167,14 @@ class Order:
                 f"{self._row(ends[unfinished.argmax()])}, the next_ columns do not lead to the row "
                 "below. Each transition is learnt from, but where episodes start is not known"
             )
-        elif unfinished.any() and (keep_unfinished or "terminated" not in self._roles):
+        elif unfinished.any() and rule == "infer" and not self._last.all():
+            left = unfinished & self._have_left(ends)
+            bits[left] |= TERMINATED
+            notes.append(
+                f"{left.sum():,} episodes stop well before the log does, and count as terminated; "
+                f"{(unfinished & ~left).sum():,} reach its end, and count as truncated"
+            )
+        elif unfinished.any() and (rule != "refuse" or "terminated" not in self._roles):
             notes.append(f"{unfinished.sum():,} episodes have no end, and count as truncated")
             if backwards:
                 notes.append("the first row is an end and the last is not: is the order reversed?")
@@ -150,12 +189,15 @@ class Order:
                 f"{self._episode(at)} has no end: its last row is neither terminated nor "
                 f"truncated{f', and nor are those of {others:,} more' * bool(others)}.{order} If "
                 "the order is right, and the log stops while episodes go on, set "
-                "data.unfinished=truncate.",
+                "data.unfinished=truncate. If those that stop well before the log does have "
+                "ended, set data.unfinished=infer.",
+                {"unfinished": "truncate"},
             )
         # After a real end nothing is needed. After a cut, a row with no twins leads nowhere, so
         # it is itself the last observation.
         terminated = bits & TERMINATED != 0
-        cut = ~terminated & (bits & NO_TWINS != 0)
+        closing = bits & CLOSING != 0
+        cut = closing | ~terminated & (bits & NO_TWINS != 0)
         sizes = np.diff(ends, prepend=ends.dtype.type(-1))
         kept = sizes > cut
         if not kept.any():
@@ -163,10 +205,10 @@ class Order:
                 f"{self._reader.table.name} holds no transition: each episode is one row that is "
                 "truncated, and has no next observation."
             )
-        if cut.any():
+        if lost := (cut & ~closing).sum():
             alone = f" ({(~kept).sum():,} have no other row, and are left out)" * (not kept.all())
             notes.append(
-                f"in {cut.sum():,} of the episodes, the last row is truncated and has no next "
+                f"in {lost:,} of the episodes, the last row is truncated and has no next "
                 f"observation, so its action and reward are not learnt from{alone}"
             )
         place = np.ones(len(self._last), ends.dtype)

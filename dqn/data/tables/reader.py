@@ -1,6 +1,7 @@
 """Reads a table's blocks column by column, and says where a bad cell is."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +10,8 @@ import pyarrow.compute as pc
 
 from dqn.common.errors import UserError
 from dqn.data.checks import kinds
-from dqn.data.names import typed
+from dqn.data.names import PROBABILITY, typed
+from dqn.data.problems import Mend, TableProblem
 from dqn.data.tables import cells
 from dqn.data.tables.blocks import CATEGORY, PERIOD, Block, BlockTable
 from dqn.data.tables.layout import Layout
@@ -25,9 +27,10 @@ class TableReader:
         text: The features, and the action if it is one of them, that hold categories.
         declared_categories: The columns whose type says that they do, as a Categorical's does.
         widths: How many numbers each feature of lists holds.
+        dates: The features that are dates or times, with a row and what its cell holds.
     """
 
-    def __init__(self, table: BlockTable, layout: Layout, decimal: str | None, own: bool) -> None:
+    def __init__(self, table: BlockTable, layout: Layout, own: bool) -> None:
         """`own` says that the table decides the features' kinds, since no env or run does."""
         self.table, self.layout = table, layout
         if (first := next(self.blocks(), None)) is None:
@@ -37,52 +40,85 @@ class TableReader:
         self.text, self.widths = set(layout.categories), dict[int, int]()
         self._currencies: dict[int, str] = {}
         features = [pair.now for pair in layout.features]
-        actions, problems = layout.actions, []
+        self.dates: dict[int, tuple[int, str]] = {}
+        self._first, actions = first, layout.actions
         for at in (*features, *actions):
-            sample = first.columns[at].slice(0, kinds.SAMPLE)
+            sample, rows = self._sample(at)
             if cells.is_list(sample) and at in features:
                 self.widths[at] = cells.width_of(sample)
-            elif at not in self.text:
+            elif at not in self.text and len(sample):
                 judged = own and at not in actions and not layout.keys.format_2
                 if self._holds_categories(sample, at, judged):
                     self.text.add(at)
-                if at not in self.declared_categories and (
-                    found := self._misfit(sample, at, judged)
-                ):
-                    problems.append(table.error(first.rows[found[0]], at, found[1]))
-        if problems:
-            raise UserError(" ".join(map(str, problems)))
-        self.decimal = decimal or self._decimal_mark([layout.roles["reward"], *features, *actions])
+                if at not in self.declared_categories:
+                    self._check_kind(sample, rows, at, judged)
+        self.decimal = {"point": ".", "comma": ","}.get(layout.keys.decimal or "") or (
+            self._decimal_mark([layout.roles["reward"], *features, *actions])
+        )
+
+    def _sample(self, at: int) -> tuple[pa.Array, np.ndarray]:
+        """A column's first cells that are not blank, and their rows."""
+        for block in itertools.chain([self._first], self.blocks()):
+            places = np.flatnonzero(~cells.is_blank(block.columns[at]))[: kinds.SAMPLE]
+            if len(places):
+                break
+        return block.columns[at].take(places), block.rows[places]
 
     def _holds_categories(self, sample: pa.Array, at: int, judged: bool) -> bool:
         if judged and at in self.declared_categories:
             return True
         if not cells.is_text(sample):
             return False
-        numbers, filled = _count_numbers(sample), int((~cells.is_blank(sample)).sum())
-        return numbers < (filled if at in self.declared_categories else filled / 2)
+        numbers = _count_numbers(sample)
+        if at in self.declared_categories or self.layout.keys.format_2:
+            return numbers < len(sample) / (1 if at in self.declared_categories else 2)
+        return numbers < (~cells.is_absent(sample)).sum() / 2
 
-    def _misfit(self, sample: pa.Array, at: int, judged: bool) -> tuple[int, str] | None:
-        """A cell which shows that the column holds neither plain quantities nor categories."""
+    def _check_kind(self, sample: pa.Array, rows: np.ndarray, at: int, judged: bool) -> None:
+        """Whether the column holds plain quantities or categories."""
         name, keys, cell = self.table.names[at], self.layout.keys, repr(str(sample[0].as_py()))
         texts = kinds.distinct(sample) if judged and at in self.text else []
         forced = f"If the column holds categories, set {keys.adding('categories', name)}."
         is_period = self._declared.get(at) == PERIOD
-        if is_period or kinds.is_numeric_date(sample) or kinds.are_written_dates(texts):
-            return 0, (
-                f"{'a period' if is_period else cell} is a date or a time, which is no feature. To "
-                f"put the rows in its order, set data.columns.step={typed(name)}. To leave it out, "
-                f"set {keys.adding('ignore', name)}.{'' if is_period else f' {forced}'}"
-            )
-        if unit := kinds.unit_of(texts):
-            return 0, f"{cell} is an amount. Take {unit!r} out of the cells. {forced}"
         may_be_code = judged and at not in self.text and at not in self.layout.kept
-        if may_be_code and (row := kinds.padded_code(sample)) is not None:
-            return row, (
+        if is_period or kinds.is_numeric_date(sample) or kinds.are_written_dates(texts):
+            self.dates[at] = rows[0], "a period" if is_period else cell
+        elif unit := kinds.unit_of(texts):
+            problem = f"{cell} is an amount. Take {unit!r} out of the cells. {forced}"
+            raise self._bad_cell(rows[0], at, problem)
+        elif may_be_code and (row := kinds.padded_code(sample)) is not None:
+            problem = (
                 f"{sample[row].as_py()!r} starts with a zero, as a code does. {forced} If it holds "
                 f"quantities, set {keys.adding('keep', name)}."
             )
-        return None
+            raise self.table.error(rows[row], at, problem, {"categories": [name]})
+
+    def refuse_dates(self) -> None:
+        """One that tells the rows of each episode apart is likely to give their order."""
+        keys, roles = self.layout.keys, self.layout.roles
+        can_order = "episode" in roles and "step" not in (*roles, *keys.columns)
+        clocks = [at for at in self.dates if can_order and self._tells_steps_apart(at)]
+        # The first rows of a long log may hold each episode once, but then they hold few days.
+        clocks.sort(key=lambda at: len(self._first.columns[at].unique()))
+        at = next(iter(clocks or self.dates))
+        (row, cell), name = self.dates[at], self.table.names[at]
+        mends = [
+            f"To leave it out, set {keys.adding('ignore', name)}.",
+            f"To put the rows in its order, set data.columns.step={typed(name)}.",
+        ][: 1 if "step" in roles else 2]
+        problem = " ".join(reversed(mends) if clocks else mends)
+        mend = {"columns.step": name} if clocks else {"ignore": [name]}
+        if self._declared.get(at) != PERIOD:
+            problem += f" If the column holds categories, set {keys.adding('categories', name)}."
+        if at in self.layout.actions:
+            mend = {"categories": [name]}
+        problem = f"{cell} is a date or a time, which is no feature. {problem}"
+        raise self.table.error(row, at, problem, mend)
+
+    def _tells_steps_apart(self, at: int) -> bool:
+        columns = self._first.columns[self.layout.roles["episode"]], self._first.columns[at]
+        pairs = pa.table(columns, names=["episode", "time"]).group_by(["episode", "time"])
+        return len(pairs.aggregate([])) == len(columns[0]) and not cells.is_blank(columns[1]).any()
 
     def _decimal_mark(self, columns: list[int]) -> str:
         """That of the first number which can be read in one way only."""
@@ -106,7 +142,8 @@ class TableReader:
                         "number shows which is the decimal mark. Set data.decimal=point or "
                         "data.decimal=comma."
                     )
-                    doubt = self.table.error(block.rows[either.argmax()], at, problem)
+                    mend = {"decimal": "comma" if self.table.delimiter == ";" else "point"}
+                    doubt = self.table.error(block.rows[either.argmax()], at, problem, mend)
         if doubt and not self.layout.keys.format_2:
             raise doubt
         return "."
@@ -131,7 +168,22 @@ class TableReader:
                 if empty.any():
                     empty = empty & cells.is_blank(column)
             if len((block := rows_of(block, ~empty)).rows):
+                for at in self.layout.roles.values():
+                    block.columns[at] = cells.unwrapped(block.columns[at])
+                for at in self.layout.keys.aside:
+                    block.columns[at] = pa.array(np.ones(len(block.rows), np.int64))
                 yield block
+
+    def closing(self, block: Block) -> np.ndarray:
+        """Which rows have neither action nor reward. They only show how an episode was left."""
+        found = cells.is_absent(block.columns[self.layout.roles["reward"]])
+        for at in self.layout.actions if found.any() else ():
+            found = found & cells.is_absent(block.columns[at])
+        return found
+
+    def steps(self) -> Iterator[Block]:
+        """The blocks, without their closing rows."""
+        return (rows_of(block, ~self.closing(block)) for block in self.blocks())
 
     @contextlib.contextmanager
     def column(self, block: Block, at: int) -> Iterator[pa.Array]:
@@ -139,10 +191,23 @@ class TableReader:
         try:
             yield block.columns[at]
         except cells.CellError as error:
-            raise self.table.error(block.rows[error.index], at, error.problem) from None
+            raise self._bad_cell(block.rows[error.index], at, error.problem, error.mend) from None
 
-    def numbers(self, block: Block, at: int, feature: int | None = None) -> np.ndarray:
-        """A column as float64 [rows, width]. `feature` is the one that it is, or is the twin of."""
+    def _bad_cell(self, row: int, at: int, problem: str, mend: Mend | None = None) -> TableProblem:
+        error, layout = self.table.error(row, at, problem, mend), self.layout
+        # A constant in any other column would give the rows other episodes.
+        outcomes = [*layout.actions, layout.roles["reward"], layout.roles.get(PROBABILITY)]
+        if at in outcomes or (at, None) in layout.features:
+            error.column = at
+        return error
+
+    def numbers(
+        self, block: Block, at: int, feature: int | None = None, blanks: bool = False
+    ) -> np.ndarray:
+        """A column as float64 [rows, width].
+
+        `feature` is the one that it is, or is the twin of. With `blanks`, a missing value is NaN.
+        """
         problem = "is not a number."
         if feature is not None:
             forced = self.layout.keys.adding("categories", self.table.names[feature])
@@ -152,7 +217,11 @@ class TableReader:
                 values = cells.as_lists(column, self.widths[feature])
             else:
                 values = cells.as_numbers(column, self.decimal)[:, None]
-            if not (good := (np.abs(values) <= _LARGEST).all(1)).all():
+            good = (np.abs(values) <= _LARGEST).all(1)
+            if blanks and not good.all():
+                absent = cells.is_absent(column)
+                values, good = np.where(absent[:, None], np.nan, values), good | absent
+            if not good.all():
                 wrong = int(good.argmin())
                 if not np.isnan(values[wrong]).any():
                     problem = "is too large for a 32-bit float."

@@ -1,6 +1,5 @@
 """The first pass over a table: which episode each row belongs to, and how it ends."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +9,11 @@ import pyarrow.compute as pc
 from dqn.data.log import require_room
 from dqn.data.tables import cells
 from dqn.data.tables.blocks import Block
+from dqn.data.tables.clock import Clock
 from dqn.data.tables.reader import TableReader, rows_of
 
 # What is known of a row, as the bits of one byte.
-TERMINATED, TRUNCATED, NO_TWINS, APART, FINAL = 1, 2, 4, 8, 16
+TERMINATED, TRUNCATED, NO_TWINS, APART, FINAL, CLOSING = 1, 2, 4, 8, 16, 32
 ENDED = TERMINATED | TRUNCATED
 CHUNK = 1 << 18
 _MERGE_EVERY = 1 << 20
@@ -26,10 +26,10 @@ class Survey:
     Attributes:
         bits: `TERMINATED`, `TRUNCATED`, `NO_TWINS` if the row's twins are empty or absent, and
             `APART` if there is no episode column and the row above has other twins, uint8 [N].
-            `FINAL` is set later, on each episode's last row.
+            `CLOSING` if it has no action and no reward. `FINAL` is set later, on last rows.
         episode: The place of each row's episode in `ids`, int32 [N], if there is such a column.
         ids: The episodes' names, in ascending order.
-        clocks: By column, the `step` column or those that look like one, as int64 [N].
+        clocks: By column, the `step` column or those that look like one, as numbers [N].
         jumps: Each index at which the rows' numbers skip, and the number there, [2, jumps].
     """
 
@@ -49,7 +49,8 @@ def survey(reader: TableReader, bytes_per_row: int) -> Survey:
     layout, roles = reader.layout, reader.layout.roles
     # Growing in place, a bytearray is never in memory twice, as a list of arrays would be.
     bits, ids, jumps, count = bytearray(), _Ids(not layout.keys.format_2), [], 0
-    clocks = {at: bytearray() for at in ([roles["step"]] if "step" in roles else layout.clocks)}
+    places = [roles["step"]] if "step" in roles else layout.clocks
+    clocks = {at: Clock(reader, at) for at in places if at not in reader.text}
     above: list[np.ndarray] = []
     for block in reader.blocks():
         for at in layout.nameless:
@@ -61,16 +62,17 @@ def survey(reader: TableReader, bytes_per_row: int) -> Survey:
             if no_twins.any():
                 no_twins &= cells.is_absent(block.columns[at])
         found[no_twins] |= NO_TWINS
+        found[no_twins & reader.closing(block)] |= CLOSING
         if "episode" in roles:
             with reader.column(block, roles["episode"]) as column:
                 ids.add(column)
         elif layout.twins:
             found[_apart(reader, block, no_twins, above)] |= APART
-        for at in list(clocks):
-            if at in reader.text:
-                del clocks[at]
+        for at, clock in list(clocks.items()):
+            if "step" not in roles and cells.is_absent(block.columns[at]).any():
+                del clocks[at]  # It is a feature, which may be missing.
             else:
-                clocks[at] += _clock(reader, block, at).tobytes()
+                clock.add(block)
         bits += found.tobytes()
         skips = np.flatnonzero(np.diff(block.rows, prepend=-2) != 1)
         jumps.append(np.stack([count + skips, block.rows[skips]]))
@@ -81,7 +83,7 @@ def survey(reader: TableReader, bytes_per_row: int) -> Survey:
         np.frombuffer(bits, np.uint8),
         episode,
         names,
-        {at: np.frombuffer(values, np.int64) for at, values in clocks.items()},
+        {at: clock.finish() for at, clock in clocks.items()},
         np.concatenate(jumps, 1),
     )
 
@@ -99,7 +101,9 @@ def same(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Whether values are equal, but for the last digit of a 32-bit float."""
     if one.dtype.kind != "f":
         return np.asarray(one == other)
-    return np.asarray(np.abs(one - other) <= 2.5e-7 * np.abs(one))
+    return np.asarray(
+        (np.abs(one - other) <= 2.5e-7 * np.abs(one)) | np.isnan(one) & np.isnan(other)
+    )
 
 
 def _apart(
@@ -113,7 +117,7 @@ def _apart(
         if feature in masks:
             return reader.flags(part, at)[:, None]
         if feature not in reader.text:
-            return reader.numbers(part, at, feature)
+            return reader.numbers(part, at, feature, blanks=True)
         with reader.column(part, at) as column:
             names, places = cells.as_categories(column)
         return np.array(names, object)[places, None]
@@ -128,37 +132,6 @@ def _apart(
         apart |= ~same(now, np.concatenate([above[index], later[:-1]])).all(1)
         above[index] = later[-1:]
     return apart
-
-
-def _clock(reader: TableReader, block: Block, at: int) -> np.ndarray:
-    """Integers in the order of a column's numbers, dates or times."""
-    with reader.column(block, at) as column:
-        if cells.is_text(column) and re.match(r"\s*\d{4}[-/]\d\d", column[0].as_py() or ""):
-            text = pc.utf8_trim_whitespace(column)
-            text = pc.replace_substring_regex(text, r"^(\d{4})/(\d\d)/", r"\1-\2-")
-            zoned = re.search(r":\d\d.*(Z|[-+]\d\d(:?\d\d)?)$", text[0].as_py())
-            column = _times(text, pa.timestamp("ns", "UTC" if zoned else None))
-        if pa.types.is_temporal(column.type):
-            cells.require(~cells.is_blank(column), column, "")
-            whole = pa.int32() if column.type.bit_width == 32 else pa.int64()
-            return np.asarray(column.cast(whole).to_numpy(), np.int64)
-        numbers = cells.as_numbers(column, reader.decimal) + 0
-        problem = "is neither a number nor a time that starts with the year, as 2024-01-31 09:30."
-        cells.require(np.isfinite(numbers), column, problem)
-    # A float's bits are in its order, but for the negative ones, which are in reverse.
-    pattern = numbers.view(np.int64)
-    return np.where(pattern < 0, pattern ^ np.iinfo(np.int64).max, pattern)
-
-
-def _times(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    try:
-        return text.cast(kind)
-    except pa.ArrowInvalid as error:
-        wrong = re.search("'(.*?)' as a scalar|zone offset in '(.*?)'", str(error))
-        value = (wrong[1] or wrong[2] or "") if wrong else text[0].as_py()
-        good = np.asarray(pc.not_equal(text, value).fill_null(False))
-        cells.require(good, text, "is not a time of the form 2024-01-31 09:30, as the others are.")
-        raise cells.CellError(0, str(error)) from None
 
 
 class _Ids:

@@ -3,17 +3,19 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dqn.common.errors import UserError
 from dqn.data.checks import kinds
-from dqn.data.checks.leaks import leaks
-from dqn.data.checks.mixing import mixed_episodes
+from dqn.data.checks.leaks import PROPENSITY, leaks
+from dqn.data.checks.mixing import refuse_mixed_episodes
 from dqn.data.log import Log, clear_signs_of_zeros, require_room, require_turns, row_bytes
 from dqn.data.masks import allows, allows_any, masks_of_observations, masks_of_options
-from dqn.data.names import OBSERVATION, PASSED, option_names
+from dqn.data.names import OBSERVATION, PASSED, PROBABILITY, option_names, typed
+from dqn.data.problems import TableProblem
 from dqn.data.rows import fields_for
 from dqn.data.tables import cells, features
 from dqn.data.tables.action_columns import ActionColumns, own_actions
@@ -22,6 +24,7 @@ from dqn.data.tables.categories import Categories
 from dqn.data.tables.order import ORDER_HINT, Order
 from dqn.data.tables.reader import TableReader, rows_of
 from dqn.data.tables.survey import (
+    CLOSING,
     ENDED,
     FINAL,
     NO_TWINS,
@@ -37,30 +40,22 @@ from dqn.envs.spaces import Spaces, TableColumn
 _MOST_STATES, _ROWS_PER_STATE = 1000, 10
 
 
-def read_log(
-    reader: TableReader, spaces: Spaces | None, actions: Sequence[str], keep_unfinished: bool
-) -> Log:
-    """The log of a table.
-
-    Args:
-        reader: The table.
-        spaces: Those of an env or a run, or None to take them from the table.
-        actions: The actions' names in order, if they are given.
-        keep_unfinished: Whether an episode with no end counts as truncated.
-    """
+def read_log(reader: TableReader, spaces: Spaces | None) -> Log:
+    """The log of a table. `spaces` are an env's or a run's, or None to take the table's own."""
     table = reader.table
-    filler = _Filler(reader, spaces, actions)
+    if reader.dates:
+        refuse_mixed_episodes(reader)  # What a date is good for depends on the episodes.
+        reader.refuse_dates()
+    filler = _Filler(reader, spaces, reader.layout.keys.actions)
     require_room(table.name, table.size, row_bytes(filler.spaces))
     found = survey(reader, row_bytes(filler.spaces))
-    one_step = _is_one_step(reader, found, keep_unfinished)
-    if not (found.bits & ENDED).all() and (problem := mixed_episodes(reader, one_step)):
-        raise UserError(problem)
-    if one_step:
-        found.bits[:] |= TERMINATED
-        reader.layout.notes.append("with no column 'terminated', each row is a whole episode")
+    if not (found.bits & ENDED).all():
+        refuse_mixed_episodes(reader)
+    _settle_endings(reader, found)
     order = Order(reader, found)
     order.check()
-    plan = order.plan(keep_unfinished)
+    plan = order.plan()
+    found.clocks.clear()
     del order
     found.episode = found.ids = None
     pa.default_memory_pool().release_unused()
@@ -68,14 +63,14 @@ def read_log(
     log = filler.fill(Log.blank(filler.spaces, plan.lengths, plan.terminated), found, plan.place)
     pa.default_memory_pool().release_unused()
     # The features of an env or a run were known before the action, whatever they seem to tell.
-    if spaces is None and (problems := _leak_problems(reader, log)):
-        raise UserError(" ".join(problems))
+    if spaces is None:
+        _refuse_leaks(reader, log)
     notes = (*table.notes, *reader.layout.notes, *plan.notes)
     return dataclasses.replace(log, notes=notes, whole=plan.whole)
 
 
-def _leak_problems(reader: TableReader, log: Log) -> list[str]:
-    """A sentence on each column that tells what followed, and last the mends for all of them."""
+def _refuse_leaks(reader: TableReader, log: Log) -> None:
+    """Refuse the columns that tell what followed the action."""
     layout, table = reader.layout, reader.table
     # `dqn record` writes obs_0 with next_obs_0, and so on: that is just what an agent saw.
     recorded = re.compile(f"{OBSERVATION}(_.*)?")
@@ -84,18 +79,52 @@ def _leak_problems(reader: TableReader, log: Log) -> list[str]:
         at not in layout.kept and not (twin is not None and recorded.fullmatch(table.names[at]))
         for at, twin in pairs
     ]
-    if layout.keys.format_2 or not any(judged):
-        return []
-    found = {table.names[pairs[at].now]: reason for at, reason in leaks(log, judged).items()}
+    if layout.keys.format_2 or not any(judged) or layout.keys.aside & {*layout.roles.values()}:
+        return
+    reasons = leaks(log, judged)
+    found = {table.names[pairs[at].now]: reason for at, reason in reasons.items()}
+    if not found:
+        return
     problems = [f"{table.name}, column {name!r}: {reason}." for name, reason in found.items()]
-    return [*problems, layout.keys.drop_or_keep(list(found))] if found else []
+    mend: dict[str, Any] = {"ignore": list(found)}
+    for at in (at for at, reason in reasons.items() if reason == PROPENSITY):
+        place = sum(not column.categories for column in log.spaces.columns[:at])
+        field, name = log.spaces.fields[0], table.names[pairs[at].now]
+        if (
+            len(found) == 1
+            and log.probability is None
+            and 0 < field.low[place] < field.high[place] <= 1
+        ):
+            problems.append(f"For a surer estimate, set data.columns.{PROBABILITY}={typed(name)}.")
+            mend = {f"columns.{PROBABILITY}": name}
+    raise TableProblem(" ".join([*problems, layout.keys.drop_or_keep(list(found))]), mend)
 
 
-def _is_one_step(reader: TableReader, found: Survey, keep_unfinished: bool) -> bool:
-    """Whether a table that has no column for endings has nothing that links its rows, either."""
-    if {"terminated", "truncated"} & reader.layout.roles.keys() or reader.layout.twins:
-        return False
-    return not keep_unfinished if found.ids is None else len(found.ids) == len(found.bits)
+def _settle_endings(reader: TableReader, found: Survey) -> None:
+    """In a table with no column `terminated`, rows that nothing links are whole episodes."""
+    layout, keys = reader.layout, reader.layout.keys
+    if "terminated" in layout.roles:
+        return
+    is_bare = not (layout.twins or "truncated" in layout.roles)
+    alone = keys.unfinished == "refuse" if found.ids is None else len(found.ids) == len(found.bits)
+    if is_bare and alone:
+        found.bits[:] |= TERMINATED
+        layout.notes.append(
+            "with no column 'terminated', each row is a whole episode"
+            + ". If each leads to the row below, set data.unfinished=truncate" * (found.ids is None)
+        )
+    elif keys.unfinished == "refuse" and "terminated" not in keys.columns:
+        can_infer = is_bare and "step" in layout.roles
+        mends = [
+            "If all episodes are cut short, set data.columns.terminated=false.",
+            "If episodes that stop well before the log does have ended, set data.unfinished=infer.",
+        ]
+        raise TableProblem(
+            f"{reader.table.name} has no column 'terminated'. "
+            f"{' '.join(reversed(mends) if can_infer else mends)} If a column tells the endings, "
+            "set data.columns.terminated=NAME.",
+            {"unfinished": "infer"} if can_infer else {"columns.terminated": False},
+        )
 
 
 class _Filler:
@@ -130,6 +159,8 @@ class _Filler:
         self.spaces = spaces
 
     def fill(self, log: Log, found: Survey, place: np.ndarray) -> Log:
+        if PROBABILITY in self._reader.layout.roles:
+            log = dataclasses.replace(log, probability=np.ones(len(log), np.float32))
         self._log, self._found, self._place = log, found, place
         if log.mask is None or isinstance(self._actions, ActionColumns):
             self._flags = np.ones((len(log), len(self._masks)), bool)
@@ -144,10 +175,19 @@ class _Filler:
             self._copy(block, place[rows].astype(np.int64), found.bits[rows])
         if start != len(place):
             raise self._reader.table.error(found.row(0), None, "the file changed as it was read.")
+        closing = place[(found.bits & CLOSING != 0) & (place >= 0)]
+        log.action[closing] = log.action[closing - 1]
         return dataclasses.replace(log, spaces=self._finish(len(place)))
 
     def _copy(self, block: Block, place: np.ndarray, bits: np.ndarray) -> None:
         reader, log, roles = self._reader, self._log, self._reader.layout.roles
+        if (closing := bits & CLOSING != 0).any():
+            shown = closing & (place >= 0)
+            if shown.any():
+                self._close(rows_of(block, shown), place[shown])
+            block, place, bits = rows_of(block, ~closing), place[~closing], bits[~closing]
+            if not len(place):
+                return
         kept, twinned = place >= 0, bits & NO_TWINS == 0
         if isinstance(self._actions, ActionColumns):
             action = self._actions.indices(block)[kept]
@@ -157,6 +197,8 @@ class _Filler:
         now = [values[kept] for values in self._observations(block, 0)]
         here, after = place[kept], place[twinned] + 1
         log.action[here] = action
+        if log.probability is not None:
+            log.probability[here] = self._probabilities(block)[kept]
         np.add.at(log.returns, np.searchsorted(log.starts, here, "right") - 1, reward)
         moves = ~log.last[here]
         log.reward[here[moves] + 1] = reward[moves]
@@ -171,11 +213,7 @@ class _Filler:
         copied = final & ~twinned[kept]
         self._store(here[copied] + 1, [values[copied] for values in now], overwrite=True)
         if log.mask is not None:
-            for rows in (here, after):
-                if self.spaces.mask_fields and not self._masks:
-                    log.mask[rows] = masks_of_observations(self.spaces, log.frames, rows)
-                elif self._masks and isinstance(self._actions, ActionColumns):
-                    log.mask[rows] = masks_of_options(self.spaces.actions, self._flags[rows])
+            self._set_masks(np.concatenate([here, after]))
             if not (legal := allows(log.mask[here], action)).all():
                 row = block.rows[kept][legal.argmin()]
                 raise reader.table.error(
@@ -188,6 +226,30 @@ class _Filler:
             ends = np.concatenate([after[log.terminal[after]], here[copied] + 1])
             log.mask[ends] = self.spaces.actions.existing
 
+    def _close(self, block: Block, rows: np.ndarray) -> None:
+        """Rows that hold only their episode's last observation."""
+        log = self._log
+        self._store(rows, self._observations(block, 0), overwrite=True)
+        if log.mask is not None:
+            self._set_masks(rows)
+            log.mask[rows[~allows_any(log.mask[rows])]] = self.spaces.actions.existing
+
+    def _set_masks(self, rows: np.ndarray) -> None:
+        log = self._log
+        assert log.mask is not None
+        if self.spaces.mask_fields and not self._masks:
+            log.mask[rows] = masks_of_observations(self.spaces, log.frames, rows)
+        elif self._masks and isinstance(self._actions, ActionColumns):
+            log.mask[rows] = masks_of_options(self.spaces.actions, self._flags[rows])
+
+    def _probabilities(self, block: Block) -> np.ndarray:
+        at = self._reader.layout.roles[PROBABILITY]
+        values = self._reader.numbers(block, at)[:, 0].astype(np.float32)
+        with self._reader.column(block, at) as column:
+            problem = "cannot be the chance of an action that was taken: above 0, and 1 at most."
+            cells.require((values > 0) & (values <= 1), column, problem)
+        return values
+
     def _observations(self, block: Block, side: int) -> list[np.ndarray]:
         """Each feature and mask column as [rows, width]. `side` is 1 for the twins."""
         reader, found = self._reader, []
@@ -198,7 +260,7 @@ class _Filler:
                 found.append(feature.categories.places(block, at)[:, None])
                 continue
             field = self.spaces.fields[feature.field]
-            numbers = reader.numbers(block, at, feature.pair.now)
+            numbers = reader.numbers(block, at, feature.pair.now, feature.blanks)
             with np.errstate(invalid="ignore"):
                 found.append(values := numbers.astype(field.dtype))
             clear_signs_of_zeros(values)
@@ -215,7 +277,7 @@ class _Filler:
 
     def _refuse_rounding(self, block: Block, at: int, feature: int, numbers: np.ndarray) -> None:
         table, keys = self._reader.table, self._reader.layout.keys
-        if keys.format_2 or (rows := kinds.rounded_together(numbers)) is None:
+        if keys.format_2 or (rows := kinds.rounded_together(np.nan_to_num(numbers))) is None:
             return
         one, other = (str(block.columns[at][row].as_py())[:80] for row in rows.tolist())
         name = table.names[feature]
@@ -226,6 +288,7 @@ class _Filler:
             "column's values. Subtract a common offset, such as the time at which the log starts, "
             f"or leave the column out with {keys.adding('ignore', name)}. If it holds categories, "
             f"set {keys.adding('categories', name)}.",
+            {"ignore": [name]},
         )
 
     def _store(self, rows: np.ndarray, values: list[np.ndarray], overwrite: bool) -> None:
@@ -276,7 +339,12 @@ class _Filler:
                 columns[at] = TableColumn(columns[at].name, values)
                 renumber(log.frames[feature.field][:, feature.span.start], final)
         numbers = np.zeros((1, 0)) if self.spaces.fields[0].categorical else log.frames[0]
-        low, high = numbers.min(0).astype(np.float64), numbers.max(0).astype(np.float64)
+        plain = [at for at, column in enumerate(columns) if not column.categories]
+        for place in np.flatnonzero(np.isnan(numbers.min(0))).tolist():
+            values = numbers[~np.isnan(numbers[:, place]), place]
+            fill = float(np.median(values)) if len(values) else 0.0
+            columns[plain[place]] = dataclasses.replace(columns[plain[place]], fill=fill)
+        low, high = (np.nan_to_num(end.reduce(numbers)).astype(float) for end in (np.fmin, np.fmax))
         fields = fields_for(columns, low, high)
         if len(columns) == 1 and not columns[0].categories and _numbers_states(numbers):
             fields = (dataclasses.replace(fields[0], whole=True),)

@@ -14,6 +14,7 @@ from dqn.networks.critic import Critic
 from dqn.training.estimation.correction import Corrected, Residuals, Starts, corrected, interval
 from dqn.training.estimation.endings import discounted_return, unknown_endings
 from dqn.training.estimation.limits import NoEstimate
+from dqn.training.estimation.one_step import doubly_robust
 from dqn.training.estimation.regression import fit_critic
 from dqn.training.estimation.result import MUCH_UNSUPPORTED, Estimate
 from dqn.training.estimation.support import hardly_held
@@ -100,6 +101,11 @@ def estimate(
 
 def value_on(data: Transitions, critic: Critic, chosen: Tensor, flags: np.ndarray) -> Corrected:
     """The value of the policy `chosen` [R], from rows `flags` [R] that `critic` has not seen."""
+    if _has_chances(data.log):
+        rows = rows_of(flags)
+        weight = data.agrees(chosen)[rows] / torch.tensor(data.log.probability)[rows].double()
+        value, reward = data.read(critic, rows, chosen[rows]).value, data.steps_from(rows)[1]
+        return doubly_robust(value, reward, weight, data.piece[rows], float(critic.spread))
     rows = rows_of(flags & data.agrees(chosen).numpy(), _MOST_STEPS)
     # A log of few episodes has no first observations to spare.
     starts = rows_of(data.log.first & (flags | (not data.split.by_episode)), _MOST_STEPS)
@@ -115,6 +121,11 @@ def value_on(data: Transitions, critic: Critic, chosen: Tensor, flags: np.ndarra
     here, there, first = features.split(sizes)
     steps = Residuals(here, there, error, discount.double(), data.piece[rows])
     return corrected(steps, Starts(first, start_value, data.piece[starts]))
+
+
+def _has_chances(log: Log) -> bool:
+    """Over many steps their product would be too noisy, so they serve only single decisions."""
+    return log.probability is not None and bool(log.terminal[1:][~log.last[:-1]].all())
 
 
 def _features(read: Read, actions: Tensor, spread: float, drift: float) -> Tensor:
@@ -139,6 +150,10 @@ def _extreme_errors(data: Transitions, critic: Critic, chosen: Tensor) -> tuple[
 
 
 def _notes(log: Log, split: Split) -> Iterator[str]:
+    if _has_chances(log):
+        yield "it is doubly robust, by the logged probabilities of the actions"
+    elif log.probability is not None:
+        yield "the actions' probabilities are not used, since episodes have more than one step"
     if split.learn.any():
         yield (
             f"the policy has learnt from this data, so it is judged on the "
