@@ -3,5 +3,5 @@ defaults:
 
 _target_: dqn.exploration.Mixed
 longest: 50
-held: 0.5
+held: auto  # 0.5, or 0 with factored actions
 spell: 200

@@ -113,6 +113,8 @@ class Settings(_Strict):
     format_version: int = FORMAT_VERSION
     experiment: str | None = None
     choices: dict[str, str] = {}  # the option of each config group, for people and reports
+    # Values for other keys, if the env turns out to have factored actions. The start empties it.
+    if_factored: dict[str, Any] = {}
 
     seed: CountOrZero
     seeds: Annotated[int, _between(1, 1000)]
@@ -208,6 +210,10 @@ class Settings(_Strict):
 
     def changed(self, **changes: Any) -> "Settings":
         return self.of(self.model_dump() | changes, self._sources)
+
+    def suited(self, factored: bool) -> "Settings":
+        """With the defaults that suit the env's actions."""
+        return self.changed(**self.if_factored if factored else {}, if_factored={})
 
     def of_member(self, index: int) -> "Settings":
         return self.changed(seed=self.seed + index, seeds=1)

@@ -157,6 +157,11 @@ class EnvSpec(ABC):
         return None
 
     @property
+    def is_factored(self) -> bool:
+        """Whether one agent chooses in several dimensions at once, or in a continuous one."""
+        return False
+
+    @property
     def settled(self) -> dict[str, Any]:
         """What a trial found for those of its keys on which the shapes of a checkpoint depend."""
         return {}

@@ -166,6 +166,11 @@ class GymEnv(EnvSpec):
         return notes + notes_on(trial.handling.sets)
 
     @property
+    def is_factored(self) -> bool:
+        trial = self._tried.trial
+        return trial.is_factored and not trial.handling.team
+
+    @property
     def settled(self) -> dict[str, Any]:
         if (sets := self._tried.trial.handling.sets) == NO_SETS:
             return {}

@@ -99,6 +99,10 @@ class GymVectorEnv(EnvSpec):
         if self.candidates == "auto":
             self.candidates = key_for(agent)
 
+    @property
+    def is_factored(self) -> bool:
+        return bool(Actions.of(self.env.single_action_space).index_shape)
+
     def make(self, count: int) -> Backend:
         if count != self.fixed_count:
             raise UserError(f"{self.name} is a vector env of {self.fixed_count} envs, not {count}.")

@@ -22,6 +22,11 @@ from dqn.training.loop import Loop
 
 def share_of(settings: Settings, place: Place) -> Settings:
     """The settings that one rank builds from. Steps are still those of the whole run."""
+    flat, factored = (_share_of(settings.suited(each), place) for each in (False, True))
+    return flat.changed(if_factored={k: v for k, v in factored if v != getattr(flat, k)})
+
+
+def _share_of(settings: Settings, place: Place) -> Settings:
     size = place.size
     refuse_pairs(settings, RANKS)
     # With a memory, a replay hands out whole sequences.

@@ -9,7 +9,7 @@ from dqn.runs import CHANGEABLE
 
 # A sweep's fingerprints leave these out, so a change here can cost old sweeps their folders.
 INCIDENTAL = {*CHANGEABLE, "run_dir", "env.threads", "env.workers", "eval.clip_steps"}
-INCIDENTAL |= {"choices.tuning"}  # It follows from the learner and the env.
+INCIDENTAL |= {"choices.tuning", "if_factored"}  # They follow from the other keys.
 INCIDENTAL |= {"env.max_rows"}  # Room that no row takes changes nothing.
 INCIDENTAL -= {"total_steps", "deterministic", "stop_at_return"}
 # A run stores these as they turned out: as many envs as there can be, and what `auto` chose.
@@ -20,10 +20,11 @@ def was_begun_with(
     stored: dict[str, Any], asked: dict[str, Any], swept: Collection[str] = ()
 ) -> bool:
     """Whether the config `asked` can have given a run's `stored` one, unedited and not extended."""
-    as_asked = stored | {key: asked[key] for key in _SETTLED_AT_THE_START}
+    settled = {key: stored[key] for key in _SETTLED_AT_THE_START}
     if asked["env"].get("candidates") == "auto":
-        as_asked["env"] = stored["env"] | {"candidates": "auto"}
-    return fingerprint(as_asked, swept) == fingerprint(asked, swept)
+        settled["env"] = asked["env"] | {"candidates": stored["env"].get("candidates")}
+    begun = (asked | changes | settled for changes in ({}, asked.get("if_factored", {})))
+    return any(fingerprint(each, swept) == fingerprint(stored, swept) for each in begun)
 
 
 def fingerprint(config: dict[str, Any], swept: Collection[str] = ()) -> str:

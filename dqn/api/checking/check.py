@@ -79,6 +79,7 @@ def check(
 def _recorded(settings: Settings, stack: contextlib.ExitStack) -> tuple[Miniature, list[Step]]:
     """The run in miniature, and the steps of random play that it is to be shown."""
     spec, rng = build_env(settings), np.random.default_rng(settings.seed)
+    settings = settings.suited(spec.is_factored)
     count = 1 if not has_env(settings) else spec.fixed_count or ENVS
     envs, log = envs_and_log(settings.changed(seeds=1, num_envs=count), spec, stack)
     plays = has_env(settings) and settings.extra_steps

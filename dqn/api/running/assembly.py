@@ -53,7 +53,7 @@ from dqn.video.clips import Clips
 
 # These may differ from a checkpoint's. An env that no longer repeats is dealt with on restoring.
 _NOT_THE_AGENT = {*CHANGEABLE, "run_dir", "init_from", "experiment", "choices", "eval", "env"}
-_NOT_THE_AGENT |= {"log_info", "callbacks", "data", "format_version"}
+_NOT_THE_AGENT |= {"log_info", "callbacks", "data", "format_version", "if_factored"}
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,7 @@ def _parts(
         require_no_need_of_them(settings)
     spec, eval_spec = build_env(settings), build_eval_env(settings)
     eval_spec = as_evaluated(eval_spec or spec)
+    settings = settings.suited(spec.is_factored).changed(env=settings.env | spec.settled)
     fixed = spec.fixed_count
     instances = settings.num_envs * settings.seeds
     if fixed == 1 < instances and not (fresh or settings.extra_steps):
@@ -153,8 +154,6 @@ def _parts(
     if fixed and fixed != settings.num_envs:
         say(f"Training with num_envs={fixed}, since that is how many of {spec.name} there can be.")
         settings = settings.changed(num_envs=fixed)
-    if fresh and spec.settled:
-        settings = settings.changed(env=settings.env | spec.settled)
     envs, log = envs_and_log(settings, spec, stack)
     weights = [weights_for(settings, envs.spaces, source) for source in sources]
     log, holdout, split = (None,) * 3 if log is None else held_out(log, settings)

@@ -55,6 +55,9 @@ class RankZero(SingleProcess):
             may_change = bool(settings.callbacks or parts.chooser)
             self._leader = Leader(self._ranks, parts.loop, may_change)
             # What building has settled holds for the whole run.
+            settings, share = (
+                x.suited(parts.loop.envs.spec.is_factored) for x in (settings, share)
+            )
             settled = {key: value for key, value in parts.settings if value != getattr(share, key)}
             if "num_envs" in settled:
                 settled["num_envs"] *= self._ranks.place.size

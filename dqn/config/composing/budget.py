@@ -6,12 +6,14 @@ from typing import Any
 from dqn.config.settings import final_value
 
 _FULL_RUN, _FULL_STRIDE = 200_000, 24
+# A factored action has more to learn from each step.
+_FACTORED_STRIDE = 8
 # A run of a hundredth of those steps then makes an update at every step.
 _GROWTH = 0.7
 _UPDATES_PER_TARGET = 8
 _SHORTEST_PERIOD = 50  # Targets that follow faster than new data arrives chase their own errors.
 # The fewer steps there are to an update, the more a high rate learns them by heart.
-_LR_PER_STEP, _HIGHEST_LR = 4e-4, 2e-3
+_LR_PER_STEP, _HIGHEST_LR, _HIGHEST_FACTORED_LR = 4e-4, 2e-3, 1e-3
 # With no new data to correct them, backups beyond those that the horizon needs only add errors.
 _HORIZONS_OFFLINE, _FEWEST_BACKUPS = 7, 700
 _LONGEST_WARMUP = 1000
@@ -26,19 +28,28 @@ def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) ->
     """`config`, with a number for each such `auto`. Bad values are left to be refused later.
 
     `preset` may give a long run's `full_stride` of steps to an update, and `updates_per_target`.
+    The env is not known yet, so `if_factored` gets the keys that factored actions would change.
     """
-    preset = preset or {}
-    full_stride = _number(preset.get("full_stride"), _FULL_STRIDE)
+    flat = _resolved(config, preset or {}, factored=False)
+    factored = flat if config.get("data") else _resolved(config, preset or {}, factored=True)
+    return flat | {"if_factored": {k: value for k, value in factored.items() if value != flat[k]}}
+
+
+def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) -> dict[str, Any]:
+    full_stride = _number(preset.get("full_stride"), _FACTORED_STRIDE if factored else _FULL_STRIDE)
     updates_per_target = _number(preset.get("updates_per_target"), _UPDATES_PER_TARGET)
     total = _number(config.get("total_steps"), _FULL_RUN)
     stride = max(1, round(full_stride * min(1, total / _FULL_RUN) ** _GROWTH))
     warmup = min(_LONGEST_WARMUP, int(total) // 20)
     size = _MEMORY_BATCHES if config.get("memory") else 1
     found = {"num_envs": stride, "steps_per_update": size * stride, "warmup_steps": warmup}
+    # Among many dimensions, one or another nearly always explores, and matters little.
+    found |= {"cut_returns": not factored, "n_step": 3 if factored else 2}
     config = config | {key: value for key, value in found.items() if config.get(key) == "auto"}
     steps = _number(config.get("steps_per_update"), stride)
     if config.get("lr") == "auto":
-        config["lr"] = round(min(_HIGHEST_LR, _LR_PER_STEP * max(1, steps / size)) * size**0.5, 6)
+        highest = _HIGHEST_FACTORED_LR if factored else _HIGHEST_LR
+        config["lr"] = round(min(highest, _LR_PER_STEP * max(1, steps / size)) * size**0.5, 6)
     if isinstance(sync := config.get("target_sync"), dict) and sync.get("period") == "auto":
         period = max(_SHORTEST_PERIOD, math.ceil(updates_per_target * steps / size**0.5))
         if config.get("data") and not config.get("demonstrations"):
@@ -49,6 +60,9 @@ def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) ->
     if isinstance(replay := config.get("replay"), dict) and replay.get("capacity") == "auto":
         capacity = min(max(int(total) // 4, _LEAST_CAPACITY), _MOST_CAPACITY)
         config["replay"] = replay | {"capacity": capacity}
+    if isinstance(choice := config.get("exploration"), dict) and choice.get("held") == "auto":
+        # One dimension that is stuck for long spoils what the others do.
+        config["exploration"] = choice | {"held": 0.0 if factored else 0.5}
     if isinstance(encoder := config.get("encoder"), dict) and encoder.get("rescale") == "auto":
         config["encoder"] = encoder | {"rescale": not config.get("scale_inputs")}
     shown = config.get("demonstrations")

@@ -74,7 +74,7 @@ def settings_of(
             "`# @package _global_`."
         )
     for key in typed:
-        if key.partition(".")[0] in ("preset", "choices", "format_version"):
+        if key.partition(".")[0] in ("preset", "choices", "format_version", "if_factored"):
             raise UserError(f"{key} cannot be set. `dqn train --cfg job --resolve` shows the keys.")
     refuse_unread_presets(config)
     preset = plain.pop("preset", None) or {}

@@ -77,6 +77,7 @@ class Trial:
     sample: list[Step]  # its ticks, if the env has goals
     repeats: bool
     play: RandomPlay
+    is_factored: bool = False
 
     @property
     def masks(self) -> Masks:
@@ -133,7 +134,16 @@ def try_out(
     handling = Handling(search.source or "info", search.layout, used, untried=not may_step)
     handling = rows.settled(handling, bool(search.source))
     seconds = statistics.median(timed.durations or [0])
-    trial = Trial(handling, bool(search.source), seconds, trace, sample, False, play)
+    trial = Trial(
+        handling,
+        bool(search.source),
+        seconds,
+        trace,
+        sample,
+        False,
+        play,
+        bool(actions.index_shape),
+    )
     if not may_step:
         return trial
     if handling.sets != tried.sets:  # The steps now have other shapes.
