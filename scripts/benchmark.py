@@ -15,7 +15,7 @@ parts:
   deep_sea   the ensemble and ε-greedy on Deep Sea, with its plot
   offline_mdp, offline_peer, offline_narrow   learning from logs: against exact values, against
           the d3rlpy of --peer-python, and on narrow data, with its plot
-  offline_coverage   how often an estimate's interval holds the true value
+  offline_coverage, offline_decisions   how often an estimate's interval holds the true value
   demonstrations   DoorKey-8x8 from 20 demonstrations
   atari   steps/s of every Atari preset, against the emulator alone (for a GPU)
   pong, breakout, der   scores against wall time, until the --cutoff (for a GPU)
@@ -31,7 +31,7 @@ from benchmarks.goals import deep_sea, goals
 from benchmarks.loading import loading
 from benchmarks.memory import memory
 from benchmarks.offline import demonstrations, offline_mdp, offline_narrow, offline_peer
-from benchmarks.offline_coverage import offline_coverage
+from benchmarks.offline_coverage import offline_coverage, offline_decisions
 from benchmarks.race import Entrant, race
 from benchmarks.ranks import ranks
 from benchmarks.suite import add_options, suite
@@ -112,6 +112,7 @@ def main() -> None:
     functions += [loading, two_player]
     functions += [memory, goals, deep_sea]
     functions += [offline_mdp, offline_peer, offline_narrow, offline_coverage, demonstrations]
+    functions += [offline_decisions]
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

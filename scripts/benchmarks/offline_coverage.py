@@ -116,3 +116,31 @@ def offline_coverage(options: argparse.Namespace) -> None:
             f"± {error.std():.1%}."
         )
     print(f"In all: {held} of {options.seeds * len(KINDS)}")
+
+
+def offline_decisions(options: argparse.Namespace) -> None:
+    """Single decisions with their probabilities: four policies, each judged on `--seeds` logs.
+
+    The critic gets few updates, since the doubly robust estimate must not need a good one.
+    """
+    import dqn
+
+    errors = []
+    for index, episodes in enumerate((300, 1000, 1000, 3000)):
+        task = Task(Kind(6, 2 + index, 1.0, episodes, idle=2), [_STREAM, len(KINDS), index])
+        with tempfile.TemporaryDirectory() as runs, contextlib.redirect_stdout(io.StringIO()):
+            data, folder = task.log(episodes), f"{runs}/run"
+            run = dqn.train(experiment="offline", data=data, total_steps=2400, run_dir=folder)
+            policy = run.policy
+        exact = task.value(policy)
+        for _ in range(options.seeds):
+            log = task.log(episodes).drop(columns=["terminated", "truncated"])
+            log["action_probability"] = task.logging[log.place.str[1:].astype(int), log.action]
+            found = dqn.estimate(policy, log, gamma=GAMMA, updates=40)
+            errors.append(np.array([found.low, found.start_value, found.high]) / exact - 1)
+    low, error, high = np.array(errors).T
+    print(
+        f"The interval holds the true value in {((low <= 0) & (high >= 0)).sum()} of {len(low)} "
+        f"logs. It is ±{np.median(high - low) / 2:.0%} wide, and the estimate errs by "
+        f"{error.mean():+.1%} ± {error.std():.1%}."
+    )

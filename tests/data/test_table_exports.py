@@ -61,6 +61,22 @@ def test_bad_cells_of_several_columns_are_named_together(tmp_path):
     assert refusal.value.overrides == ["data.columns.terminated=done"]
 
 
+def test_a_refusal_also_advises_against_features_that_tell_nothing():
+    rng, count = np.random.default_rng(0), 6000
+    names = ["idle", "one", "other", "chooser", "copy", "blank"]
+    frame = pd.DataFrame(rng.normal(size=(count, 6)), columns=names).assign(
+        level=lambda x: x["copy"]
+    )
+    frame["action"] = 1 * (frame.chooser + rng.normal(size=count) > 0)
+    frame.loc[rng.random(count) < 0.1, "blank"] = np.nan
+    gain = frame.one * frame.other + (frame.action - 0.5) * frame.level + frame.blank.isna()
+    frame["profit"] = gain + 2 * rng.normal(size=count)
+    with pytest.raises(Mendable) as refusal:
+        DataSet(frame).load()
+    assert refusal.value.overrides[1] == "'data.ignore=[idle,copy]'"
+    assert len(DataSet(frame, {"reward": "profit"}).load().spaces.columns) == 7
+
+
 def test_a_role_that_no_name_suggests_is_left_to_the_user():
     with pytest.raises(Mendable) as refusal:
         DataSet({"x": [1], "did": [0], "Net profit": [1]}).load()

@@ -13,6 +13,7 @@ class TableKeys:
     """The keys of the `data` node, which `DataSet` describes.
 
     `aside` are the columns with bad cells, which count as constant while the others are checked.
+    `advise` says that the table is refused in any case, so that mere advice may be added.
     """
 
     columns: Mapping[str, str | list[str] | bool]
@@ -26,6 +27,7 @@ class TableKeys:
     encoding: str | None
     format_2: bool
     aside: frozenset[int] = frozenset()
+    advise: bool = False
 
     def mended(self, mend: Mend) -> "TableKeys":
         keys = self
@@ -44,7 +46,7 @@ class TableKeys:
         value = self.columns[role] if role else vars(self)[key]
         if isinstance(value, list):
             return setting(key, value)
-        return f"data.{key}={typed(value) if value else 'false'}"
+        return f"data.{key}={typed(value) if isinstance(value, str) else 'false'}"
 
     def adding(self, key: Literal["ignore", "categories", "keep"], *names: str) -> str:
         """The override that adds to a list. It replaces the list, so it repeats what is there."""

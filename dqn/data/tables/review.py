@@ -16,7 +16,7 @@ def read_or_refuse(read: Callable[[TableKeys], Log], keys: TableKeys) -> Log:
     problems, mended, is_complete = list[str](), list[str](), False
     while len(problems) < _MOST_PROBLEMS:
         try:
-            log = read(keys)
+            log = read(replace(keys, advise=bool(mended) and not keys.aside))
         except TableProblem as problem:
             if problem.column in keys.aside:  # The constant in its place does not fit.
                 break

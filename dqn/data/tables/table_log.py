@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from dqn.common.errors import UserError
 from dqn.data.checks import kinds
+from dqn.data.checks.idle import idle_features
 from dqn.data.checks.leaks import PROPENSITY, leaks
 from dqn.data.checks.mixing import refuse_mixed_episodes
 from dqn.data.log import Log, clear_signs_of_zeros, require_room, require_turns, row_bytes
@@ -65,6 +66,8 @@ def read_log(reader: TableReader, spaces: Spaces | None) -> Log:
     # The features of an env or a run were known before the action, whatever they seem to tell.
     if spaces is None:
         _refuse_leaks(reader, log)
+        if reader.layout.keys.advise:
+            _advise_against_idle(reader, log)
     notes = (*table.notes, *reader.layout.notes, *plan.notes)
     return dataclasses.replace(log, notes=notes, whole=plan.whole)
 
@@ -98,6 +101,18 @@ def _refuse_leaks(reader: TableReader, log: Log) -> None:
             problems.append(f"For a surer estimate, set data.columns.{PROBABILITY}={typed(name)}.")
             mend = {f"columns.{PROBABILITY}": name}
     raise TableProblem(" ".join([*problems, layout.keys.drop_or_keep(list(found))]), mend)
+
+
+def _advise_against_idle(reader: TableReader, log: Log) -> None:
+    layout, places = reader.layout, [pair.now for _, pair in features.entries_of(reader)]
+    judged = [at not in layout.kept and at not in reader.widths for at in places]
+    if names := [reader.table.names[places[at]] for at in idle_features(log, judged)]:
+        raise TableProblem(
+            f"{reader.table.name}: no reward, ending, action or other feature seems to depend on "
+            f"{' or '.join(map(repr, names))}. A network would only learn noise there, so it is "
+            f"best, though not needed, to set {layout.keys.adding('ignore', *names)}.",
+            {"ignore": names},
+        )
 
 
 def _settle_endings(reader: TableReader, found: Survey) -> None:
