@@ -2,6 +2,8 @@
 # What dqn.Agent starts from. Its caller takes the env's place.
 defaults:
   - override /exploration: epsilon_greedy
+  # It averages out the noise of real rewards, which would otherwise reorder close actions.
+  - override /target: munchausen
 
 env:
   _target_: dqn.envs.service.Service

@@ -9,6 +9,7 @@ from dqn.api.service.journal import FILE, Journal
 from dqn.runs.folder import RunFolder
 
 SMALL = {"torso": "linear", "batch_size": 8, "warmup_steps": 8, "cpu_graphs": False}
+SMALL |= {"steps_per_update": 6, "lr": 0.002}
 POINTS, OFFERS = Box(0, 5, (3,)), Discrete(3)
 
 

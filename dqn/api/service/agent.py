@@ -93,7 +93,7 @@ class Agent:
     def _open(
         self, settings: Settings, spaces: Spaces, patience: int | None, stack: contextlib.ExitStack
     ) -> None:
-        """All that can be refused comes before the first file is written."""
+        """The learner is built first, so that a wrong setting leaves no folder behind."""
         folder, versions = self._folder, present_versions()
         if is_new := not folder.config.exists():
             folder.require_unused()

@@ -164,7 +164,6 @@ class Learning:
             run.emit("on_episode", episode)
         self._note_masks()
         run.member = 0
-        run.log("service/decisions", self.feed.decisions)
         run.log("service/backlog", ledger.decisions - self.feed.decisions)
         run.log("service/open_episodes", len(ledger.open))
         run.member = None

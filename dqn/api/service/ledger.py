@@ -65,8 +65,13 @@ class Ledger:
         self._add(Event(self.events + 1, self.decisions, episode, kind, reward, row))
 
     def _add(self, event: Event) -> None:
-        self._journal.add(event)
-        self._follow(event)
+        try:
+            self._journal.add(event)
+            self._follow(event)
+        except KeyboardInterrupt:  # It may have come between the two.
+            for missed in self._journal.events(after=event.number - 1):
+                self._follow(missed)
+            raise
 
     def _follow(self, event: Event) -> None:
         self.events, self.decisions = event.number, event.decisions

@@ -1,10 +1,12 @@
 """The settings of an agent: new ones from its arguments, or those that its folder holds."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dqn.api.running.assembly import source_of
 from dqn.api.stored import open_settings
 from dqn.common.errors import UserError
 from dqn.config.combinations import is_service
@@ -13,6 +15,7 @@ from dqn.config.composing.syntax import key_of
 from dqn.config.settings import Settings
 from dqn.runs import CHANGEABLE
 from dqn.runs.folder import RunFolder
+from dqn.runs.foreign import nodes_of
 from dqn.runs.trust import require_own_files
 
 _CHANGEABLE = (*CHANGEABLE, "exploration", "callbacks", "data")
@@ -43,7 +46,20 @@ def settings_for(
     own = {**keywords, "num_envs": 1, "run_dir": str(folder.path)}
     chosen = overrides if isinstance(overrides, str) else ["env=service", *overrides]
     asked = settings_from(own, chosen, config_dir)
-    return _stored(folder, asked, given, trust) if folder.config.exists() else asked
+    if folder.config.exists():
+        return _stored(folder, asked, given, trust)
+    return _as_wide_as_its_source(asked) if asked.init_from and "torso" not in given else asked
+
+
+def _as_wide_as_its_source(settings: Settings) -> Settings:
+    """A service's default network is smaller than that of the runs that it may start from."""
+    with contextlib.suppress(UserError):  # Reading the weights tells what is wrong.
+        source, _ = RunFolder.of_policy(source_of(settings, 0))
+        torso = Settings.of(source.load_config()).torso
+        is_alike = torso.get("_target_") == settings.torso["_target_"] and "hidden" in torso
+        if is_alike and not any(nodes_of(torso["hidden"])):  # No code may come with the weights.
+            return settings.changed(torso=settings.torso | {"hidden": torso["hidden"]})
+    return settings
 
 
 def _stored(folder: RunFolder, asked: Settings, given: set[str], trust: bool) -> Settings:

@@ -60,7 +60,12 @@ def test_one_episode_at_a_time_is_stored_as_an_env_would_be(tmp_path):
 
 
 def test_in_line_a_kill_changes_nothing_and_torchs_generator_is_left_alone(tmp_path):
-    settings = {"checkpoint_every": 40, "cpu_graphs": True, "returns": "retrace"}
+    settings = {
+        "checkpoint_every": 40,
+        "cpu_graphs": True,
+        "returns": "retrace",
+        "target": "double",
+    }
     before = torch.get_rng_state()
     with agent_in(tmp_path / "whole", **settings) as agent:
         traffic(agent, 0, 150)
@@ -220,7 +225,13 @@ def test_other_spaces(tmp_path, kind):
 
 
 def test_a_table_learns_exact_values(tmp_path):
-    settings = {"learner": "tabular", "background": False, "steps_per_update": 1, "gamma": 0.5}
+    settings = {
+        "learner": "tabular",
+        "target": "online",
+        "background": False,
+        "steps_per_update": 1,
+        "gamma": 0.5,
+    }
     with dqn.Agent(spaces.Discrete(2), spaces.Discrete(1), tmp_path, **settings) as agent:
         for at in range(120):
             agent.act(at // 3 % 2, episode=at % 3)
@@ -234,7 +245,7 @@ def test_a_table_learns_exact_values(tmp_path):
     [
         ({"memory": "gru"}, "memory cannot go with dqn.Agent"),
         ({"exploration": "mixed"}, "exploration=mixed cannot go with dqn.Agent"),
-        ({"learner": "pqn"}, "learner=pqn"),
+        ({"learner": "pqn", "target": "online"}, "learner=pqn"),
         ({"seeds": 2}, "seeds"),
         ({"num_envs": 2}, "plays none"),
         ({"env": "cartpole"}, "takes no env"),
@@ -248,6 +259,16 @@ def test_what_cannot_be_served_is_refused_before_a_file_is_written(tmp_path, set
     assert not (tmp_path / "run").exists()
 
 
+def test_it_starts_from_a_run_with_a_wider_network(tmp_path):
+    settings = {"total_steps": 60, "extra_steps": False, "cpu_graphs": False}
+    run = dqn.train("CartPole-v1", run_dir=tmp_path / "trained", **settings)
+    both, seen = (spaces.Box(-9, 9, (4,)), spaces.Discrete(2)), [0, 0.1, 0, 0.1]
+    with dqn.Agent(*both, tmp_path / "served", init_from=run, target="double") as agent:
+        assert agent.policy.q_values(seen) == pytest.approx(run.policy.q_values(seen))
+    with pytest.raises(dqn.UserError, match="init_from="):
+        dqn.Agent(*both, run)
+
+
 def test_its_folder_is_a_run_that_keeps_its_settings(tmp_path):
     folder = tmp_path / "run"
     with agent_in(folder, log_every=20) as agent:
@@ -258,8 +279,6 @@ def test_its_folder_is_a_run_that_keeps_its_settings(tmp_path):
     for command in (lambda: dqn.resume(folder), lambda: evaluating.main([str(folder)])):
         with pytest.raises(dqn.UserError, match=r"dqn\.Agent\(observation_space"):
             command()
-    with agent_in(tmp_path / "next", init_from=folder) as heir:
-        assert heir.policy.q_values([1, 2, 3]).tolist() == run.policy.q_values([1, 2, 3]).tolist()
     with pytest.raises(dqn.UserError, match="another agent"):
         agent_in(folder, gamma=0.5)
     with pytest.raises(dqn.UserError, match="the agent takes"):
