@@ -17,7 +17,7 @@ import dqn
 _SPACES = gymnasium.spaces.Box(-1, 1, (8,)), gymnasium.spaces.Discrete(4)
 _OPEN, _DELAY = 5000, 500  # episodes at once, and decisions until a reward comes
 _ENDING, _VANISHING = 0.06, 0.01  # the chances that a step ends its episode, or gets no reward
-_WARM = 2000  # decisions before the timing starts, by when there are updates
+_WARM = 15_000  # decisions before the timing starts, by when there are updates
 _CAPACITY = 50_000
 
 

@@ -17,6 +17,9 @@ from dqn.training.loop import Loop
 from dqn.training.sources import Episode
 
 _EVENTS_PER_TICK = 64
+# In decisions. Where very many episodes are open, waiting for long pieces would leave the learner
+# with nothing but episodes that ended early.
+_OLDEST_PIECE = 10_000
 
 
 class Reenactor(Actor):
@@ -66,8 +69,8 @@ class Feed:
         learner, self._ring = loop.learner, loop.learner.ring
         self._actor = Reenactor(learner, self._spaces, self._clip_rewards)
         self._actor.choose = loop.graphed(self._actor.choose, "Storing", learner.components)
-        # Most steps of such a piece have their whole window, and none waits long to be learnt.
-        self._joiner = Joiner(2 * self._ring.lookahead - 1)
+        # Most steps of such a piece have their whole window.
+        self._joiner = Joiner(2 * self._ring.lookahead - 1, _OLDEST_PIECE)
 
     def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
         episodes = []

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ class Piece:
 
     Attributes:
         rows: Its decisions. The last of a piece is also the first of the episode's next piece.
+        since: The count of decisions, over all episodes, at its first.
         rewards: What each of them earned, as far as that is known.
         total: The episode's rewards so far, with those of its earlier pieces.
         length: How many those are.
@@ -25,6 +26,7 @@ class Piece:
     """
 
     rows: list[bytes]
+    since: int
     rewards: list[float] = field(default_factory=list)
     total: float = 0.0
     length: int = 0
@@ -40,10 +42,15 @@ class Piece:
 
 
 class Joiner:
-    """Holds an episode's steps back until it ends, or until they are `longest` in number."""
+    """Holds an episode's steps back until it ends, or until one of two limits is reached.
 
-    def __init__(self, longest: float = math.inf) -> None:
-        self._longest = longest
+    Args:
+        longest: The most steps of a piece.
+        oldest: A piece ends with its first decision that comes so many decisions after its start.
+    """
+
+    def __init__(self, longest: float = math.inf, oldest: float = math.inf) -> None:
+        self._longest, self._oldest = longest, oldest
         self.open: dict[str, Piece] = {}
 
     def take(self, event: Event) -> Piece | None:
@@ -51,13 +58,15 @@ class Joiner:
         piece = self.open.get(event.episode)
         if piece is None:
             if event.kind == Kind.DECISION:  # Anything else follows a decision that was deleted.
-                self.open[event.episode] = Piece([event.row])
+                self.open[event.episode] = Piece([event.row], event.decisions)
             return None
         if event.kind == Kind.DECISION:
             piece.rows.append(event.row)
-            if piece.steps < self._longest:
+            if piece.steps < self._longest and event.decisions - piece.since < self._oldest:
                 return None
-            self.open[event.episode] = Piece([event.row], [], piece.total, piece.length)
+            self.open[event.episode] = replace(
+                piece, rows=[event.row], since=event.decisions, rewards=[]
+            )
             return piece
         if event.kind != Kind.DROPPED:
             piece.rewards.append(event.reward)
@@ -73,7 +82,7 @@ class Joiner:
     def state_dict(self) -> dict[str, Any]:
         """Two values, since a safe load is slow for many small ones."""
         pieces = self.open.items()
-        notes = {name: [len(x.rows), x.rewards, x.total, x.length] for name, x in pieces}
+        notes = {name: [len(x.rows), x.since, x.rewards, x.total, x.length] for name, x in pieces}
         rows = b"".join(row for _, piece in pieces for row in piece.rows)
         return {"notes": json.dumps(notes), "rows": torch.tensor(np.frombuffer(rows, np.uint8))}
 

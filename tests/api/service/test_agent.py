@@ -11,7 +11,8 @@ from gymnasium import spaces
 from served import OFFERS, POINTS, agent_in, events_in, ring_in, transitions_in
 
 import dqn
-from dqn.api.service.journal import FILE, Kind, row_type
+from dqn.api.service.joining import Joiner
+from dqn.api.service.journal import FILE, Event, Kind, row_type
 from dqn.cli import eval as evaluating
 
 
@@ -43,6 +44,14 @@ def test_late_rewards_of_many_episodes_reach_the_replay_once_each(tmp_path, n_st
     run = dqn.Run(tmp_path)
     assert run.summary["env_steps"] == 103 and run.summary["updates"] == (103 - 8) // 6
     assert run.episodes["return"][:3].tolist() == [0, 5, 3 + 10]
+
+
+def test_a_piece_ends_when_it_is_long_or_old():
+    joiner, pieces = Joiner(longest=3, oldest=100), []
+    for decisions in (1, 2, 3, 4, 50, 104, 300):
+        pieces.append(joiner.take(Event(0, decisions, "a", Kind.DECISION, row=b"row")))
+        joiner.take(Event(0, decisions, "a", Kind.REWARD, decisions))
+    assert [piece.rewards for piece in pieces if piece] == [[1, 2, 3], [4, 50], [104]]
 
 
 def test_one_episode_at_a_time_is_stored_as_an_env_would_be(tmp_path):
