@@ -36,6 +36,7 @@ nav:
       - pqn.md
   - Your own problem:
       - own-env.md
+      - service.md
       - defaults.md
   - Use:
       - runs.md

@@ -88,6 +88,8 @@ class Learning:
         saved: How many of the journal's events the checkpoint holds.
     """
 
+    _next_save: int
+
     def __init__(
         self,
         settings: Settings,
