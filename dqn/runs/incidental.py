@@ -23,7 +23,7 @@ def was_begun_with(
     settled = {key: stored[key] for key in _SETTLED_AT_THE_START}
     if asked["env"].get("candidates") == "auto":
         settled["env"] = asked["env"] | {"candidates": stored["env"].get("candidates")}
-    begun = (asked | changes | settled for changes in ({}, asked.get("if_factored", {})))
+    begun = asked | settled, asked | asked.get("if_factored", {}) | settled
     return any(fingerprint(each, swept) == fingerprint(stored, swept) for each in begun)
 
 

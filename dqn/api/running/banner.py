@@ -75,10 +75,9 @@ def banner(
     if settings.data:
         rows |= logged.banner_rows(settings, loop, rows)
     # Not the setting: without a replay there is no warm-up.
-    if learner.replay.cadence.warmup_steps >= settings.total_steps:
+    if (warmup := learner.replay.cadence.warmup_steps) >= settings.total_steps:
         rows["warning"] = (
-            f"this run will learn nothing: warmup_steps={settings.warmup_steps} is not below "
-            "total_steps"
+            f"this run will learn nothing: warmup_steps={warmup} is not below total_steps"
         )
     return "\n".join(f"{label:<8}{text}" for label, text in rows.items() if text)
 
