@@ -30,7 +30,7 @@ batch_size: 128
 steps_per_update: auto  # it grows with total_steps up to preset.full_stride, or 24
 warmup_steps: auto
 n_step: auto  # 2, or 3 with factored actions
-cut_returns: auto  # true, unless the actions are factored
+cut_returns: auto  # true, unless an action is continuous
 gamma: 0.99
 clip_rewards: false
 scale_inputs: true

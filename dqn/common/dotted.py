@@ -14,3 +14,22 @@ def dotted(config: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[name] = value
     return flat
+
+
+def with_dotted(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `config`, with each dotted key of `changes` set."""
+    changed = dict(config)
+    for name, value in changes.items():
+        key, _, rest = name.partition(".")
+        changed[key] = with_dotted(changed[key], {rest: value}) if rest else value
+    return changed
+
+
+def differences(config: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
+    """The dotted keys in which `other` differs from `config`, with its values."""
+    own = dotted(config)
+    return {
+        key: value
+        for key, value in dotted(other).items()
+        if value is not own[key] and value != own[key]
+    }

@@ -19,12 +19,12 @@ from pydantic import (
 )
 
 from dqn.common.checks import Count, CountOrZero, Fraction, NonNegative, Positive, explain
+from dqn.common.dotted import with_dotted
 from dqn.common.duration import Duration
 from dqn.common.errors import UserError
 from dqn.config.sources import Sources
 from dqn.runs import FORMAT_VERSION
 from dqn.runs.foreign import Node
-from dqn.schedules import linear_schedule
 
 
 def _between(low: int, high: int) -> Any:
@@ -59,6 +59,8 @@ def _or_schedule(name: str, kind: Any, origin: float = 0) -> PlainValidator:
         number = TypeAdapter(kind).validate_python
         if not isinstance(value, dict):
             return number(value)
+        from dqn.schedules import linear_schedule  # It brings torch, which a report does without.
+
         line = linear_schedule(name, value, origin=origin)
         return value | {"start": number(line.start), "end": number(line.end)}
 
@@ -109,12 +111,23 @@ class HoldoutSettings(_Strict):
     estimate: Annotated[float, Field(ge=0, le=0.5)]
 
 
+_FollowsTheActions = Literal[
+    "num_envs",
+    "steps_per_update",
+    "lr",
+    "n_step",
+    "target_sync.period",
+    "exploration.held",
+    "warmup_steps",
+]
+
+
 class Settings(_Strict):
     format_version: int = FORMAT_VERSION
     experiment: str | None = None
     choices: dict[str, str] = {}  # the option of each config group, for people and reports
     # Values for other keys, if the env turns out to have factored actions. The start empties it.
-    if_factored: dict[str, Any] = {}
+    if_factored: dict[_FollowsTheActions, int | float] = {}
 
     seed: CountOrZero
     seeds: Annotated[int, _between(1, 1000)]
@@ -144,7 +157,7 @@ class Settings(_Strict):
     ]
     warmup_steps: CountOrZero
     n_step: Annotated[int | Node, _or_schedule("n_step", Annotated[int, _between(1, 1000)])]
-    cut_returns: bool
+    cut_returns: bool | Literal["auto"]
     gamma: Annotated[float | Node, _or_schedule("gamma", Fraction, origin=1)]
     clip_rewards: bool
     scale_inputs: bool
@@ -213,7 +226,8 @@ class Settings(_Strict):
 
     def suited(self, factored: bool) -> "Settings":
         """With the defaults that suit the env's actions."""
-        return self.changed(**self.if_factored if factored else {}, if_factored={})
+        changed = with_dotted(self.model_dump(), self.if_factored if factored else {})
+        return self.of(changed | {"if_factored": {}}, self._sources)
 
     def of_member(self, index: int) -> "Settings":
         return self.changed(seed=self.seed + index, seeds=1)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dqn.common.dotted import dotted
+from dqn.common.dotted import differences, dotted
 from dqn.common.errors import UserError
 from dqn.common.hardware import free_host_memory, in_units
 from dqn.common.ranks import Place
@@ -23,7 +23,7 @@ from dqn.training.loop import Loop
 def share_of(settings: Settings, place: Place) -> Settings:
     """The settings that one rank builds from. Steps are still those of the whole run."""
     flat, factored = (_share_of(settings.suited(each), place) for each in (False, True))
-    return flat.changed(if_factored={k: v for k, v in factored if v != getattr(flat, k)})
+    return flat.changed(if_factored=differences(flat.model_dump(), factored.model_dump()))
 
 
 def _share_of(settings: Settings, place: Place) -> Settings:

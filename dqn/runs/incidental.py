@@ -5,6 +5,7 @@ import json
 from collections.abc import Collection
 from typing import Any
 
+from dqn.common.dotted import with_dotted
 from dqn.runs import CHANGEABLE
 
 # A sweep's fingerprints leave these out, so a change here can cost old sweeps their folders.
@@ -23,7 +24,7 @@ def was_begun_with(
     settled = {key: stored[key] for key in _SETTLED_AT_THE_START}
     if asked["env"].get("candidates") == "auto":
         settled["env"] = asked["env"] | {"candidates": stored["env"].get("candidates")}
-    begun = asked | settled, asked | asked.get("if_factored", {}) | settled
+    begun = asked | settled, with_dotted(asked, asked.get("if_factored", {})) | settled
     return any(fingerprint(each, swept) == fingerprint(stored, swept) for each in begun)
 
 

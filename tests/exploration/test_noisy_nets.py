@@ -50,5 +50,5 @@ def test_the_noise_is_learnt():
 
 
 def test_a_table_refuses_noise_rather_than_never_exploring():
-    with pytest.raises(UserError, match="exploration=epsilon_greedy"):
+    with pytest.raises(UserError, match="noisy cannot go with learner=tabular"):
         loop_of(settings("learner=tabular", "env=frozen_lake", "exploration=noisy"))

@@ -188,7 +188,7 @@ def test_a_seed_is_filmed_with_its_own_memory(folder):
 @pytest.mark.parametrize(
     ("keys", "reason"),
     [
-        ({"memory": "gru", "learner": "tabular"}, "no use for memory"),
+        ({"memory": "gru", "learner": "tabular"}, "memory cannot go with learner=tabular"),
         ({"memory": "gru", "hindsight": "future"}, "hindsight"),
         ({"memory": "gru", "learner": "pqn", "burn_in": 4}, "no use for burn_in"),
         ({"sequence_length": 4}, "Add memory=gru"),

@@ -50,7 +50,10 @@ def build_replay(
         settings.burn_in,
     )
     options: dict[str, Any] = {"n_step": settings.n_step, "gamma": settings.gamma}
-    options |= {"cut_returns": settings.cut_returns, "transforms": transforms}
+    cut = settings.cut_returns
+    if cut == "auto":  # One continuous dimension or another is nearly always a little off its best.
+        cut = not any(spaces.of_one.actions.ordered)
+    options |= {"cut_returns": cut, "transforms": transforms}
     reader = SequenceReader(*sequences, **options) if sequences else Reader(**options)
     drawing = BySequence(sampler) if sequences else sampler
     own = Replay(spaces, settings.num_envs, drawing, cadence, reader, kind)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from dqn.common.dotted import differences
 from dqn.config.settings import final_value
 
 _FULL_RUN, _FULL_STRIDE = 200_000, 24
@@ -32,7 +33,7 @@ def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) ->
     """
     flat = _resolved(config, preset or {}, factored=False)
     factored = flat if config.get("data") else _resolved(config, preset or {}, factored=True)
-    return flat | {"if_factored": {k: value for k, value in factored.items() if value != flat[k]}}
+    return flat | {"if_factored": differences(flat, factored)}
 
 
 def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) -> dict[str, Any]:
@@ -43,8 +44,7 @@ def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) ->
     warmup = min(_LONGEST_WARMUP, int(total) // 20)
     size = _MEMORY_BATCHES if config.get("memory") else 1
     found = {"num_envs": stride, "steps_per_update": size * stride, "warmup_steps": warmup}
-    # Among many dimensions, one or another nearly always explores, and matters little.
-    found |= {"cut_returns": not factored, "n_step": 3 if factored else 2}
+    found["n_step"] = 3 if factored else 2
     config = config | {key: value for key, value in found.items() if config.get(key) == "auto"}
     steps = _number(config.get("steps_per_update"), stride)
     if config.get("lr") == "auto":

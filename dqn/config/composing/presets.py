@@ -13,11 +13,12 @@ READERS = {
     "augmentation": "intensity",
     "budget.py": "full_stride updates_per_target",
     "env": "protocol noop_max auto_fire",
+    "experiment": "offline_batch",
     "exploration": "epsilon_start epsilon_end epsilon_over epsilon_after sigma noisy_epsilon_start "
     "noise_per_batch noise_truncate noise_last_bias",
     "head": "loss clip_weighted low high atoms quantiles samples eval_samples kappa mean_weight",
     "learner": "xavier images rollout_steps lambda visit_power initial_value",
-    "offline": "by_repeats offline_batch",
+    "offline": "by_repeats",
     "optimizer": "adam_eps rmsprop_eps",
     "replay": "capacity alpha beta_start beta_end uniform_share",
     "target": "munchausen_tau munchausen_alpha",

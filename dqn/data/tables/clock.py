@@ -20,7 +20,7 @@ _DATE = re.compile(r"\s*(\d\d?|[A-Za-z]{3,9})[-./ ]+(\d\d?|[A-Za-z]{3,9})[-./, ]
 _ISO = re.compile(r"\s*\d{4}[-/]\d\d")
 
 
-class Clock:
+class TimeColumn:
     """One column, block by block. Dates are read in each order that all of them so far allow."""
 
     def __init__(self, reader: TableReader, at: int) -> None:

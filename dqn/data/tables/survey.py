@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from dqn.data.log import require_room
 from dqn.data.tables import cells
 from dqn.data.tables.blocks import Block
-from dqn.data.tables.clock import Clock
+from dqn.data.tables.clock import TimeColumn
 from dqn.data.tables.reader import TableReader, rows_of
 
 # What is known of a row, as the bits of one byte.
@@ -50,7 +50,7 @@ def survey(reader: TableReader, bytes_per_row: int) -> Survey:
     # Growing in place, a bytearray is never in memory twice, as a list of arrays would be.
     bits, ids, jumps, count = bytearray(), _Ids(not layout.keys.format_2), [], 0
     places = [roles["step"]] if "step" in roles else layout.clocks
-    clocks = {at: Clock(reader, at) for at in places if at not in reader.text}
+    clocks = {at: TimeColumn(reader, at) for at in places if at not in reader.text}
     above: list[np.ndarray] = []
     for block in reader.blocks():
         for at in layout.nameless:

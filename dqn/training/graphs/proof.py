@@ -27,7 +27,7 @@ class _Region(NamedTuple):
     write: Callable[[Tensor], object]
 
 
-class Journal(Trace):
+class UndoLog(Trace):
     """A trace that also keeps what its call overwrites, in tensors and in random generators."""
 
     def __init__(self, device: torch.device) -> None:

@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 
 from dqn.training.graphs.parts import Assumptions, GraphParts
-from dqn.training.graphs.proof import Journal
+from dqn.training.graphs.proof import UndoLog
 from dqn.training.graphs.trace import CannotCapture, Trace, obstacle_to_capture
 
 Call = Callable[[], None]
@@ -114,7 +114,7 @@ class Graphed:
             self._function()
             return
         gradients = [(weight, weight.grad) for weight in parts.weights]
-        with recorder.eager(), Journal(recorder.device) as journal:
+        with recorder.eager(), UndoLog(recorder.device) as journal:
             self._function()
         obstacle = obstacle_to_capture(watched, journal) or journal.disproves(
             launch, recorder.tolerance
