@@ -51,7 +51,8 @@ class Lambda(Returns):
 
     def terms(self, steps: Batch, rule: TargetRule, estimates: Estimates) -> tuple[Atoms, Tensor]:
         """The one-step target [B · K, M] and the reward [B · K] of each of a window's `steps`."""
-        return rule.target_and_reward(steps, estimates)
+        one_step, reward = rule.target_and_reward(steps, estimates)
+        return one_step, reward + steps.discount * rule.next_offset(steps, estimates)
 
     def trace(self, window: Window, steps: Batch, rule: TargetRule, estimates: Estimates) -> Tensor:
         """The weight [B, K] that each step gives to the return of the next."""

@@ -85,6 +85,10 @@ class TargetRule(Part):
         )
         return target, self(ending, estimates).mean()
 
+    def next_offset(self, batch: Batch, estimates: Estimates) -> Tensor | float:
+        """What a λ-return adds [B] to the return of `batch.next_action`, to value its state."""
+        return 0.0
+
     def next_chance(self, batch: Batch, estimates: Estimates) -> Tensor:
         """The chance [B] that the policy which it values takes `batch.next_action`, for Retrace.
 

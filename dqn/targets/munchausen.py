@@ -33,10 +33,7 @@ class Munchausen(TargetRule):
 
     def __call__(self, batch: Batch, estimates: Estimates) -> Atoms:
         values = estimates.target(batch.obs)
-        log_policy = self._logits(values, batch.mask).log_softmax(-1)
-        bonus = self.alpha * per_row(
-            (self.tau * at(log_policy, batch.action)).clamp(min=self.floor)
-        )
+        bonus = self.alpha * self._log_policy(values, batch.mask, batch.action)
         reward = batch.reward + bonus * values.unit(bonus)
         return self.bootstrap(batch, estimates).backed_up(reward, batch.discount)
 
@@ -53,6 +50,12 @@ class Munchausen(TargetRule):
             soft = values.mixture(policy)
         entropy = per_row(torch.special.entr(policy).sum(-1)).unsqueeze(1)
         return Atoms(soft.values + self.tau * entropy * values.unit(entropy), soft.weights)
+
+    def next_offset(self, batch: Batch, estimates: Estimates) -> Tensor:
+        # The soft value is Q(s', a') − τ log π(a'|s') for every a'. This cancels the next bonus.
+        values = estimates.target(batch.next_obs)
+        offset = -self._log_policy(values, batch.next_mask, batch.next_action)
+        return offset * values.unit(offset)
 
     def next_chance(self, batch: Batch, estimates: Estimates) -> Tensor:
         values = estimates.target(batch.next_obs)
@@ -73,6 +76,11 @@ class Munchausen(TargetRule):
         behind = (q - only_legal(q, mask).amax(-1, keepdim=True)) / unit
         total = (only_legal(behind, mask) / self.tau).logsumexp(-1, keepdim=True)
         return q - self.alpha * unit * (behind - self.tau * total).clamp(self.floor, 0.0)
+
+    def _log_policy(self, values: ActionValues, mask: Tensor | None, action: Tensor) -> Tensor:
+        """max(τ log π(action), floor), [B]."""
+        log_policy = self._logits(values, mask).log_softmax(-1)
+        return per_row((self.tau * at(log_policy, action)).clamp(min=self.floor))
 
     def _logits(self, values: ActionValues, mask: Tensor | None) -> Tensor:
         return only_legal(values.in_units(values.q), mask) / self.tau

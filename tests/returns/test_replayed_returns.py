@@ -5,7 +5,7 @@ import types
 import numpy as np
 import pytest
 import torch
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from scripted import number_spaces, tick
 
 from dqn.exploration import EpsilonGreedy
@@ -104,6 +104,8 @@ def naive(kind, rule, time, steps=N, cut_returns=False, chances=True):
         return reward + discount * value
     later = naive(kind, rule, time + 1, steps - 1, cut_returns, chances)
     if kind is Lambda:
+        if rule == "munchausen":
+            later -= TAU * np.log(policy[then.action])
         return reward + discount * ((1 - LAMBDA) * value + LAMBDA * later)
     trace = LAMBDA * min(1, policy[then.action] / (then.chance if chances else 1))
     return reward + discount * (value + trace * (later - q[then.action]))
@@ -125,6 +127,26 @@ def test_returns_match_their_recursion(kind, rule, options, reference):
     target = kind(LAMBDA)(batch, RULES[rule], estimates_for(RULES[rule]))
     expected = [naive(kind, rule, time, **reference) for time in times]
     np.testing.assert_allclose(target.values.squeeze(1), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [Lambda, Retrace])
+def test_munchausens_exact_values_are_their_own_targets_whatever_was_played(kind):
+    """The ticks are the states of an MDP in which both actions lead on, and one earns 1 less."""
+    soft, exact = np.zeros(TICKS), np.zeros((TICKS, 2))
+    for time in reversed(range(TICKS - 1)):
+        step, then = STEPS[time], STEPS[time + 1]
+        q = then.reward + GAMMA * then.discount * soft[time + 1] + (np.arange(2) != step.action)
+        # The rule's fixed point is that of soft Q-learning at this temperature, plus the bonus.
+        cooler = (1 - ALPHA) * TAU
+        soft[time] = cooler * logsumexp(q[step.legal] / cooler)
+        exact[time] = q + ALPHA * TAU * (q - soft[time]) / cooler
+    values = torch.tensor(exact).float().unsqueeze(-1)
+    estimates = Estimates(*[lambda obs: ActionValues(QUANTILES, values[obs])] * 2, None)
+    batch, times = stored()
+    target = kind(LAMBDA)(batch, RULES["munchausen"], estimates).mean()
+    expected = [exact[time, STEPS[time].action] for time in times]
+    early = np.array(times) < TICKS - 1 - N  # The last tick has no values.
+    assert target.numpy()[early] == pytest.approx(np.array(expected)[early], abs=1e-4)
 
 
 def test_the_stored_steps_hold_every_kind_of_ending_and_wrap():
