@@ -202,3 +202,30 @@ def test_a_run_of_format_2_gets_its_table_as_it_was_read_then(tmp_path):
     del node["_target_"]
     fingerprint = "87e6b5afaab8af3335deb0e33cc34bcc"  # as the release of format 2 has it
     assert DataSet(**node).load().fingerprint == fingerprint
+
+
+def test_the_chance_is_no_dimension_of_a_recorded_action():
+    table = {"obs_0": [1.5, 2.5], "action_0": [0.1, 0.2], "action_1": [0.4, 0.3], "reward": [1, 2]}
+    log = DataSet(pd.DataFrame(table | {"action_probability": [0.5, 0.25]})).load()
+    assert log.spaces.actions.sizes == (65, 65)
+    assert log.probability[log.starts].tolist() == [0.5, 0.25]
+
+
+def test_rows_that_follow_each_other_are_not_read_as_single_decisions():
+    rng = np.random.default_rng(0)
+    action, (reward, noise, other) = rng.integers(2, size=300), rng.normal(size=(3, 300))
+    table, before = pd.DataFrame({"action": action, "reward": reward}), np.roll(action, 1)
+    for features in (
+        {"level": noise.cumsum()},
+        {"turn": np.arange(300) % 5, "other": other},
+        {"stock": before + noise, "other": other},
+        {"mood": np.where(before + noise > 0.5, "glad", "sad")},
+    ):
+        frame = table.assign(**features)
+        with pytest.raises(UserError, match="seem to follow each other"):
+            DataSet(frame).load()
+        assert DataSet(frame, unfinished="truncate").load().episodes == 1
+        assert DataSet(frame, {"episode": False}).load().episodes == 300
+    single = table.assign(age=noise, income=noise + other / 4, action=(noise + reward > 0) * 1)
+    for frame in (single, single.sort_values("age"), single.sort_values("action")):
+        assert DataSet(frame.assign(reward=rng.normal(size=300))).load().episodes == 300

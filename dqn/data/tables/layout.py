@@ -75,7 +75,7 @@ class Layout:
 
     @property
     def actions(self) -> list[int]:
-        return [at for role, at in self.roles.items() if role.startswith("action")]
+        return [at for role, at in self.roles.items() if role.split()[0] == "action"]
 
     @property
     def twins(self) -> list[int]:
@@ -119,7 +119,9 @@ def layout_of(table: BlockTable, keys: TableKeys) -> Layout:
         for role, name in columns.items()
         if isinstance(name, str)
     }
-    dimensions = columns.get("action") or _recorded_actions([names[at] for at in free])
+    chance = None if keys.format_2 else roles.get(PROBABILITY, finder.find(PROBABILITY))
+    unclaimed = [names[at] for at in free if at != chance]
+    dimensions = columns.get("action") or _recorded_actions(unclaimed)
     for at, name in enumerate(dimensions if isinstance(dimensions, list) else ()):
         roles[f"action {at}" if at else "action"] = require(name, "data.columns.action")
     if len(set(roles.values())) < len(roles):

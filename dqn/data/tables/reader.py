@@ -52,8 +52,9 @@ class TableReader:
                     self.text.add(at)
                 if at not in self.declared_categories:
                     self._check_kind(sample, rows, at, judged)
+        chance = [layout.roles[PROBABILITY]] if PROBABILITY in layout.roles else []
         self.decimal = {"point": ".", "comma": ","}.get(layout.keys.decimal or "") or (
-            self._decimal_mark([layout.roles["reward"], *features, *actions])
+            self._decimal_mark([layout.roles["reward"], *features, *actions, *chance])
         )
 
     def _sample(self, at: int) -> tuple[pa.Array, np.ndarray]:

@@ -13,6 +13,7 @@ from dqn.data.checks import kinds
 from dqn.data.checks.idle import idle_features
 from dqn.data.checks.leaks import PROPENSITY, leaks
 from dqn.data.checks.mixing import refuse_mixed_episodes
+from dqn.data.checks.sequence import sign_of_a_sequence
 from dqn.data.log import Log, clear_signs_of_zeros, require_room, require_turns, row_bytes
 from dqn.data.masks import allows, allows_any, masks_of_observations, masks_of_options
 from dqn.data.names import OBSERVATION, PASSED, PROBABILITY, option_names, typed
@@ -52,7 +53,7 @@ def read_log(reader: TableReader, spaces: Spaces | None) -> Log:
     found = survey(reader, row_bytes(filler.spaces))
     if not (found.bits & ENDED).all():
         refuse_mixed_episodes(reader)
-    _settle_endings(reader, found)
+    is_guess = _settle_endings(reader, found)
     order = Order(reader, found)
     order.check()
     plan = order.plan()
@@ -63,6 +64,8 @@ def read_log(reader: TableReader, spaces: Spaces | None) -> Log:
     require_room(table.name, int(plan.lengths.sum()) + len(plan.lengths), row_bytes(filler.spaces))
     log = filler.fill(Log.blank(filler.spaces, plan.lengths, plan.terminated), found, plan.place)
     pa.default_memory_pool().release_unused()
+    if is_guess:
+        _refuse_a_sequence(reader, log)
     # The features of an env or a run were known before the action, whatever they seem to tell.
     if spaces is None:
         _refuse_leaks(reader, log)
@@ -70,6 +73,17 @@ def read_log(reader: TableReader, spaces: Spaces | None) -> Log:
             _advise_against_idle(reader, log)
     notes = (*table.notes, *reader.layout.notes, *plan.notes)
     return dataclasses.replace(log, notes=notes, whole=plan.whole)
+
+
+def _refuse_a_sequence(reader: TableReader, log: Log) -> None:
+    if sign := sign_of_a_sequence(log):
+        raise TableProblem(
+            f"{reader.table.name} has no column 'episode' and none 'terminated', so each row would "
+            f"be a whole episode. But its rows seem to follow each other: {sign}. If each leads to "
+            "the row below, set data.unfinished=truncate, and add a column 'terminated' if any "
+            "episode ends. If they are single decisions, set data.columns.episode=false.",
+            {"unfinished": "truncate"},
+        )
 
 
 def _refuse_leaks(reader: TableReader, log: Log) -> None:
@@ -115,11 +129,15 @@ def _advise_against_idle(reader: TableReader, log: Log) -> None:
         )
 
 
-def _settle_endings(reader: TableReader, found: Survey) -> None:
-    """In a table with no column `terminated`, rows that nothing links are whole episodes."""
+def _settle_endings(reader: TableReader, found: Survey) -> bool:
+    """In a table with no column `terminated`, rows that nothing links are whole episodes.
+
+    Returns:
+        Whether they are read so, though neither a column nor a key says that nothing links them.
+    """
     layout, keys = reader.layout, reader.layout.keys
     if "terminated" in layout.roles:
-        return
+        return False
     is_bare = not (layout.twins or "truncated" in layout.roles)
     alone = keys.unfinished == "refuse" if found.ids is None else len(found.ids) == len(found.bits)
     if is_bare and alone:
@@ -128,7 +146,8 @@ def _settle_endings(reader: TableReader, found: Survey) -> None:
             "with no column 'terminated', each row is a whole episode"
             + ". If each leads to the row below, set data.unfinished=truncate" * (found.ids is None)
         )
-    elif keys.unfinished == "refuse" and "terminated" not in keys.columns:
+        return found.ids is None and "episode" not in keys.columns
+    if keys.unfinished == "refuse" and "terminated" not in keys.columns:
         can_infer = is_bare and "step" in layout.roles
         mends = [
             "If all episodes are cut short, set data.columns.terminated=false.",
@@ -140,6 +159,7 @@ def _settle_endings(reader: TableReader, found: Survey) -> None:
             "set data.columns.terminated=NAME.",
             {"unfinished": "infer"} if can_infer else {"columns.terminated": False},
         )
+    return False
 
 
 class _Filler:
