@@ -16,6 +16,7 @@ import torch
 
 from dqn.api.policies.policy import Policy
 from dqn.api.running.launch import save_config
+from dqn.api.service.deciding import LARGEST
 from dqn.api.service.journal import FILE, Journal, Kind, row_type
 from dqn.api.service.learning import Learning, learner_for
 from dqn.api.service.ledger import Ledger
@@ -26,7 +27,6 @@ from dqn.common.import_path import keeping_import_path
 from dqn.config.building.parts import part
 from dqn.config.settings import Settings
 from dqn.envs import Spaces
-from dqn.envs.batch import MAX_REWARD
 from dqn.envs.fields import as_array
 from dqn.envs.fit import require_fit
 from dqn.runs.folder import RunFolder
@@ -81,7 +81,9 @@ class Agent:
         self._closed, self._background, self._wake_at = False, background, 0
         self._error: BaseException | None = None
         with keeping_import_path(), torch.random.fork_rng([]), contextlib.ExitStack() as stack:
-            checked = settings_for(self._folder, settings, overrides, config_dir, trust)
+            checked = settings_for(
+                self._folder, settings, overrides, config_dir, trust, action_space
+            )
             spaces = part(checked, "env").spaces(observation_space, action_space)
             self._open(checked, spaces, patience, stack)
             self._worker = InBackground() if background else InLine()
@@ -173,7 +175,7 @@ class Agent:
         """Report what an episode's latest action earned. It is in the journal when this returns.
 
         Args:
-            reward: A finite number.
+            reward: A number within ±1e15.
             episode: As it was given to `act`.
             terminated: The episode has really ended, so nothing more can be earned.
             truncated: It is cut short, and could have gone on.
@@ -297,6 +299,6 @@ def _name_of(episode: Any) -> str:
 def _finite(reward: Any) -> float:
     with contextlib.suppress(AttributeError, OverflowError, TypeError, ValueError):
         given = as_array(reward)
-        if given.dtype.kind in "biuf" and abs(number := float(given.item())) <= MAX_REWARD:
+        if given.dtype.kind in "biuf" and abs(number := float(given.item())) <= LARGEST:
             return number
-    raise UserError(f"the reward must be a finite number, not {reward!r:.80}.")
+    raise UserError(f"the reward must be a finite number within ±{LARGEST:g}, not {reward!r:.80}.")

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from dqn.api.running.assembly import source_of
 from dqn.api.stored import open_settings
 from dqn.common.errors import UserError
@@ -13,6 +15,7 @@ from dqn.config.combinations import is_service
 from dqn.config.composing.keywords import missing_objects, settings_from
 from dqn.config.composing.syntax import key_of
 from dqn.config.settings import Settings
+from dqn.envs.actions import Actions
 from dqn.runs import CHANGEABLE
 from dqn.runs.folder import RunFolder
 from dqn.runs.foreign import nodes_of
@@ -29,6 +32,7 @@ def settings_for(
     overrides: Sequence[str],
     config_dir: str | Path | None,
     trust: bool,
+    action_space: gymnasium.Space[Any],
 ) -> Settings:
     """The arguments are those of `dqn.Agent`. A program gives the same ones at every start."""
     # A lone text is refused below.
@@ -45,7 +49,8 @@ def settings_for(
         )
     own = {**keywords, "num_envs": 1, "run_dir": str(folder.path)}
     chosen = overrides if isinstance(overrides, str) else ["env=service", *overrides]
-    asked = settings_from(own, chosen, config_dir)
+    is_factored = bool(Actions.of(action_space).index_shape)
+    asked = settings_from(own, chosen, config_dir).suited(is_factored)
     if folder.config.exists():
         return _stored(folder, asked, given, trust)
     return _as_wide_as_its_source(asked) if asked.init_from and "torso" not in given else asked

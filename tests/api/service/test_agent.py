@@ -14,6 +14,7 @@ import dqn
 from dqn.api.service.joining import Joiner
 from dqn.api.service.journal import FILE, Event, Kind, row_type
 from dqn.cli import eval as evaluating
+from dqn.runs.folder import RunFolder
 
 
 def traffic(agent, start, stop, width=7):
@@ -298,3 +299,23 @@ def test_its_folder_is_a_run_that_keeps_its_settings(tmp_path):
     (folder / FILE).unlink()
     with pytest.raises(dqn.UserError, match="older than the checkpoint"):
         agent_in(folder)
+
+
+def test_factored_actions_get_their_own_defaults_and_keep_them(tmp_path):
+    for _ in range(2):
+        agent_in(tmp_path, actions=spaces.Box(-1, 1, (2,)), cut_returns="auto").close()
+    stored = RunFolder(tmp_path).load_config()
+    assert stored["cut_returns"] is False and not stored.get("if_factored")
+
+
+def test_what_would_be_misread_or_would_end_learning_for_good_is_refused(tmp_path):
+    with agent_in(tmp_path) as agent:
+        for mask in ([math.nan, 0, 1], [0, 1, 2], ([0, 1, 2],)):
+            with pytest.raises(dqn.UserError, match="True or False for each action"):
+                agent.act([1, 2, 3], episode="a", action_mask=mask)
+        with pytest.raises(dqn.UserError, match="beyond"):
+            agent.act([1, -1e20, 3], episode="a")
+        agent.act([1, 2, 3], episode="a")
+        with pytest.raises(dqn.UserError, match="within"):
+            agent.observe(1e20, episode="a")
+    assert len(events_in(tmp_path)) == 1
