@@ -303,9 +303,9 @@ def test_its_folder_is_a_run_that_keeps_its_settings(tmp_path):
 
 def test_factored_actions_get_their_own_defaults_and_keep_them(tmp_path):
     for _ in range(2):
-        agent_in(tmp_path, actions=spaces.Box(-1, 1, (2,)), cut_returns="auto").close()
+        agent_in(tmp_path, actions=spaces.Box(-1, 1, (2,)), lr="auto").close()
     stored = RunFolder(tmp_path).load_config()
-    assert stored["cut_returns"] is False and not stored.get("if_factored")
+    assert stored["lr"] == 1e-3 and not stored.get("if_factored")
 
 
 def test_what_would_be_misread_or_would_end_learning_for_good_is_refused(tmp_path):
