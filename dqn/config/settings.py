@@ -226,7 +226,8 @@ class Settings(_Strict):
 
     def suited(self, factored: bool) -> "Settings":
         """With the defaults that suit the env's actions."""
-        changed = with_dotted(self.model_dump(), self.if_factored if factored else {})
+        config = self.model_dump()
+        changed = with_dotted(config, config["if_factored"] if factored else {})
         return self.of(changed | {"if_factored": {}}, self._sources)
 
     def of_member(self, index: int) -> "Settings":

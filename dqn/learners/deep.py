@@ -89,6 +89,9 @@ class DeepLearner(Learner):
         if self.return_range.bounds:  # Otherwise training does not depend on it.
             self.register("return_range", self.return_range)
         self.open_replay(self.losses.window_steps, self.reads_next_obs)
+        if replay.has_all_rewards and not (self.losses or self.return_range.bounds):
+            self.return_range.stored = replay.rewards
+        self._is_whole = False
 
     @torch.enable_grad()
     def update(self) -> None:
@@ -172,7 +175,8 @@ class DeepLearner(Learner):
 
     def finish_update(self) -> None:
         super().finish_update()
-        self._require_whole_update()
+        if not self._is_whole:
+            self._require_whole_update()
 
     def _require_whole_update(self) -> None:
         """A subclass's `learn` may skip steps on which other settings rest."""
@@ -184,6 +188,7 @@ class DeepLearner(Learner):
                 "reach. Leave those keys out, or start from `self.targets(batch)`."
             )
         if scale is None or scale.has_followed:
+            self._is_whole = True
             return
         if any(weight.grad is not None for weight in self.network.parameters()):
             raise FaultyPart(

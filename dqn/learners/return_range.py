@@ -1,5 +1,6 @@
 """The returns that the rewards seen so far could add up to."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -38,6 +39,8 @@ class ReturnRange(nn.Module):
         holds_targets: Whether the rule's targets are returns, and so belong within the range.
         has_followed: Whether it has seen any rewards. A user's own `learn` may show it none.
         is_required: Whether the user asked for the bounds, rather than `auto`.
+        stored: Gives all rewards and discounts that batches can have. If it is set, `present` reads
+            those, and `follow` costs an update nothing.
     """
 
     def __init__(
@@ -50,6 +53,7 @@ class ReturnRange(nn.Module):
         auto = spaces.actions.count > FEW_ACTIONS and type(chosen) in _RULES_OF_PLAIN_RETURNS
         self.bounds = auto if bound_targets == "auto" else bound_targets
         self.has_followed, self.is_required = False, bound_targets is True
+        self.stored: Callable[[], tuple[Tensor, Tensor]] | None = None
         self._two_player = spaces.two_player
         self.low = nn.Buffer(torch.zeros(network.size, 1))
         self.high = nn.Buffer(torch.zeros(network.size, 1))
@@ -64,13 +68,11 @@ class ReturnRange(nn.Module):
         better reward always gives a better target.
         """
         self.has_followed = True
+        if self.stored:
+            return target
         reward, discount = (x.view(len(self.low), -1) for x in (reward, discount))
         weight = discount.abs() if self._two_player else discount
-        repeated = reward / (1 - weight).clamp_(min=_LEAST_ENDING)
-        low, high = repeated.aminmax(dim=1, keepdim=True)
-        if self._two_player:  # What one player can win, the other can lose.
-            high = torch.maximum(high, -low)
-            low = -high
+        low, high = self._extremes(reward, weight)
         if not self.bounds:
             self._widen(low, high)
             return target
@@ -82,6 +84,21 @@ class ReturnRange(nn.Module):
             low, high = low - hope, high + hope
         least, most = (reward.addcmul(weight, edge).view(-1, 1) for edge in (low, high))
         return Atoms(target.values.clamp(least, most), target.weights)
+
+    def present(self) -> tuple[Tensor, Tensor]:
+        """Each seed's lowest and highest possible return, each [seeds, 1]."""
+        if self.stored:
+            reward, discount = self.stored()
+            self._widen(*(x.to(self.low.device) for x in self._extremes(reward, discount.abs())))
+        return self.low, self.high
+
+    def _extremes(self, reward: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        repeated = reward / (1 - weight).clamp_(min=_LEAST_ENDING)
+        low, high = repeated.aminmax(dim=1, keepdim=True)
+        if self._two_player:  # What one player can win, the other can lose.
+            high = torch.maximum(high, -low)
+            low = -high
+        return low, high
 
     def _widen(self, low: Tensor, high: Tensor) -> None:
         self.low.clamp_(max=low)

@@ -69,6 +69,10 @@ class MixedReplay(Replay):
     def is_mixed(self) -> bool:
         return len(self._in_use) > 1
 
+    @property
+    def has_all_rewards(self) -> bool:
+        return False  # Some are in the demonstrations.
+
     def open(self, seeds: int, device: torch.device, needs: Needs) -> None:
         super().open(seeds, device, needs)
         for replay in (self.logged, self._pretraining):

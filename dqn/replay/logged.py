@@ -111,6 +111,10 @@ class LogReplay(Replay):
         super().__init__(log.spaces, 1, sampler, replace(cadence, warmup_steps=0), reader)
         self.log, self._make_data = log, make_data
 
+    @property
+    def has_all_rewards(self) -> bool:
+        return False  # Its seeds share one ring.
+
     def open(self, seeds: int, device: torch.device, needs: Needs) -> None:
         super().open(seeds, device, needs)
         self.ring.data |= self.reader.note_log(self.log)

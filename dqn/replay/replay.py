@@ -18,6 +18,8 @@ from dqn.replay.storage.ring import Ring
 from dqn.schedules import Clock
 from dqn.values import ActionValues
 
+_LONG_LIVED = 10_000  # steps
+
 
 class Sample(NamedTuple):
     """B rows of each of S seeds.
@@ -119,6 +121,20 @@ class Replay:
         """Take note of the new `priorities` [S · B] of a sample's `rows` [S, B]."""
         place = self.ring.device
         self.sampler.reprioritize(rows.to(place), priorities.view_as(rows).to(place))
+
+    @property
+    def has_all_rewards(self) -> bool:
+        """Whether every reward in a batch is in `rewards`, and stays there for long."""
+        return self.ring.live_ticks * self.envs >= _LONG_LIVED and not self.reader.transforms
+
+    def rewards(self) -> tuple[Tensor, Tensor]:
+        """The reward and the discount, with γ, of every stored step, each [S, rows]."""
+        ring = self.ring
+        columns = (
+            ring.data[name].view(-1, ring.members, ring.envs) for name in ("reward", "discount")
+        )
+        reward, discount = (column.transpose(0, 1).flatten(1) for column in columns)
+        return reward, discount * self.reader.gamma.number
 
     def parts(self) -> dict[str, Any]:
         """What a checkpoint must hold, by name."""

@@ -50,6 +50,21 @@ def test_only_what_lies_beyond_the_reward_is_bounded_for_each_seed():
     assert bounded.flatten().tolist() == pytest.approx([-1, -2, -3, -8, 4, 0, -4, -4])
 
 
+def test_the_range_of_an_unbounded_run_is_read_from_each_seeds_replay():
+    loop = loop_of(
+        aiming(*TINY, actions=3, seeds=2, gamma=0.5).changed(
+            replay={"_target_": "dqn.replay.Uniform"}
+        )
+    )
+    ring = loop.learner.ring
+    first, second = 0, ring.width + ring.envs  # a row of each seed
+    rows = torch.tensor([first, first + ring.width, second])
+    ring.write("reward", rows, torch.tensor([3.0, -1.0, 5.0]))
+    ring.write("discount", rows, torch.tensor([1.0, 1.0, 0.0]))
+    low, high = loop.learner.return_range.present()
+    assert (low.flatten().tolist(), high.flatten().tolist()) == ([-2, 0], [6, 5])
+
+
 def test_without_a_discount_only_the_sign_of_the_rewards_bounds_a_target():
     possible = loop_of(aiming(*TINY, actions=33)).learner.return_range
     target = Atoms(torch.tensor([[7.0], [-1e6]]))

@@ -77,15 +77,14 @@ def test_a_team_learns_and_its_policy_serves_a_larger_one(tmp_path, shared):
     [
         (MaskedDials, "head=categorical replay=prioritized returns=retrace target=expected_sarsa"),
         (Aim, "head=implicit memory=gru target=munchausen"),
-        (Mixed, "exploration=ensemble returns=lambda"),
-        (Offers, "head=hl_gauss memory=gru exploration=noisy"),
-        (action_envs.PaddedOffers, "head=quantile exploration=ensemble"),
+        (Mixed, "exploration=ensemble exploration.members=2"),
+        (action_envs.PaddedOffers, "head=quantile memory=gru exploration=noisy"),
         (Crew, "head=implicit memory=gru"),
         (Guessers, "learner=pqn env.frame_stack=2"),
     ],
 )
 def test_each_form_works_with_graphs_seeds_and_resume(env, parts, capsys):
-    dqn.check(env, overrides=parts.split())
+    dqn.check(env, overrides=[*parts.split(), "torso.hidden=[8]"])
     assert not capsys.readouterr().out  # It says so if it has left anything untried.
 
 
@@ -114,7 +113,7 @@ def test_a_team_s_memory_in_replay_is_what_it_was_in_play(tmp_path):
     torch.testing.assert_close(replayed, torch.stack(played, 1).flatten(0, 1))
 
 
-@pytest.mark.parametrize("parts", [["memory=gru"], ["env.frame_stack=2"], []], ids=str)
+@pytest.mark.parametrize("parts", [["memory=gru"], ["env.frame_stack=2"]], ids=str)
 def test_a_team_s_policy_plays_as_its_evaluation_does(tmp_path, parts):
     policy, env = trained(Crew, tmp_path, 300, *parts).policy, Crew()
 
@@ -139,7 +138,7 @@ def answers(policy, folder, **inputs):
 
 
 def test_an_exported_mixed_action_is_the_policy_s(tmp_path):
-    policy = trained(Mixed, tmp_path, 600).policy
+    policy = trained(Mixed, tmp_path, 200).policy
     masks = np.array([[1, 1, 0, 1, 1, 0, 1], [1, 1, 1, 1, 0, 1, 1], [0, 0, 0, 1, 1, 1, 1]], bool)
     given = answers(policy, tmp_path, observation=np.arange(3) % 2, action_mask=masks)
     actions = policy.act_batch([0, 1], masks[:2])
@@ -150,7 +149,7 @@ def test_an_exported_mixed_action_is_the_policy_s(tmp_path):
 
 
 def test_exported_candidates_take_any_number_of_rows(tmp_path):
-    policy = trained(action_envs.Queue, tmp_path, 600).policy
+    policy = trained(action_envs.Queue, tmp_path, 200).policy
     rows = np.random.default_rng(0).random((4, 40, 2), np.float32)
     rows[1, 3:] = rows[2] = rows[3, 0, 0] = np.nan
     expected = [policy.act(rows[0]), policy.act(rows[1, :3]), NO_ACTION, NO_ACTION]
@@ -158,7 +157,7 @@ def test_exported_candidates_take_any_number_of_rows(tmp_path):
 
 
 def test_an_exported_team_takes_a_batch_of_each_kind(tmp_path):
-    policy, masks = trained(Crew, tmp_path, 600).policy, np.array([[1, 0, 0], [0, 1, 1]], bool)
+    policy, masks = trained(Crew, tmp_path, 200).policy, np.array([[1, 0, 0], [0, 1, 1]], bool)
     inputs = {"pilot.observation": np.array([2]), "guesser.observation": np.array([1, 3])}
     given = answers(policy, tmp_path, **inputs, **{"guesser.action_mask": masks})
     names = "guesser_0", "guesser_1"

@@ -24,7 +24,7 @@ class StopIfDiverged(Callback):
         if abs(q) <= 2 * self._first.setdefault(member, abs(q)):
             return
         possible = learner.return_range
-        low, high = float(possible.low[member]), float(possible.high[member])
+        low, high = (float(edge[member]) for edge in possible.present())
         if not (possible.has_followed and (size := max(-low, high))):
             return
         if learner.network.network.head.return_scale is None:
