@@ -22,7 +22,8 @@ from dqn.data.masks import (
     masks_of_options,
 )
 from dqn.data.names import PASSED
-from dqn.envs.actions import ActionArray, Actions
+from dqn.envs.action_arrays import ActionArray
+from dqn.envs.actions import Actions
 from dqn.envs.fields import Field, fields_of
 from dqn.envs.nesting import picked
 from dqn.envs.spaces import Spaces

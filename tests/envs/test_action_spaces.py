@@ -6,7 +6,8 @@ from gymnasium import spaces
 import dqn
 from dqn.common.errors import UserError
 from dqn.envs import GymEnv, Spaces, TeamEnv
-from dqn.envs.actions import LEVELS, MAX_OPTIONS, Actions
+from dqn.envs.action_arrays import LEVELS
+from dqn.envs.actions import MAX_OPTIONS, Actions
 from dqn.envs.fields import MAX_ROWS
 
 SPACES = [

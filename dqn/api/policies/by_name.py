@@ -7,7 +7,7 @@ from dqn.api.policies.policy import Policy
 from dqn.data.matching import matched_actions, matched_entries
 from dqn.data.rows import observations_of
 from dqn.envs import Envs, Step
-from dqn.envs.actions import LEVELS
+from dqn.envs.action_arrays import LEVELS
 from dqn.training.evaluation.players import Generators, Player
 
 _SLACK = 0.5 / (LEVELS - 1)  # With this, the env plays the level that is nearest to the answer.

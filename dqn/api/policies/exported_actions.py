@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn.envs.actions import ActionArray, Actions, CandidateActions, FactoredActions
+from dqn.envs.action_arrays import ActionArray
+from dqn.envs.actions import Actions, CandidateActions, FactoredActions
 
 
 class Decoder(nn.Module):

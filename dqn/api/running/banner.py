@@ -8,7 +8,7 @@ from dqn.api.running import extra_steps, logged
 from dqn.common.hardware import in_units
 from dqn.config.settings import Settings
 from dqn.envs import Spaces
-from dqn.envs.actions import LEVELS
+from dqn.envs.action_arrays import LEVELS
 from dqn.envs.goals import has_goals
 from dqn.learners import PQNLearner
 from dqn.runs.folder import RunFolder

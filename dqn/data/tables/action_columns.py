@@ -9,7 +9,8 @@ from dqn.data.tables.blocks import Block
 from dqn.data.tables.categories import Categories, most_values
 from dqn.data.tables.features import actions_named, are_numbers
 from dqn.data.tables.reader import TableReader
-from dqn.envs.actions import LEVELS, MAX_ACTIONS, ActionArray, Actions
+from dqn.envs.action_arrays import LEVELS, ActionArray
+from dqn.envs.actions import MAX_ACTIONS, Actions
 from dqn.envs.dimensions import dimensions_of
 
 _FEW_AMOUNTS = 20  # So many numbers with fractions may well be a list to choose from.

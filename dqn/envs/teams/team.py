@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dqn.envs.actions import ActionArray, Actions, FactoredActions
+from dqn.envs.action_arrays import ActionArray
+from dqn.envs.actions import Actions, FactoredActions
 from dqn.envs.fields import Field, field_from
 
 
