@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 import torch
 from action_envs import Aim, Crew, Crowd, Dials, Guessers, MaskedDials, Mixed, Offers
+from gymnasium import spaces
 
 import dqn
 from dqn.api.policies.exported import NO_ACTION
@@ -129,6 +130,21 @@ def test_a_team_s_policy_plays_as_its_evaluation_does(tmp_path, parts):
 
     play.steps, play.reward = 0, None
     assert dqn.evaluate(play, Crew, 4) == pytest.approx(dqn.evaluate(policy, Crew, 4))
+
+
+def test_weights_for_a_continuous_action_do_not_start_a_discrete_one(tmp_path):
+    class OneDial(Aim):
+        action_space = spaces.Box(0, 1, (1,))
+
+        def reward(self, action):
+            return 0
+
+    class FiveWays(OneDial):
+        action_space = spaces.Discrete(5)  # as many outputs as a range has knots
+
+    start = trained(OneDial, tmp_path, 16)
+    with pytest.raises(UserError, match="another kind of action"):
+        dqn.train(FiveWays, init_from=start, run_dir=tmp_path / "next")
 
 
 def answers(policy, folder, **inputs):

@@ -63,6 +63,10 @@ def weights_for(settings: Settings, spaces: Spaces, source: StoredPolicy) -> Wei
     old, name = source.spaces, f"init_from={settings.init_from}"
     has_table = bool(old.columns or spaces.columns)
     if not has_table:
+        # Their layers may well have the same shapes.
+        kinds = [(type(x.of_one.actions), any(x.of_one.actions.ordered)) for x in (old, spaces)]
+        if kinds[0] != kinds[1]:
+            raise UserError(f"{name} has another kind of action than this run.")
         keys, old_keys = ([field.path for field in each.fields] for each in (spaces, old))
         if keys == old_keys or not (has_keys(old.fields) and has_keys(spaces.fields)):
             return source.weights
