@@ -85,19 +85,6 @@ def masks_of_options(actions: Actions, flags: np.ndarray) -> np.ndarray:
     return functools.reduce(np.logical_and, (flags[:, at] for at in places))
 
 
-def allows(masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """Whether each of `masks` [B, *options] allows its one of `actions`, as [B]."""
-    return _in_each_dimension(np.take_along_axis(masks, actions[..., None], -1)[..., 0])
-
-
-def allows_any(masks: np.ndarray) -> np.ndarray:
-    return _in_each_dimension(np.asarray(masks.any(-1)))
-
-
-def _in_each_dimension(flags: np.ndarray) -> np.ndarray:
-    return flags if flags.ndim == 1 else np.asarray(flags.all(1))
-
-
 def flags_to_write(actions: Actions, masks: np.ndarray) -> np.ndarray:
     """Masks [B, *options] as a file holds them, [B, flags]."""
     return masks[:, actions.maskable] if isinstance(actions, FactoredActions) else masks

@@ -15,8 +15,6 @@ import numpy as np
 from dqn.common.errors import UserError
 from dqn.data.log import Log, LoggedEpisode, require_room, require_turns, row_bytes
 from dqn.data.masks import (
-    allows,
-    allows_any,
     flags_to_write,
     masks_of_observations,
     masks_of_options,
@@ -24,6 +22,7 @@ from dqn.data.masks import (
 from dqn.data.names import PASSED
 from dqn.envs.action_arrays import ActionArray
 from dqn.envs.actions import Actions
+from dqn.envs.backend import allows, allows_any
 from dqn.envs.fields import Field, fields_of
 from dqn.envs.nesting import picked
 from dqn.envs.spaces import Spaces

@@ -20,10 +20,17 @@ def where_playing(playing: np.ndarray, actions: np.ndarray, otherwise: Any = IDL
     return np.where(playing.reshape(-1, *[1] * (actions.ndim - 1)), actions, otherwise)
 
 
-def allows(mask: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """Whether each env's `mask` [envs, ..., A] allows its `actions` [envs, ...], as [envs]."""
-    flags = np.take_along_axis(mask, actions[..., None], -1)
-    return np.asarray(flags.reshape(len(mask), -1).all(1))
+def allows(masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Whether each of `masks` [B, *options] allows its one of `actions`, as [B]."""
+    return _in_each_dimension(np.take_along_axis(masks, actions[..., None], -1)[..., 0])
+
+
+def allows_any(masks: np.ndarray) -> np.ndarray:
+    return _in_each_dimension(np.asarray(masks.any(-1)))
+
+
+def _in_each_dimension(flags: np.ndarray) -> np.ndarray:
+    return flags if flags.ndim == 1 else np.asarray(flags.all(1))
 
 
 @dataclass

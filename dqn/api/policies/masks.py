@@ -14,6 +14,13 @@ from dqn.envs import Spaces
 ALL = "all"
 
 
+def is_all(mask: Any) -> bool:
+    """Whether `mask` is the word that allows every action. Any other word is refused."""
+    if isinstance(mask, str) and mask != ALL:
+        raise UserError(f'an action mask is flags or "{ALL}", not {mask!r:.80}.')
+    return isinstance(mask, str)
+
+
 def candidates_on_offer(
     spaces: Spaces, observations: Sequence[Any], arrays: Sequence[np.ndarray], masks: Sequence[Any]
 ) -> np.ndarray:
@@ -23,9 +30,7 @@ def candidates_on_offer(
     actions = replace(spaces.actions, sizes=frames.shape[1:2])
     legal = actions.all_legal(len(frames))
     for flags, rows, observation, given in zip(legal, frames, observations, masks, strict=True):
-        if isinstance(given, str):
-            if given != ALL:
-                raise UserError(f'an action mask is flags or "{ALL}", not {given!r:.80}.')
+        if is_all(given):
             continue
         inside = observation.get("action_mask") if isinstance(observation, dict) else None
         at_hand = [mask for mask in (given, inside) if mask is not None]

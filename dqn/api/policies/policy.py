@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dqn.acting import QFunction, Stepper
 from dqn.api.policies.episodes import OneCaller, Remembered, ThreadCallers
-from dqn.api.policies.masks import ALL, candidates_on_offer, no_mask
+from dqn.api.policies.masks import candidates_on_offer, is_all, no_mask
 from dqn.api.policies.observations import ObservationReader
 from dqn.common.errors import UserError
 from dqn.data.holdout import Holdout
@@ -259,9 +259,7 @@ class Policy:
     ) -> Any:
         """The actions that every mask at hand allows, as flags in the shape of the values."""
         actions = self.spaces.actions
-        if isinstance(given, str):
-            if given != ALL:
-                raise UserError(f'an action mask is flags or "{ALL}", not {given!r:.80}.')
+        if is_all(given):
             return actions.existing
         masks = [] if given is None else [actions.legal(given)]
         if self._mask_fields and (given is None or self.spaces.mask_in_observation):

@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from dqn.api.policies.policy import ALL, Policy
+from dqn.api.policies.masks import ALL
+from dqn.api.policies.policy import Policy
 from dqn.api.stored import load
 from dqn.common.errors import UserError
 from dqn.common.import_path import resolve

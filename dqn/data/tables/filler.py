@@ -8,7 +8,7 @@ import numpy as np
 from dqn.common.errors import UserError
 from dqn.data.checks import kinds
 from dqn.data.log import Log, clear_signs_of_zeros, require_turns
-from dqn.data.masks import allows, allows_any, masks_of_observations, masks_of_options
+from dqn.data.masks import masks_of_observations, masks_of_options
 from dqn.data.names import PASSED, PROBABILITY, option_names
 from dqn.data.rows import fields_for
 from dqn.data.tables import cells, features
@@ -26,6 +26,7 @@ from dqn.data.tables.survey import (
     same,
 )
 from dqn.envs.actions import Actions
+from dqn.envs.backend import allows, allows_any
 from dqn.envs.spaces import Spaces, TableColumn
 
 _MOST_STATES, _ROWS_PER_STATE = 1000, 10

@@ -10,7 +10,7 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.envs.actions import Actions, CandidateActions, MaskLayout
-from dqn.envs.backend import IDLE, Step, copied
+from dqn.envs.backend import IDLE, Step, allows_any, copied
 from dqn.envs.fields import ANY_SETS, Field, Sets, as_array, fields_of
 from dqn.envs.games.turns import MOVER, TO_MOVE
 from dqn.envs.masks import LATE_MASK, MaskInInfo, Masks, MaskSource
@@ -246,7 +246,7 @@ def require_an_action(step: Step, spaces: Spaces, first_env: int = 0) -> None:
     assert step.mask is not None
     if spaces.candidates is not None:
         spaces.match_candidates(step.obs[spaces.candidates], step.mask)
-    if not (has_action := step.mask.any(-1).reshape(len(step.mask), -1).all(1)).all():
+    if not (has_action := allows_any(step.mask)).all():
         if (stuck := ~has_action & ~step.ended).any():
             what = "the action mask allows nothing"
             what = what if spaces.candidates is None else "no candidate is on offer"
