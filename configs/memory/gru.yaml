@@ -7,4 +7,5 @@ memory:
 batch_size: 512
 preset:
   offline_batch: 256
+  offline_lr: 4e-3
   by_repeats: false  # An observation that a log repeats may have another history each time.

@@ -13,7 +13,7 @@ READERS = {
     "augmentation": "intensity",
     "budget.py": "full_stride updates_per_target",
     "env": "protocol noop_max auto_fire",
-    "experiment": "offline_batch",
+    "experiment": "offline_batch offline_lr",
     "exploration": "epsilon_start epsilon_end epsilon_over epsilon_after sigma noisy_epsilon_start "
     "noise_per_batch noise_truncate noise_last_bias",
     "head": "loss clip_weighted low high atoms quantiles samples eval_samples kappa mean_weight",
@@ -23,7 +23,7 @@ READERS = {
     "replay": "capacity alpha beta_start beta_end uniform_share",
     "target": "munchausen_tau munchausen_alpha",
     "target_sync": "target_period target_tau",
-    "torso": "hidden layer_norm standardize pad_same impala_width spectral_norm pool",
+    "torso": "hidden vector_hidden layer_norm standardize pad_same impala_width spectral_norm pool",
 }
 KEYS = frozenset(key for keys in READERS.values() for key in keys.split())
 

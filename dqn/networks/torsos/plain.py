@@ -171,15 +171,17 @@ def auto(
     standardize: bool = False,
     pad_to_fit: bool = False,
     before_memory: bool = False,
+    vector_hidden: Sequence[Width] = (128, 128),
 ) -> nn.Module:
     """An MLP for a vector, the Nature CNN for an image, or one convolution for a small image.
 
-    `before_memory`, the MLP has one small layer: a cell learns far more slowly behind a deep one.
+    Without `hidden`, the MLP has the layers `vector_hidden`. But `before_memory`, it has one small
+    layer: a cell learns far more slowly behind a deep one.
     """
     if isinstance(input_shape, dict):
         return Combined(input_shape, hidden or (128,), layer_norm, standardize, pad_to_fit)
     if len(input_shape) == 1:
-        layers = (64,) if before_memory else (128, 128)
+        layers = (64,) if before_memory else vector_hidden
         return MLP(input_shape, layers if hidden is None else hidden, layer_norm)
     large = min(input_shape[1:]) >= _SMALLEST_FOR_NATURE
     convolutions, usual = (NATURE, (512,)) if large else (_SMALL, (128,))
