@@ -14,6 +14,7 @@ from dqn.common.errors import UserError
 from dqn.networks.heads.readout import FEW_ACTIONS, Readout
 from dqn.networks.population import CannotBatch
 from dqn.optimizers.centred_rmsprop import CentredRMSprop
+from dqn.optimizers.unguarded import unguarded
 from dqn.schedules import Clock, ScheduleLike
 from dqn.schedules.linear import LearningRate
 
@@ -101,7 +102,7 @@ class ScheduledOptimizer:
         wanted = {"fused": not unfused, "capturable": on_gpu}
         options = {key: on for key, on in wanted.items() if on and key in unset - set(chosen)}
         try:
-            self.inner = self._make_optimizer(self._weights, lr=self.lr, **options)
+            self.inner = unguarded(self._make_optimizer, self._weights, lr=self.lr, **options)
         except ValidationError as error:
             raise UserError(explain(error, "optimizer")) from None
         except (ValueError, TypeError) as error:

@@ -1,5 +1,6 @@
 """Commands import only what they use, since importing is most of a short command's time."""
 
+import json
 import subprocess
 import sys
 from importlib.metadata import version
@@ -38,10 +39,11 @@ def test_showing_a_config_needs_no_torch():
     assert "torch" not in modules
 
 
-def test_training_on_cartpole_imports_nothing_that_draws_or_solves(tmp_path):
+def test_training_on_cartpole_imports_nothing_that_draws_solves_or_compiles(tmp_path):
     output, modules = output_and_imports("train", *TINY, "device=cpu", f"run_dir={tmp_path}")
     assert "Final return" in output
-    assert not modules & {"scipy", "matplotlib", "pygame", "PIL"}
+    assert json.loads((tmp_path / "summary.json").read_text())["updates"]
+    assert not modules & {"scipy", "matplotlib", "pygame", "PIL", "torch._dynamo", "sympy"}
 
 
 def test_the_version_is_the_packages():

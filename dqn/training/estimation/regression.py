@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dqn.networks.critic import Critic
+from dqn.optimizers.unguarded import unguarded
 from dqn.training.estimation.fitted_q import backed_up
 from dqn.training.estimation.transitions import Transitions, rows_of
 from dqn.values import at, only_legal, per_row
@@ -71,7 +72,7 @@ def _fitted(network: Critic, loss: Loss, data: Transitions, rows: Tensor, update
     def losses(places: Tensor) -> Tensor:
         return loss(network(data.stacks(rows[places])).cpu(), places)
 
-    optimizer = torch.optim.Adam(network.to(data.device).parameters(), fused=True)
+    optimizer = unguarded(torch.optim.Adam, network.to(data.device).parameters(), fused=True)
     least, best, due = math.inf, network.state_dict(), 1.0
     for update in range(1, updates + 1):
         data.check()
