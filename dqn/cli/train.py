@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from dqn.common.errors import UserError
 from dqn.common.ranks import Place
 from dqn.common.shipped import SHIPPED
 from dqn.config.composing.loading import VERSION_BASE, composed, config_loader, own_hydra
-from dqn.config.composing.mistakes import explained, refuse_added_groups
+from dqn.config.composing.mistakes import explained, refuse_misused_groups
 from dqn.config.composing.syntax import quoted
 from dqn.sweeps.outline import outline, plugin_defaults
 
@@ -23,7 +24,7 @@ from dqn.sweeps.outline import outline, plugin_defaults
 def main(argv: list[str]) -> None:
     options = _parser().parse_intermixed_args(argv)
     overrides = [quoted(override, options.multirun) for override in options.overrides]
-    refuse_added_groups(overrides)
+    refuse_misused_groups(overrides)
     if options.resolve and not (options.cfg or options.help):
         raise UserError("--resolve goes with --cfg job.")
     with plugin_defaults():
@@ -86,9 +87,9 @@ def _is_sweep(overrides: list[str], options: argparse.Namespace) -> bool:
 
 def _lone_run(overrides: list[str], options: argparse.Namespace) -> bool:
     """Train, unless the config asks for a sweep. Returns whether it trained."""
-    # Here, so that --help and --cfg need not import torch.
-    from dqn.api.running.launch import start
-    from dqn.config.composing.compose import settings_of
+    with _importing_torch():  # here, so that --help and --cfg need not
+        from dqn.api.running.launch import start
+        from dqn.config.composing.compose import settings_of
 
     with composed(overrides, options.config_dir, options.config_name) as (config, own):
         if own.mode == RunMode.MULTIRUN:
@@ -99,6 +100,19 @@ def _lone_run(overrides: list[str], options: argparse.Namespace) -> bool:
         settings = settings_of(config, own)
     start(settings)
     return True
+
+
+@contextlib.contextmanager
+def _importing_torch() -> Iterator[None]:
+    """Its objects are many and live for ever, so the collector need never look at them."""
+    is_new = "torch" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if is_new:
+            gc.freeze()
+        gc.enable()
 
 
 def _show_resolved(overrides: list[str], options: argparse.Namespace) -> None:

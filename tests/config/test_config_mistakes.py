@@ -87,6 +87,8 @@ def assert_refused(arguments, message, folder, capsys):
         ("env=taxi precision=bfloat16", "learner=tabular has no use for precision"),
         ("optimizer._target_=torch.optim.LBFGS", "LBFGS cannot take a step"),
         ("+experiment=dqn", "Type experiment=dqn with no plus"),
+        ("hindsight=null", "To have none, type hindsight=none"),
+        ("torso=3", "torso takes the name of an option: auto, "),
     ],
     ids=lambda text: text[:30],
 )

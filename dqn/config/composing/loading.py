@@ -18,7 +18,7 @@ from omegaconf import DictConfig, open_dict
 from dqn.common.errors import UserError
 from dqn.common.shipped import SHIPPED
 from dqn.config.composing.folders import IN_USE, UserFolder, UserFolders
-from dqn.config.composing.mistakes import explained, refuse_added_groups, refuse_unused_hydra_keys
+from dqn.config.composing.mistakes import explained, refuse_misused_groups, refuse_unused_hydra_keys
 from dqn.config.composing.syntax import quoted
 
 VERSION_BASE = "1.3"
@@ -72,7 +72,7 @@ def composed(
         name: The primary config file.
     """
     arguments = [quoted(override, sweeping=False) for override in overrides]
-    refuse_added_groups(arguments)
+    refuse_misused_groups(arguments)
     with config_loader(folders) as loader:
         yield split(loader.load_configuration(name, arguments, RunMode.RUN))
 

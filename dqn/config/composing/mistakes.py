@@ -1,6 +1,7 @@
 """One clear message for each mistake that Hydra finds in a config, or would let pass."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ _EXTRAS = {
     "hydra/launcher/submitit_local": "slurm",
     "hydra/sweeper/optuna": "optuna",
 }
+_NO_TEXT = re.compile(r"null|true|false|nan|[-+]?(inf|[\d.][\d_.]*(e[-+]?\d+)?)", re.IGNORECASE)
 
 
 @contextlib.contextmanager
@@ -103,12 +105,22 @@ def _options_with(group: str, name: str) -> list[str]:
     ]
 
 
-def refuse_added_groups(overrides: Iterable[str]) -> None:
-    """Hydra's tutorials write `+experiment=NAME`, but here every group has a default."""
+def refuse_misused_groups(overrides: Iterable[str]) -> None:
+    """Hydra's tutorials write `+experiment=NAME`, but here every group has a default.
+
+    And Hydra crashes on an option that reads as no text, such as `hindsight=null`.
+    """
     for override in overrides:
         group, _, option = override.lstrip("+").partition("=")
-        is_group = group.isidentifier() and option.isidentifier() and (SHIPPED / group).is_dir()
-        if override.startswith("+") and is_group:
+        if not (group.isidentifier() and (SHIPPED / group).is_dir()):
+            continue
+        if any(_NO_TEXT.fullmatch(each.strip()) for each in option.split(",")):
+            options = sorted(file.stem for file in (SHIPPED / group).glob("*.yaml"))
+            off = f" To have none, type {group}=none." if "none" in options else ""
+            raise UserError(
+                f"{override}: {group} takes the name of an option: {', '.join(options)}.{off}"
+            )
+        if override.startswith("+") and option.isidentifier():
             raise UserError(f"{group} already has a default. Type {group}={option} with no plus.")
 
 
