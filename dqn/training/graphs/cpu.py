@@ -27,6 +27,15 @@ _FILL = (
     *(aten.ones_like, aten.zeros_like, aten.full_like, aten.new_zeros),
     *(aten.scalar_tensor, aten.arange),
 )
+# Torch's own functions reach the same kernels, and read their arguments in half the time.
+_DIRECT = {
+    **{aten.add.Tensor: torch.add, aten.sub.Tensor: torch.sub, aten.mul.Tensor: torch.mul},
+    **{aten.div.Tensor: torch.div, aten.addcmul.default: torch.addcmul},
+    **{aten.addmm.default: torch.addmm, aten.mm.default: torch.mm, aten.bmm.default: torch.bmm},
+    **{aten.mean.dim: torch.mean, aten.sum.dim_IntList: torch.sum, aten.where.self: torch.where},
+    **{aten.clamp.default: torch.clamp, aten.take.default: torch.take},
+    **{aten.gather.default: torch.gather, aten.index_select.default: torch.index_select},
+}
 # A tensor that is given as `out` answers these.
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 # In bytes for each call. Beyond this the arithmetic outweighs Python, and keeping every tensor
@@ -179,7 +188,9 @@ def _writing_into(result: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> 
     if func.overloadpacket in (aten._to_copy, aten.clone):
         return functools.partial(result.copy_, args[0])
     if func is aten.relu.default:  # which is this, and has no `out` of its own
-        return functools.partial(aten.clamp_min.out._op, args[0], 0, out=result)
+        return functools.partial(torch.clamp_min, args[0], 0, out=result)
+    if func in _DIRECT:
+        return functools.partial(_DIRECT[func], *args, **kwargs, out=result)
     outputs = [result] if isinstance(result, Tensor) else list(result)
     variant = _out_variant(func)
     if variant is not None and all(output is not None for output in outputs):
