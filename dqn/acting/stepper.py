@@ -61,7 +61,9 @@ class Stepper:
 
     def advance(self, actions: np.ndarray) -> None:
         """Move past the observations last given to `values`, on which `actions` [B] are taken."""
-        self._state = self._q_function.taking(self._seen, self._tensor(actions))
+        self._state = self._seen
+        if self._seen.memory is not None:
+            self._state = self._q_function.taking(self._seen, self._tensor(actions))
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(array, device=self._device)

@@ -41,6 +41,15 @@ def masked(observations, **keys):
     return Spaces(tuple(fields_of(observations)), Actions.of(Discrete(3)), masked=True, **keys)
 
 
+@pytest.mark.parametrize("mask", [[0, 1, 2], np.array([2, 1, 0]), [1, np.nan, 0], ["a", "b", "c"]])
+def test_a_list_of_legal_actions_is_not_read_as_flags(mask):
+    policy = policy_for(masked(Discrete(5)))
+    with pytest.raises(UserError, match="True or False for each action"):
+        policy.act(0, mask)
+    with pytest.raises(UserError, match="row 1: an action mask holds True or False"):
+        policy.act_batch([0, 0], [[1.0, 0.0, 1.0], mask])
+
+
 def test_a_missing_mask_is_refused_unless_the_caller_allows_all():
     policy = policy_for(masked(Discrete(5)))
     best = [policy.q_values(state).argmax() for state in range(5)]

@@ -21,6 +21,22 @@ def is_all(mask: Any) -> bool:
     return isinstance(mask, str)
 
 
+def require_flags(mask: Any) -> None:
+    """NaN, or a list of the legal actions' numbers, would otherwise be read as flags."""
+    if not (mask is None or _holds_flags(mask)):
+        raise UserError(f"an action mask holds True or False for each action, not {mask!r:.80}.")
+
+
+def _holds_flags(mask: Any) -> bool:
+    if isinstance(mask, dict):
+        return all(map(_holds_flags, mask.values()))
+    if isinstance(mask, list | tuple) and not all(map(np.isscalar, mask)):
+        return all(map(_holds_flags, mask))
+    flags = np.asarray(mask)
+    # None stands in the place of a `Box`.
+    return mask is None or flags.dtype == bool or bool((flags == flags.astype(bool)).all())
+
+
 def candidates_on_offer(
     spaces: Spaces, observations: Sequence[Any], arrays: Sequence[np.ndarray], masks: Sequence[Any]
 ) -> np.ndarray:
@@ -32,6 +48,7 @@ def candidates_on_offer(
     for flags, rows, observation, given in zip(legal, frames, observations, masks, strict=True):
         if is_all(given):
             continue
+        require_flags(given)
         inside = observation.get("action_mask") if isinstance(observation, dict) else None
         at_hand = [mask for mask in (given, inside) if mask is not None]
         if spaces.masked and not at_hand:

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from dqn.acting import QFunction, Stepper
 from dqn.api.policies.episodes import OneCaller, Remembered, ThreadCallers
-from dqn.api.policies.masks import candidates_on_offer, is_all, no_mask
+from dqn.api.policies.graphs import GraphedStepper, Graphs
+from dqn.api.policies.masks import candidates_on_offer, is_all, no_mask, require_flags
 from dqn.api.policies.observations import ObservationReader
 from dqn.common.errors import UserError
 from dqn.data.holdout import Holdout
@@ -64,6 +65,7 @@ class Policy:
         self.observations = ObservationReader(spaces, isinstance(q_function.encoder, StateIndex))
         self._has_memory = bool(q_function.state_size)
         self._callers: OneCaller | ThreadCallers = ThreadCallers()
+        self._graphs = Graphs(q_function)
         self._stateless = self._blank()
 
     def reset(self) -> None:
@@ -198,6 +200,8 @@ class Policy:
         return self._legal(given, in_row, arrays, 0, stacked)
 
     def _stepper(self, count: int) -> Stepper:
+        if self.device.type == "cpu":
+            return GraphedStepper(self._graphs, self.spaces, count)
         return Stepper(self.q_function, self.spaces, count, self.device)
 
     def _blank(self) -> Remembered:
@@ -261,6 +265,7 @@ class Policy:
         actions = self.spaces.actions
         if is_all(given):
             return actions.existing
+        require_flags(given)
         masks = [] if given is None else [actions.legal(given)]
         if self._mask_fields and (given is None or self.spaces.mask_in_observation):
             parts = [
@@ -280,7 +285,7 @@ class Policy:
 
 def _best(q: np.ndarray, legal: Any) -> np.ndarray:
     """The legal action [B] of the highest value in `q` [B, A]."""
-    if np.isnan(q).any():
+    if math.isnan(q.max()):
         raise UserError("the agent's values for this observation are NaN, so it has no answer.")
     return np.where(legal, q, -np.inf).argmax(-1)
 

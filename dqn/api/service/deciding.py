@@ -74,10 +74,6 @@ class Decider(Policy):
         """The checked observation and mask, as one item of `row_type` with no action yet."""
         with np.errstate(over="ignore"):
             arrays, _ = self.observations.one(observation)
-        if not _holds_flags(action_mask):
-            raise UserError(
-                f"an action mask holds True or False for each action, not {action_mask!r:.80}."
-            )
         legal = np.asarray(self._legal_one(action_mask, observation, arrays, False))
         row = np.zeros(1, self._row_type)
         for at, (field, array) in enumerate(zip(self.spaces.fields, arrays, strict=True)):
@@ -116,15 +112,3 @@ class Decider(Policy):
         before = np.frombuffer(earlier, self._row_type)
         *given, _, _ = self._arrays
         return before if all(np.array_equal(row[name], before[name]) for name in given) else None
-
-
-def _holds_flags(mask: Any) -> bool:
-    """NaN, or a list of the legal actions' numbers, would otherwise be read as flags."""
-    if mask is None or isinstance(mask, str):
-        return True
-    if isinstance(mask, dict):
-        return all(map(_holds_flags, mask.values()))
-    if isinstance(mask, list | tuple) and mask and not np.isscalar(mask[0]):
-        return all(map(_holds_flags, mask))
-    flags = np.asarray(mask)
-    return bool(((flags == 0) | (flags == 1)).all())
