@@ -100,7 +100,7 @@ def shipped_nodes() -> list[tuple[Place, Node]]:
     for file in SHIPPED.rglob("*.yaml"):
         if "_target_" in (text := file.read_text(encoding="utf-8")):
             group = () if "@package _global_" in text else file.relative_to(SHIPPED).parts[:-1]
-            nodes += nodes_of(yaml.safe_load(text), group)
+            nodes += nodes_of(yaml.load(text, yaml.CSafeLoader), group)
     return nodes
 
 
