@@ -17,6 +17,8 @@ class Timestep(NamedTuple):
         first: An episode starts here, [B].
         last: An episode ends here, so that no transition starts here, [B].
         mask: Which of the A actions are legal, [B, A], or None if the env has no masks.
+        final: Only from envs that reset within an episode's last step. There, `first` comes with
+            the old episode's reward and discount, and this is the `view` on which it ended.
     """
 
     frames: tuple[Tensor, ...]
@@ -25,3 +27,9 @@ class Timestep(NamedTuple):
     first: Tensor
     last: Tensor
     mask: Tensor | None = None
+    final: tuple[Tensor, ...] | None = None
+
+    @property
+    def view(self) -> tuple[Tensor, ...]:
+        """The frames, and then the mask if there is one."""
+        return self.frames if self.mask is None else (*self.frames, self.mask)

@@ -21,7 +21,7 @@ from dqn.config.building.parts import build_env
 from dqn.config.composing.keywords import settings_for_its_env
 from dqn.envs import Spaces
 from dqn.envs.batch import Purpose
-from dqn.envs.kinds import GYM, TEAM, TWO_PLAYER
+from dqn.envs.kinds import TEAM, TWO_PLAYER
 from dqn.training import evaluation
 from dqn.training.evaluation.envs import envs_for
 
@@ -78,9 +78,7 @@ def evaluate(
     protocol = {"episodes": episodes, "epsilon": epsilon, "max_steps": longest}
     keys = {"env": env, "seed": seed, "eval": protocol}
     is_game = agent.two_player if agent else opponents is not None
-    # A function does not say what it was made for.
-    kind = None if agent is None else TEAM if agent.team else GYM
-    kind = TWO_PLAYER if is_game else kind
+    kind = TWO_PLAYER if is_game else TEAM if agent and agent.team else None
     with keeping_import_path(), settings_for_its_env(keys, overrides, kind=kind) as settings:
         if (count := settings.eval.episodes) == "auto":
             raise UserError("episodes must be a number.")

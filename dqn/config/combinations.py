@@ -19,6 +19,7 @@ from dqn.config.building.parts import has_env, unbuilt, unused_keys
 from dqn.config.settings import Settings
 from dqn.envs import Spaces
 from dqn.envs.service import Service
+from dqn.envs.tensors.spec import has_tensor_env
 from dqn.targets import TargetRule
 
 PARTS = ("learner", "replay", "exploration", "target", "returns")
@@ -57,6 +58,7 @@ _HINDSIGHT = {
     "before they have happened",
     Need.ENV: _ASKS_THE_ENV,
     Need.OWN_ENVS: _ASKS_THE_ENV,
+    Need.ENVS_ON_HOST: "it calls compute_reward with NumPy arrays, on the host",
     Need.ONE_PLAYER: "a game of two players has a winner, and no goal to replace",
     Need.ONE_AGENT: "a team has one reward, which no single agent's goal explains",
 }
@@ -87,6 +89,7 @@ SETTINGS: list[tuple[Choice, Callable[[Settings], object]]] = [
     (Choice("offline=bcq|cloning", _CLONED), lambda run: run.action_filter),
     (Choice("cut_returns=true", _CUT), lambda run: run.cut_returns),
     (Choice("env=none", lacks=(Need.ENV,)), lambda run: not has_env(run)),
+    (Choice("env=tensor", lacks=(Need.ENVS_ON_HOST,)), lambda run: has_tensor_env(run.env)),
     (Choice("dqn.Agent", _SERVES, (Need.OWN_ENVS,)), is_service),
     (Choice("seeds=N", lacks=(Need.ONE_SEED,)), lambda run: run.seeds > 1),
 ]

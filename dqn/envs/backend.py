@@ -123,6 +123,7 @@ class EnvSpec(ABC):
 
     name: str
     may_step = True  # False allows no step outside training. Set it before the spec is used.
+    device = "cpu"  # the run's setting, for an env that can live there. Set it as early.
     max_episode_steps: int | None = None  # a time limit, if one is known
     shows_progress = False  # an episode that shows nothing new is stuck, not waiting for a clock
     vector_env: gymnasium.vector.VectorEnv | None = None  # the caller's own, if that is played
@@ -137,6 +138,16 @@ class EnvSpec(ABC):
     def fixed_count(self) -> int | None:
         """Exactly this many instances can exist, in one backend at a time. None allows any."""
         return None
+
+    @cached_property
+    def evaluated_count(self) -> int | None:
+        """An evaluation plays exactly this many, and starts them together. None allows any."""
+        return self.fixed_count
+
+    @cached_property
+    def uncut_ticks(self) -> int:
+        """How long training goes on at least, between two evaluations that cut its episodes."""
+        return 0
 
     @cached_property
     def repeats(self) -> bool:

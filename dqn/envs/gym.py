@@ -93,7 +93,7 @@ class GymEnv(EnvSpec):
         if kwargs and isinstance(id, gymnasium.Env):
             raise UserError("env.kwargs cannot change an env that is already made. Pass its class.")
         self.id = id.strip() if isinstance(id, str) else id
-        self.name = _name_of(self.id)
+        self.name = name_of(self.id)
         self.kwargs, self.wrappers = kwargs or {}, wrappers
         self.max_episode_steps, self.frame_stack = max_episode_steps, frame_stack
         self.action_mask, self.mask_source, self.mask_layout = action_mask, mask_source, mask_layout
@@ -327,10 +327,10 @@ class GymEnv(EnvSpec):
         return mask_policy(self.action_mask, self._tried.trial.gives_masks)
 
 
-def _name_of(source: Any) -> str:
+def name_of(source: Any) -> str:
     if isinstance(source, str):
         return source
-    if isinstance(source, gymnasium.Env):
+    if isinstance(source, gymnasium.Env | gymnasium.vector.VectorEnv):
         inner = source.unwrapped
         return getattr(inner.spec, "id", type(inner).__name__)
     factory = source.func if isinstance(source, partial) else source

@@ -3,16 +3,18 @@
 Nothing here imports PettingZoo, which is an extra: its objects are known by their classes' names.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from dqn.common.errors import UserError
 
-GYM, TEAM, TWO_PLAYER = "gym", "team", "two_player"
+GYM, TEAM, TWO_PLAYER, TENSOR = "gym", "team", "two_player", "tensor"
 
 
 def kind_of(env: Any) -> str:
-    """The kind of an env object. `GymEnv.recognise` also tells that of an id or a function."""
+    """The kind of an env object. A spec's `recognise` tells what takes a call to find out."""
     if not is_pettingzoo(env):
         return GYM
     at_once = is_pettingzoo(env, "ParallelEnv") or metadata_of(env).get("is_parallelizable")
@@ -29,10 +31,27 @@ class WrongKind(UserError):
 
     def __init__(self, name: str, kind: str) -> None:
         condition = ", if its agents cooperate" if kind == TEAM else ""
-        super().__init__(
-            f"{name} is a PettingZoo game. Use env={kind} instead of env=gym{condition}."
-        )
+        text = f"{name} is a PettingZoo game. Use env={kind} instead of env=gym{condition}."
+        if kind == TENSOR:
+            text = (
+                f"{name} must give one env, not a vector env. If that gives tensors, use "
+                "env=tensor. If it gives NumPy arrays, pass the object itself to dqn.train."
+            )
+        super().__init__(text)
         self.kind = kind
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether `value` is an array of torch, JAX or any other library that has DLPack, but NumPy."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+
+
+def holds_tensors(observation: Any) -> bool:
+    if isinstance(observation, Mapping):
+        return any(map(holds_tensors, observation.values()))
+    if isinstance(observation, tuple):
+        return any(map(holds_tensors, observation))
+    return is_tensor(observation)
 
 
 def is_pettingzoo(value: Any, *classes: str) -> bool:

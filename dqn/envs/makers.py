@@ -14,7 +14,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from dqn.common.errors import UserError, suggestion
 from dqn.common.import_path import locate
-from dqn.envs.kinds import GYM, TWO_PLAYER, WrongKind, kind_of
+from dqn.envs.kinds import GYM, TENSOR, TWO_PLAYER, WrongKind, kind_of
 from dqn.envs.objects import Borrowed, EnvCopies
 from dqn.envs.stepping.generators import fixed_draws
 
@@ -154,7 +154,7 @@ class Maker:
     def rendering(self) -> "Maker":
         """The same env, drawing RGB frames if it can be asked to."""
         kwargs = self.kwargs | {"render_mode": "rgb_array"}
-        if _misfit(self.creator, **self._defaults | kwargs):
+        if misfit(self.creator, **self._defaults | kwargs):
             return self
         return dataclasses.replace(self, kwargs=kwargs)
 
@@ -163,7 +163,7 @@ class Maker:
             env = self._checked(self._create(index), self.name)
             for position, wrap in enumerate(self.wrappers):
                 key = f"env.wrappers.{position}"
-                if problem := _misfit(wrap, env):
+                if problem := misfit(wrap, env):
                     raise UserError(f"{key} cannot be called with an env: {problem}")
                 env = self._checked(wrap(env), key)
         return env
@@ -171,7 +171,9 @@ class Maker:
     def _create(self, index: int) -> Any:
         source, limit = self.source, self.max_episode_steps
         kwargs = self._defaults | self.kwargs | ({"env_index": index} if self.takes_index else {})
-        if problem := _misfit(self.creator, **kwargs):
+        if problem := misfit(self.creator, **kwargs):
+            if "missing a required argument: 'num_envs'" in problem and not self.gives_gym_env:
+                raise WrongKind(self.name, TENSOR)
             raise UserError(f"env.kwargs do not fit {self.name}: {problem}")
         try:
             if isinstance(source, Registration):
@@ -199,10 +201,7 @@ class Maker:
         if (kind := kind_of(env)) != GYM:
             raise WrongKind(origin, kind)
         if isinstance(env, gymnasium.vector.VectorEnv):
-            raise UserError(
-                f"{origin} must give one env, not a vector env. To train on a vector env, pass "
-                "the object itself to dqn.train."
-            )
+            raise WrongKind(origin, TENSOR)
         if not isinstance(env, gymnasium.Env):
             is_old = any(base.__module__ == "gym.core" for base in type(env).__mro__)
             old = ", which is an env of the old gym" if is_old else ""
@@ -213,7 +212,7 @@ class Maker:
         return env
 
 
-def _misfit(function: Factory, /, *args: Any, **kwargs: Any) -> str | None:
+def misfit(function: Factory, /, *args: Any, **kwargs: Any) -> str | None:
     """Why `function` cannot take these arguments, if it cannot."""
     signature = inspect.signature(function)
     try:

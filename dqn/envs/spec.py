@@ -12,11 +12,15 @@ from dqn.common.errors import UserError
 from dqn.envs.backend import EnvSpec
 from dqn.envs.games.two_player import TwoPlayerEnv
 from dqn.envs.gym import GymEnv
-from dqn.envs.kinds import GYM, TEAM, TWO_PLAYER, WrongKind, kind_asked_by, kind_of
+from dqn.envs.kinds import GYM, TEAM, TENSOR, TWO_PLAYER, WrongKind, kind_asked_by, kind_of
 from dqn.envs.teams.spec import TeamEnv
 from dqn.envs.vector_spec import GymVectorEnv
 
-_SPECS: dict[str, type[EnvSpec]] = {GYM: GymEnv, TEAM: TeamEnv, TWO_PLAYER: TwoPlayerEnv}
+
+def _specs() -> dict[str, type[EnvSpec]]:
+    from dqn.envs.tensors import TensorEnv  # It brings torch, which an env's worker does without.
+
+    return {GYM: GymEnv, TEAM: TeamEnv, TWO_PLAYER: TwoPlayerEnv, TENSOR: TensorEnv}
 
 
 def as_spec(env: Any, **keys: Any) -> EnvSpec:
@@ -27,14 +31,14 @@ def as_spec(env: Any, **keys: Any) -> EnvSpec:
             `gymnasium.vector.VectorEnv`, a PettingZoo game, or a spec. An env object is copied for
             each instance where a copy plays as it does, and is otherwise the only instance. The
             caller's objects are reset and stepped, but never closed.
-        **keys: Keys of the `env` node: of `env=gym`, `env=team` or `env=two_player`.
-            `id` and `_target_` are ignored.
+        **keys: Keys of the `env` node: of `env=gym`, `env=tensor`, `env=team` or
+            `env=two_player`. `id` and `_target_` are ignored.
     """
     if isinstance(env, EnvSpec):
         return env
     keys = {key: value for key, value in keys.items() if key not in ("id", "_target_")}
     kind = kind_asked_by(keys) or _kind_with_just(keys) or kind_of(env)
-    make: Any = _SPECS[kind]
+    make: Any = _specs()[kind]
     known = tuple(f"env.{key}" for key in inspect.signature(make).parameters)
     if kind == GYM and isinstance(env, VectorEnv):  # EnvPool's are also `gymnasium.Env`s.
         make, keys = GymVectorEnv, _for_a_vector_env(keys)
@@ -49,7 +53,7 @@ def as_spec(env: Any, **keys: Any) -> EnvSpec:
 
 def _kind_with_just(keys: dict[str, Any]) -> str | None:
     """The kind whose whole config node has these keys."""
-    known = ((kind, inspect.signature(spec).parameters) for kind, spec in _SPECS.items())
+    known = ((kind, inspect.signature(spec).parameters) for kind, spec in _specs().items())
     return next(
         (kind for kind, own in known if {*own} - {"as_is"} == {*keys, "id"} - {"as_is"}), None
     )

@@ -14,6 +14,7 @@ from dqn.common.errors import UserError
 from dqn.envs.actions import Actions, MaskLayout
 from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step
 from dqn.envs.fields import Sets, fields_of
+from dqn.envs.kinds import GYM, TENSOR, holds_tensors
 from dqn.envs.masks import PLACES, MaskSearch, MaskSource, mask_policy
 from dqn.envs.nesting import leaves_of
 from dqn.envs.objects import normalizer_error, refuse_normalizers
@@ -70,6 +71,16 @@ class GymVectorEnv(EnvSpec):
         first = inner.envs[0].unwrapped if isinstance(inner, SyncVectorEnv) else inner
         kind = type(first).__name__.removesuffix("GymnasiumEnvPool")
         self.name = str(getattr(inner.spec or first.spec, "id", kind))  # EnvPool's spec has no id.
+
+    @contextlib.contextmanager
+    def recognise(self) -> Iterator[str]:
+        """Gives the kind of env that it is. Only a reset shows whether it gives tensors."""
+        env, kind = self.env, GYM
+        is_plain = holds_envs(env) and env is env.unwrapped
+        if not is_plain and autoreset_mode(env) != AutoresetMode.DISABLED:
+            require_free(self.name, env)
+            kind = TENSOR if holds_tensors(env.reset()) else GYM
+        yield kind
 
     @cached_property
     def repeats(self) -> bool:

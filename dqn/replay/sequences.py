@@ -105,7 +105,8 @@ class SequenceReader(Reader):
         for transform in self.transforms if transformed else ():
             steps = transform.on_sequences(steps)
         # The stored state is blank already where its own step starts an episode.
-        first = functional.pad(steps["last"][:, :-1], (1, 0))
+        if (first := steps.get("first")) is None:
+            first = functional.pad(steps["last"][:, :-1], (1, 0))
         told, state = (steps["reward"], steps["known"]), self.states_at(steps.rows[:, 0])
         context = Context(state, *told, first, steps["action"], steps["discount"])
 

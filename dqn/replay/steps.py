@@ -47,12 +47,12 @@ class Steps:
         return {name.removeprefix(EXTRAS): self[name] for name in names}
 
     def replace(self, **columns: Tensor) -> "Steps":
-        return Steps(self.ring, self.rows, self.changed | columns)
+        return type(self)(self.ring, self.rows, self.changed | columns)
 
     def map(self, select: Callable[[Tensor], Tensor]) -> "Steps":
         """The steps that `select` picks, by the leading axes of whatever it is given."""
         changed = {name: select(column) for name, column in self.changed.items()}
-        return Steps(self.ring, select(self.rows), changed)
+        return type(self)(self.ring, select(self.rows), changed)
 
     def between(self, start: int, stop: int) -> "Steps":
         """A part of each window."""

@@ -168,7 +168,7 @@ class LiveRun:
                 self._states[name] = callback.state_dict()
                 continue
             try:
-                self._states[name] = stored_state(name, callback)
+                self._states[name] = stored_state(f"the callback {name!r}", callback)
             except Exception as error:  # The agent is worth saving without it.
                 say(f"The callback {name!r} keeps its earlier state in this checkpoint: {error!r}")
         return {
@@ -207,7 +207,7 @@ def check_callback(name: str, callback: Any) -> None:
         raise UserError(f"the callback {name!r} needs both state_dict and load_state_dict.")
     if hasattr(callback, "state_dict"):
         with contextlib.suppress(AttributeError):  # It may get its state in `on_start`.
-            stored_state(name, callback)
+            stored_state(f"the callback {name!r}", callback)
 
 
 def _listeners(callbacks: Mapping[str, Any], event: str) -> list[tuple[str, Callable[..., Any]]]:

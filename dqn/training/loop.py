@@ -13,7 +13,7 @@ from dqn.learners import Learner
 from dqn.schedules import Clock
 from dqn.training.graphs import Graphed, graphed
 from dqn.training.playing import Playing
-from dqn.training.sources import Episode, Source
+from dqn.training.sources import EnvSource, Episode, Source
 
 __all__ = ["Episode", "Loop"]
 
@@ -49,7 +49,7 @@ class Loop:
         self.after_update: Callable[[], None] | None = None
         self.check: Callable[[], None] = lambda: None  # may interrupt a playback
         self.sources = list(sources or [Playing(clip_rewards)])
-        self.playing = next((each for each in self.sources if isinstance(each, Playing)), None)
+        self.playing = next((each for each in self.sources if isinstance(each, EnvSource)), None)
         self.say = say
         self._uses_graphs = cuda_graphs if learner.device.type == "cuda" else cpu_graphs
         self._update: Callable[[], None] = learner.update

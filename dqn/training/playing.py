@@ -16,19 +16,17 @@ from dqn.envs.batch import Purpose
 from dqn.envs.fields import SetField
 from dqn.schedules import Clock
 from dqn.training.actor import Actor
-from dqn.training.sources import Episode
+from dqn.training.sources import EnvSource, Episode
 
 if TYPE_CHECKING:
     from dqn.training.loop import Loop
 
 
-class Playing:
+class Playing(EnvSource):
     """The source that steps every env once in a tick."""
 
-    used_up = False
-
     def __init__(self, clip_rewards: bool = False) -> None:
-        self._clip_rewards, self.play_back = clip_rewards, True
+        self._clip_rewards = clip_rewards
         self.can_be_saved = True  # but not with a tick half stored
         self._actions: np.ndarray | None = None  # chosen and stored, and not answered yet
         self._behind = False  # the envs are not yet where the loaded state says
@@ -47,12 +45,10 @@ class Playing:
 
     @property
     def unanswered(self) -> bool:
-        """Whether actions are chosen and stored, and the envs still owe their step."""
         return self._actions is not None
 
     @property
     def steps_to_play_back(self) -> int:
-        """The most that `catch_up` will make."""
         return self._envs.steps_to_play_back if self._behind and self.play_back else 0
 
     def tick(self, clock: Clock, learn: Callable[[], None]) -> list[Episode]:
@@ -69,6 +65,12 @@ class Playing:
             self._send_again(self._actions)
         self.step, self._actions = self._naming_the_step(self._envs.recv, clock.steps), None
         return self._count(self.step)
+
+    def shown(self) -> Step:
+        return self.step
+
+    def lend(self) -> None:
+        self.end_episodes(np.ones(self._envs.count, bool))
 
     def end_episodes(self, which: np.ndarray) -> None:
         """Cut the episodes of the envs flagged in `which` [envs] short. They are not logged."""

@@ -1,11 +1,13 @@
 """Where a loop's experience comes from. Each source makes steps, and the learner follows them."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from dqn.common.errors import UserError
 from dqn.data import Log
+from dqn.envs import Step
 from dqn.schedules import Clock
 
 if TYPE_CHECKING:
@@ -56,6 +58,38 @@ class Source(Protocol):
         """Its entries in the loop's state, under keys that no other source has."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class EnvSource(Source):
+    """A source that plays the loop's envs.
+
+    Attributes:
+        play_back: Whether a resume may step them, to bring them back to where they were.
+    """
+
+    used_up, can_be_saved, play_back = False, True, True
+
+    @property
+    def steps_to_play_back(self) -> int:
+        """The most that `catch_up` will make."""
+        return 0
+
+    @property
+    @abstractmethod
+    def unanswered(self) -> bool:
+        """Whether actions are chosen and stored, and the envs still owe their step."""
+
+    @abstractmethod
+    def shown(self) -> Step:
+        """What the envs show now."""
+
+    @abstractmethod
+    def lend(self) -> None:
+        """Somebody else is about to reset and step the envs."""
+
+    @abstractmethod
+    def catch_up(self) -> None:
+        """Bring the envs to the loaded state, unless they are there."""
 
 
 class Reading:

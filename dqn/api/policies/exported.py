@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from dqn.acting import State
-from dqn.api.policies.exported_actions import Decoder, Unjoiner
 from dqn.api.policies.policy import Policy
 from dqn.api.policies.team import TeamPolicy
 from dqn.envs import Spaces
 from dqn.envs.fields import Field, SetField
+from dqn.envs.tensors.actions import Decoder, Unjoiner
 from dqn.values import given_the_best_others, greedy
 
 _WIDEST_DRAW = 1e6

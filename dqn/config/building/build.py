@@ -153,5 +153,5 @@ def build_loop(
         cuda_graphs=settings.cuda_graphs and not settings.deterministic,
         cpu_graphs=settings.cpu_graphs,
         say=say,
-        sources=None if log is None else sources_of(log, settings),
+        sources=sources_of(settings, envs, log),
     )

@@ -11,9 +11,11 @@ from dqn.data import Log
 from dqn.data.holdout import Holdout, Split
 from dqn.envs import Envs, EnvSpec
 from dqn.envs.none import NoEnv
+from dqn.envs.tensors import TensorBackend
 from dqn.training.estimation.limits import beyond_any_log
 from dqn.training.playing import Playing
 from dqn.training.sources import Reading, Source
+from dqn.training.tensor_playing import TensorPlaying
 
 _ABOUT_PLAYING = ("num_envs", "warmup_steps", "replay.capacity", "log_info")
 _ABOUT_EVALUATION = ("eval", "stop_at_return")
@@ -73,9 +75,16 @@ def held_out(log: Log, settings: Settings) -> tuple[Log, Holdout, Split]:
     return dataclasses.replace(log, held_out=split.choose | split.estimate), holdout, split
 
 
-def sources_of(log: Log, settings: Settings) -> list[Source]:
-    """The loop's sources of steps in a run on `log`."""
-    if not settings.demonstrations:
+def sources_of(settings: Settings, envs: Envs, log: Log | None) -> list[Source]:
+    """The loop's sources of steps, in a run with `log` as its data."""
+    if log is not None and not settings.demonstrations:
         return [Reading(log, settings.steps_per_update)]
+    playing: Source = Playing(settings.clip_rewards)
+    if isinstance(envs.backend, TensorBackend):
+        playing = TensorPlaying(
+            envs.backend, settings.clip_rewards, settings.log_every, settings.log_info
+        )
+    if log is None:
+        return [playing]
     limit = part(settings, "demonstrations").pretrain_steps
-    return [Reading(log, settings.steps_per_update, limit), Playing(settings.clip_rewards)]
+    return [Reading(log, settings.steps_per_update, limit), playing]

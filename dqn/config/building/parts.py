@@ -72,7 +72,7 @@ def has_env(settings: Settings) -> bool:
 def build_env(settings: Settings) -> EnvSpec:
     made = settings.sources.recognised.pop(repr(settings.env), None) or part(settings, "env")
     spec: EnvSpec = of_kind(made, "env", EnvSpec)
-    spec.may_step = settings.extra_steps
+    spec.may_step, spec.device = settings.extra_steps, settings.device
     return spec
 
 

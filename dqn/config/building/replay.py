@@ -7,15 +7,17 @@ import torch
 from torch import nn
 
 from dqn.acting import QFunction
-from dqn.config.building.parts import build_env, of_kind, part
+from dqn.config.building.parts import build_env, of_kind, part, unused_keys
 from dqn.config.settings import Settings
 from dqn.data import Log
 from dqn.envs import EnvSpec, Spaces
+from dqn.envs.tensors import TensorEnv
 from dqn.networks import Population
 from dqn.replay import Cadence, Hindsight, Reader, Recent, Replay, Ring, Sampler, Transform
 from dqn.replay.demonstrations import MixedReplay
 from dqn.replay.logged import Logged, LoggedRing, LogReplay
 from dqn.replay.logged_sequences import LoggedSequenceReader, LoggedSequences
+from dqn.replay.restarts import Restarts
 from dqn.replay.sampling.by_sequence import BySequence
 from dqn.replay.sequences import SequenceReader
 from dqn.replay.storage.compressed import ring_for
@@ -44,6 +46,11 @@ def build_replay(
     sampler = _sampler(settings)
     cadence = Cadence(settings.batch_size, settings.steps_per_update, settings.warmup_steps)
     transforms = [_hindsight(settings, spaces, network, env)] if settings.hindsight else []
+    if isinstance(env, TensorEnv) and env.endings.same_step:
+        # These read an episode's end among other steps, or need an action that was taken there.
+        in_rollouts = "replay" in unused_keys(settings)
+        needs_a_row = settings.memory or in_rollouts or isinstance(rule, Sarsa)
+        transforms.append(Restarts(keeps_final=env.endings.gives_final and not needs_a_row))
     sequences = settings.memory and (
         network.network.state_size,
         settings.sequence_length,

@@ -16,6 +16,7 @@ from dqn.config.settings import Settings
 from dqn.data import DataSet
 from dqn.envs import GymEnv
 from dqn.envs.kinds import GYM, kind_asked_by, kind_of
+from dqn.envs.vector_spec import GymVectorEnv
 from dqn.runs.foreign import foreign_code, foreign_names, is_object, nodes_of
 
 # What can hold an object, and so can be passed again.
@@ -35,7 +36,7 @@ def settings_for_its_env(
     settings = settings_from(keywords, overrides, config_dir, kind or kind_of(source))
     # An id or a function is taken for Gymnasium's until it is looked up, with its `env.kwargs`.
     in_doubt = kind is None and source is not None and settings.choices.get("env") == GYM
-    if not (in_doubt and isinstance(spec := build_env(settings), GymEnv)):
+    if not (in_doubt and isinstance(spec := build_env(settings), GymEnv | GymVectorEnv)):
         yield settings
         return
     with spec.recognise() as kind:

@@ -17,7 +17,7 @@ from dqn.envs.trials.first_steps import require_flags, require_results
 
 NEVER = 10**15
 # Where Gymnasium, its versions before 1.0 and Stable-Baselines3 put an episode's last observation.
-_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
 def autoreset_mode(env: VectorEnv) -> AutoresetMode:
@@ -160,7 +160,7 @@ class VectorBackend:
         self._show(observation, info, np.arange(self.count), np.arange(self.count), step)
         for env in np.flatnonzero(step.ended).tolist():
             last = _row(info, env)
-            key = next((key for key in _FINAL_KEYS if last.get(key) is not None), None)
+            key = next((key for key in FINAL_KEYS if last.get(key) is not None), None)
             if key != ("final_obs" if same_step else None):
                 ending = 'without info["final_obs"]' if same_step else f'with info["{key}"]'
                 if not declares_mode(self.env):

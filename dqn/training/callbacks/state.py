@@ -1,4 +1,4 @@
-"""Keeps a user's callback's state in a form that a checkpoint can load without running code."""
+"""Keeps the state of a user's callback or env so that a checkpoint loads it and runs no code."""
 
 import copy
 import io
@@ -13,16 +13,16 @@ from dqn.common.errors import UserError
 _ARRAY = "numpy.ndarray"
 
 
-def stored_state(name: str, callback: Any) -> Any:
-    """A copy of the callback's state that has been through a safe load."""
-    state, file = callback.state_dict(), io.BytesIO()
+def stored_state(name: str, owner: Any) -> Any:
+    """A copy of the state of `owner` that has been through a safe load."""
+    state, file = owner.state_dict(), io.BytesIO()
     try:
         torch.save(_packed(state), file)
         file.seek(0)
         return torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:
         raise UserError(
-            f"the state_dict of the callback {name!r} holds an object that a checkpoint cannot. "
+            f"the state_dict of {name} holds an object that a checkpoint cannot. "
             "Use numbers, text, lists, tuples, dicts, tensors and NumPy arrays of numbers."
         ) from error
 

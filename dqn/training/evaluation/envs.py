@@ -6,8 +6,6 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from dqn.common.errors import UserError
 from dqn.envs import Envs, EnvSpec, Spaces
 from dqn.envs.fit import require_fit
@@ -22,7 +20,7 @@ from dqn.training.loop import Loop
 @contextlib.contextmanager
 def envs_for(agent: Spaces | None, spec: EnvSpec, count: int, seed: int) -> Iterator[Envs]:
     """Envs outside a run: `count` of them if there can be, which the `agent` is able to play."""
-    count = spec.fixed_count or count
+    count = spec.evaluated_count or count
     with contextlib.closing(Envs(spec, count, [seed])) as envs:
         if agent is not None:
             require_fit(agent, envs.spaces, spec.name)
@@ -37,7 +35,7 @@ class EvaluationEnvs:
         """`spec` is the env of `eval.env`, which is made and checked at once."""
         self._loop, training = loop, loop.envs
         self.spec = spec or training.spec
-        self._fixed = self.spec.fixed_count
+        self._fixed = self.spec.evaluated_count
         self._per_seed = self._fixed or budget.envs(training.per_seed)
         self.count = self._per_seed * len(training.seeds)
         # With eval.env too, which may be a wrapper around the very same thing.
@@ -86,7 +84,7 @@ class EvaluationEnvs:
         training = self._loop.envs
         if self.cuts_episodes:
             if playing := self._loop.playing:
-                playing.end_episodes(np.ones(training.count, bool))
+                playing.lend()
             return self._own or Envs(self.spec, self._per_seed, training.seeds, training.backend)
         if self._own is None:
             try:

@@ -66,7 +66,7 @@ class Evaluator(Callback):
         if baseline and loop.playing:  # A fault in it should not wait for the end of the run.
             with preserved(loaded_generators()):
                 baseline.start(loop.envs)
-                baseline.values(loop.playing.step, {0: np.random.default_rng(0)})
+                baseline.values(loop.playing.shown(), {0: np.random.default_rng(0)})
         learner, members = loop.learner, loop.learner.network.size
         self.q_function = QFunction(learner.encoder, learner.policy_network.view(noisy=False))
         self._player: QFunction | GraphedQ = self.q_function
@@ -100,9 +100,10 @@ class Evaluator(Callback):
 
     def _too_soon(self, step: int) -> bool:
         """Borrowing cuts episodes short. Until one ends by itself, the gaps double to let it."""
-        last = self._evaluated_at
-        waits = self.envs.cuts_episodes and self.budget.may_skip and self._episode_at <= last
-        return waits and step < 2 * last + self.budget.period
+        last, envs = self._evaluated_at, self._loop.envs
+        waits = self._episode_at <= last and step < 2 * last + self.budget.period
+        waits |= step < last + envs.spec.uncut_ticks * envs.per_seed
+        return waits and self.envs.cuts_episodes and self.budget.may_skip
 
     def on_training_end(self, run: LiveRun) -> None:
         if not self.done:

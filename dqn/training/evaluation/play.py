@@ -97,7 +97,7 @@ def _moves(player: Player, envs: Envs, schedule: "_Schedule", epsilon: float) ->
     move, which is not counted, values the states that they ended in.
     """
     # A user's vector env may be unable to reset only some.
-    may_start_alone, tick = not envs.spec.fixed_count, -1
+    may_start_alone, tick = not envs.spec.evaluated_count, -1
     while schedule.left:
         player.start(envs)
         playing = schedule.start(np.ones(envs.count, bool))

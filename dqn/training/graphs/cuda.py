@@ -38,7 +38,11 @@ class CudaRecorder:
     def capture(self, function: Callable[[], None], trace: Trace) -> Callable[[], None]:
         gc.collect()  # Freeing an earlier run's graph in mid-capture would spoil this one.
         graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self.device)
+        used = (value for _, arguments in trace.calls for value in arguments)
         try:
+            # Only the default generator is known to a graph without this.
+            for generator in (each for each in used if isinstance(each, torch.Generator)):
+                graph.register_generator_state(generator)
             # Other threads, such as a logger's or a simulator's, may go on using the GPU.
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
                 function()

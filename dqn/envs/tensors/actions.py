@@ -1,4 +1,4 @@
-"""An exported model's masks and actions, in the env's own forms."""
+"""Actions and masks in the env's own forms, as tensors: for such envs, and for exported models."""
 
 import functools
 

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - tensor
+
+env:
+  id: dqn.envs.tensors:TensorCartPole

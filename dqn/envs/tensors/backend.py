@@ -1,0 +1,89 @@
+"""An env of tensors as a NumPy `Backend`, for evaluation. Training uses its `exchange`."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dqn.envs.backend import IDLE, Step
+from dqn.envs.kinds import is_tensor
+from dqn.envs.stepping.serial import require_an_action
+from dqn.envs.stepping.vector import NEVER
+from dqn.envs.tensors.exchange import Exchange, Outcome, as_tensor
+from dqn.envs.tensors.trial import Endings
+
+
+class TensorBackend:
+    """Shows as many of the envs as it is sent actions for. The others take any legal action.
+
+    A seed for any env resets them all. Only their first episodes are then shown whole.
+
+    Args:
+        exchange: The env.
+        endings: How its episodes end.
+        owned: Whether the env is ours to close.
+    """
+
+    reseed_after = NEVER
+
+    def __init__(self, exchange: Exchange, endings: Endings, owned: bool) -> None:
+        self.exchange, self.endings, self._owned = exchange, endings, owned
+        self.spaces, self.count, self.closed = exchange.spaces, exchange.count, False
+
+    def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
+        self._orders = actions.copy(), seeds
+
+    @torch.no_grad()
+    def recv(self) -> Step:
+        actions, seeds = self._orders
+        if seeds:
+            self._outcome = self.exchange.reset(seeds[min(seeds)])
+            first, playing = np.ones(len(actions), bool), np.zeros(len(actions), bool)
+        else:
+            first = self._step.ended
+            playing = ~first & (actions != IDLE).reshape(len(actions), -1).any(1)
+            self._outcome = self.exchange.step(self._for_all(actions, playing))
+        self._step = self._on_host(self._outcome, first, playing)
+        return self._step
+
+    def close(self) -> None:
+        if self._owned and not self.closed:
+            self.exchange.env.close()
+        self.closed = True
+
+    def _for_all(self, actions: np.ndarray, playing: np.ndarray) -> Tensor:
+        device = self.exchange.device
+        if self.spaces.has_masks:
+            every = self._outcome.view[-1].byte().argmax(-1)
+        else:
+            every = torch.zeros(self.count, *actions.shape[1:], dtype=torch.int64, device=device)
+        every[np.flatnonzero(playing)] = torch.from_numpy(actions[playing]).to(device)
+        return every
+
+    def _on_host(self, outcome: Outcome, first: np.ndarray, playing: np.ndarray) -> Step:
+        def host(tensor: Tensor) -> np.ndarray:
+            return tensor[: len(first)].cpu().numpy().copy()
+
+        terminated, truncated = (
+            host(outcome.terminated) & playing,
+            host(outcome.truncated) & playing,
+        )
+        view, ended, infos = list(map(host, outcome.view)), terminated | truncated, None
+        if ended.any():
+            if self.endings.same_step:  # With no last observation, the one before must do.
+                finals = self._view if outcome.final is None else list(map(host, outcome.final))
+                for shown, final in zip(view, finals, strict=True):
+                    shown[ended] = final[ended]
+            tensors = {key: as_tensor(x) for key, x in outcome.info.items() if is_tensor(x)}
+            numbers = {key: host(x) for key, x in tensors.items() if x.shape == (self.count,)}
+            infos = {
+                env: {key: values[env] for key, values in numbers.items()}
+                for env in np.flatnonzero(ended).tolist()
+            }
+        self._view: list[np.ndarray] = view
+        frames, mask = (view[:-1], view[-1]) if self.spaces.has_masks else (view, None)
+        reward, no = np.where(playing, host(outcome.reward), 0.0), np.zeros_like(first)
+        step = Step(frames, reward, terminated, truncated, first, no, mask, infos)
+        if mask is not None:
+            mask[~(playing | first)] = self.spaces.actions.existing
+            require_an_action(step, self.spaces)
+        return step
