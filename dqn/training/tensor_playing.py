@@ -12,10 +12,9 @@ from dqn.acting import State, Timestep
 from dqn.common.errors import UserError, first_line
 from dqn.envs import Step
 from dqn.envs.batch import Purpose, derive_seed
-from dqn.envs.kinds import is_tensor
 from dqn.envs.stepping.calls import env_call
 from dqn.envs.tensors.backend import TensorBackend
-from dqn.envs.tensors.exchange import Outcome, View, as_tensor
+from dqn.envs.tensors.exchange import Outcome, View
 from dqn.envs.tensors.spec import Stateful
 from dqn.schedules import Clock
 from dqn.training.callbacks.state import restored_state, stored_state
@@ -114,9 +113,7 @@ class TensorPlaying(EnvSource):
         now.discount.copy_(~outcome.terminated)
         self._show(outcome)
         played = torch.ones_like(ended) if self._same_step else ~now.first
-        given = ((key, outcome.info.get(key)) for key in self._info_keys)
-        info = {key: as_tensor(x) for key, x in given if is_tensor(x) and x.shape == ended.shape}
-        self._log.note(outcome.reward, played, ended, info)
+        self._log.note(outcome.reward, played, ended, outcome.numbers(self._info_keys))
 
     def _show(self, outcome: Outcome) -> None:
         """Put the observations where acting reads them, and note any faults for the host."""

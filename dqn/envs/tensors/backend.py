@@ -5,10 +5,9 @@ import torch
 from torch import Tensor
 
 from dqn.envs.backend import IDLE, Step
-from dqn.envs.kinds import is_tensor
 from dqn.envs.stepping.serial import require_an_action
 from dqn.envs.stepping.vector import NEVER
-from dqn.envs.tensors.exchange import Exchange, Outcome, as_tensor
+from dqn.envs.tensors.exchange import Exchange, Outcome
 from dqn.envs.tensors.trial import Endings
 
 
@@ -73,8 +72,7 @@ class TensorBackend:
                 finals = self._view if outcome.final is None else list(map(host, outcome.final))
                 for shown, final in zip(view, finals, strict=True):
                     shown[ended] = final[ended]
-            tensors = {key: as_tensor(x) for key, x in outcome.info.items() if is_tensor(x)}
-            numbers = {key: host(x) for key, x in tensors.items() if x.shape == (self.count,)}
+            numbers = {key: host(x) for key, x in outcome.numbers(outcome.info).items()}
             infos = {
                 env: {key: values[env] for key, values in numbers.items()}
                 for env in np.flatnonzero(ended).tolist()

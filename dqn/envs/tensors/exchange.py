@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -39,6 +39,11 @@ class Outcome(NamedTuple):
     truncated: Tensor
     final: View | None
     info: dict[str, Any]
+
+    def numbers(self, keys: Iterable[str]) -> dict[str, Tensor]:
+        """Those of the `keys` of `info` that have a number for each env, each [B]."""
+        found = {key: as_tensor(x) for key in keys if is_tensor(x := self.info.get(key))}
+        return {key: x for key, x in found.items() if x.shape == self.reward.shape}
 
 
 class Exchange:
@@ -112,8 +117,9 @@ class Exchange:
     def _legal(self, mask: Any) -> Tensor:
         parts = mask if isinstance(mask, tuple | list) else [mask]
         flags = torch.cat([as_tensor(part).reshape(self.count, -1) for part in parts], 1).bool()
-        is_joined = len(parts) > 1 or self.spaces.actions.mask_layout == "joined"
-        return self._unjoiner(flags) if is_joined else flags.view(-1, *self._existing.shape)
+        if len(parts) > 1 or self.spaces.actions.mask_layout == "joined":
+            return self._existing & self._unjoiner(flags)
+        return flags.view(self.count, *self._existing.shape)
 
     def _rows(self, tree: Any, path: Path, name: str, shape: tuple[int, ...]) -> Tensor:
         """The tensor at `path`, as [B, *shape]."""
