@@ -2,6 +2,7 @@
 # What dqn.Agent starts from. Its caller takes the env's place.
 defaults:
   - override /exploration: epsilon_greedy
+  - override /optimizer: adam
   # It averages out the noise of real rewards, which would otherwise reorder close actions.
   - override /target: munchausen
 
@@ -13,6 +14,7 @@ env:
 # Schedules take this long to settle. The service goes on learning after that.
 total_steps: 30_000
 lr_schedule: {start: 1.0, end: 0.05, over: 100%, after: 0}
+gamma: 0.99
 device: cpu
 precision: float32
 preset:
