@@ -58,10 +58,10 @@ class Sheet(MemoryTable):
             raise UserError('a workbook needs: pip install "dqn[data]"') from None
         try:
             with calamine.CalamineWorkbook.from_path(path) as book:
-                sheets = {
-                    name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                    for name in book.sheet_names
-                }
+                sheets = {}
+                for name in book.sheet_names:
+                    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                    sheets[name] = sheet.to_python(skip_empty_area=False)
         except (calamine.CalamineError, OSError) as error:
             raise UserError(f"{path} cannot be read as a workbook: {first_line(error)}.") from None
         sheets = {name: rows for name, rows in sheets.items() if rows}
