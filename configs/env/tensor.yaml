@@ -8,3 +8,11 @@ env:
   action_mask: auto
   mask_source: auto
   mask_layout: auto
+
+# 2,000 ticks of 4,096 envs. dqn/config/composing/tensor_budget.py gives each `auto` its number.
+total_steps: 8_192_000
+num_envs: auto
+steps_per_update: auto
+batch_size: 512
+log_every: auto
+preset: {rollout_steps: auto}

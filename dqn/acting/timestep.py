@@ -19,6 +19,7 @@ class Timestep(NamedTuple):
         mask: Which of the A actions are legal, [B, A], or None if the env has no masks.
         final: Only from envs that reset within an episode's last step. There, `first` comes with
             the old episode's reward and discount, and this is the `view` on which it ended.
+        truncated: From those envs too: the old episode met its time limit, [B].
     """
 
     frames: tuple[Tensor, ...]
@@ -28,6 +29,7 @@ class Timestep(NamedTuple):
     last: Tensor
     mask: Tensor | None = None
     final: tuple[Tensor, ...] | None = None
+    truncated: Tensor | None = None
 
     @property
     def view(self) -> tuple[Tensor, ...]:

@@ -5,7 +5,7 @@ The next episode's first row holds the last reward and discount instead.
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dqn.acting import Timestep
 from dqn.replay.reader import Transform
@@ -28,15 +28,26 @@ class Restarts(Transform):
     def __init__(self, keeps_final: bool) -> None:
         super().__init__()
         self.keeps_final = keeps_final
+        self.has_limit = nn.Buffer(torch.tensor(False))
 
     def note(self, step: Timestep) -> dict[str, Tensor]:
         columns = {"first": step.first}
         if not self.keeps_final:
-            self.ring.end_episodes(step.first & (step.discount != 0))
+            self.ring.end_episodes(self._left_out(step))
             return columns
         final = step.final or step.view
         names = [*self.ring.fields, "mask"][: len(final)]
         return columns | {_FINAL + name: x for name, x in zip(names, final, strict=True)}
+
+    def _left_out(self, step: Timestep) -> Tensor:
+        """Where an episode's last step is not to be learnt from, [B]."""
+        cut = step.first & (step.discount != 0)
+        if step.truncated is None:
+            return cut
+        # Of the steps at the limit, to keep only those that terminate would make endings look
+        # likelier than they are. But some envs call every ending a time limit as well.
+        self.has_limit |= (cut & step.truncated).any()
+        return cut | (step.truncated & self.has_limit)
 
     def forward(self, steps: Steps) -> Steps:
         restarted = steps["first"]

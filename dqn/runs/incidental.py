@@ -22,8 +22,8 @@ def was_begun_with(
 ) -> bool:
     """Whether the config `asked` can have given a run's `stored` one, unedited and not extended."""
     settled = {key: stored[key] for key in _SETTLED_AT_THE_START}
-    if asked["env"].get("candidates") == "auto":
-        settled["env"] = asked["env"] | {"candidates": stored["env"].get("candidates")}
+    tried = (key for key in ("candidates", "final_obs") if asked["env"].get(key) == "auto")
+    settled["env"] = asked["env"] | {key: stored["env"].get(key) for key in tried}
     begun = asked | settled, with_dotted(asked, asked.get("if_factored", {})) | settled
     return any(fingerprint(each, swept) == fingerprint(stored, swept) for each in begun)
 

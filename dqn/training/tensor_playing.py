@@ -64,7 +64,7 @@ class TensorPlaying(EnvSource):
         self._faults = torch.zeros(len(_FAULTS), dtype=torch.bool, device=device)
         shape = (count, *spaces.actions.index_shape)
         self._actions = torch.zeros(shape, dtype=torch.int64, device=device)
-        self._now = _blank_timestep(loop, self._gives_final)
+        self._now = _blank_timestep(loop, self._same_step, self._gives_final)
         self._choose = loop.graphed(self._act, "Acting", learner.components)
         self._naming_the_step(self._reset)
         self._saved_env()  # One that a checkpoint cannot hold is refused before work starts.
@@ -104,8 +104,9 @@ class TensorPlaying(EnvSource):
     def _step(self) -> None:
         outcome, now = self._exchange.step(self._actions), self._now
         ended = (outcome.terminated | outcome.truncated).to(now.first.device)
-        if self._same_step:
+        if now.truncated is not None:
             now.first.copy_(ended)
+            now.truncated.copy_(outcome.truncated)
         else:
             now.first.copy_(now.last)
             now.last.copy_(ended)
@@ -157,8 +158,9 @@ class TensorPlaying(EnvSource):
         seed = derive_seed(*loop.envs.seeds, Purpose.TRAINING, loop.clock.ticks)
         outcome = self._exchange.reset(seed)
         loop.learner.ring.end_episodes(now.first.fill_(True))
-        for tensor in (now.reward, now.last, self._log.totals):
-            tensor.zero_()
+        for tensor in (now.reward, now.last, now.truncated, self._log.totals):
+            if tensor is not None:
+                tensor.zero_()
         now.discount.fill_(1)
         self._show(outcome)
         self._new_graph()
@@ -217,7 +219,7 @@ class TensorPlaying(EnvSource):
         self._displaced = self._resumed = True
 
 
-def _blank_timestep(loop: "Loop", with_final: bool) -> Timestep:
+def _blank_timestep(loop: "Loop", same_step: bool, with_final: bool) -> Timestep:
     """Tensors that never move, as a graph needs them."""
     spaces = loop.envs.spaces
 
@@ -228,6 +230,7 @@ def _blank_timestep(loop: "Loop", with_final: bool) -> Timestep:
     frames = tuple(zeros(field.dtype, *field.shape) for field in spaces.fields)
     mask = zeros("bool", *spaces.actions.options) if spaces.has_masks else None
     step = Timestep(frames, zeros("float32"), zeros("float32"), zeros("bool"), zeros("bool"), mask)
+    step = step._replace(truncated=zeros("bool")) if same_step else step
     return step._replace(final=tuple(map(torch.clone, step.view))) if with_final else step
 
 

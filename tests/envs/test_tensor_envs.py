@@ -8,7 +8,7 @@ import torch
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.vector import AutoresetMode
 from harness import settings
-from tensor_envs import Aiming, Counting, InForeignArrays, Wheel
+from tensor_envs import Aiming, Coin, Counting, InForeignArrays, Wheel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dqn
@@ -58,6 +58,21 @@ def test_the_example_moves_as_gymnasiums_cartpole_does():
 def test_a_table_finds_the_exact_values_through_endings_and_time_limits(mode, n_step):
     q = table_of(loop_on(Wheel(8, mode), TABLE, n_step=n_step))
     np.testing.assert_allclose(q, Wheel.exact(0.8), atol=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["final", "lost"])
+def test_a_time_limit_does_not_make_a_chance_ending_look_likelier(mode):
+    env = Coin(2048, mode, chance=lambda time: 0.5)
+    loop = loop_on(env, TABLE, num_envs=2048, steps_per_update=2048, total_steps=81920, lr=0.3)
+    # With only the terminations kept at the limit, the chance would seem 0.6, and the value 1.47.
+    np.testing.assert_allclose(table_of(loop)[0], 1 / (1 - 0.8 * 0.5), atol=0.05)
+
+
+def test_endings_that_are_all_called_time_limits_too_are_learnt_from():
+    env = Coin(2048, "lost", chance=lambda time: time)
+    loop = loop_on(env, TABLE, num_envs=2048, steps_per_update=2048, total_steps=81920, lr=0.1)
+    # Every other step ends. Without those, the value would be on its way to 5.
+    np.testing.assert_allclose(table_of(loop)[0], 1 / (1 - 0.8 * 0.5), atol=0.2)
 
 
 def test_with_last_observations_even_episodes_of_one_step_give_the_exact_values():

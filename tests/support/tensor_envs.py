@@ -14,6 +14,7 @@ class Timed(VectorEnv):
     """
 
     single_action_space = Discrete(2)
+    flags_both = False  # at a termination that falls on the time limit
 
     def __init__(self, num_envs=8, mode="final", device="cpu"):
         self.num_envs, self.mode = num_envs, mode
@@ -28,7 +29,7 @@ class Timed(VectorEnv):
     def step(self, actions):
         reward, terminated = self.move(actions)
         self.time = self.time + 1
-        truncated = self.time >= self.limit
+        truncated = (self.time >= self.limit) & (~terminated | self.flags_both)
         if self.mode == "next":
             self.time = self.time * ~self.over
             reward, terminated, truncated = (
@@ -69,6 +70,22 @@ class Wheel(Timed):
         for _ in range(200):
             q = cls.REWARDS + gamma * np.roll(q.max(1), -1)[:, None] * [1, 0]
         return q
+
+
+class Coin(Timed):
+    """Each step pays 1, and terminates with a `chance`. The second meets the time limit."""
+
+    single_observation_space, limit, flags_both = Discrete(3), 2, True
+
+    def __init__(self, num_envs, mode, chance):
+        super().__init__(num_envs, mode)
+        self.chance = chance
+
+    def look(self):
+        return self.index * 0, {}
+
+    def move(self, actions):
+        return torch.ones(self.num_envs), torch.rand(self.num_envs) < self.chance(self.time)
 
 
 class Counting(Timed):

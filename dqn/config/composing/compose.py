@@ -22,6 +22,7 @@ from dqn.config.composing.loading import composed
 from dqn.config.composing.mistakes import refuse_hidden_files
 from dqn.config.composing.presets import refuse_unread_presets
 from dqn.config.composing.syntax import key_of
+from dqn.config.composing.tensor_budget import with_tensor_budget
 from dqn.config.composing.unused import GROUPS, without_unused_choices
 from dqn.config.settings import Settings
 from dqn.config.sources import Sources
@@ -91,7 +92,7 @@ def settings_of(
     plain |= {"experiment": chosen.get("experiment"), "choices": choices}
     if plain.get("gamma") is None and isinstance(plain.get("env"), dict):
         plain["gamma"] = call(factory(plain["env"], "env", sources), "env").gamma
-    settings = Settings.of(with_budget(plain, preset), sources)
+    settings = Settings.of(with_budget(with_tensor_budget(plain), preset), sources)
     refuse_what_data_rules_out(settings, typed)
     refuse_pairs(settings)
     settings = without_unused_choices(settings, typed, hydra)
