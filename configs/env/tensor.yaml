@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /optimizer: adam
+
 env:
   _target_: dqn.envs.tensors.TensorEnv
   id: ???
@@ -14,5 +17,6 @@ total_steps: 8_192_000
 num_envs: auto
 steps_per_update: auto
 batch_size: 512
+gamma: 0.99
 log_every: auto
 preset: {rollout_steps: auto}
