@@ -77,6 +77,21 @@ def test_a_refusal_also_advises_against_features_that_tell_nothing():
     assert len(DataSet(frame, {"reward": "profit"}).load().spaces.columns) == 7
 
 
+def test_luck_that_lasts_for_an_episode_neither_makes_nor_hides_a_features_effect():
+    rng, (count, length) = np.random.default_rng(0), (200, 40)
+    idle, real, luck = rng.normal(size=(3, count)).repeat(length, 1)
+    weather, noise = rng.normal(size=(2, count * length))
+    frame = pd.DataFrame({"idle": idle, "real": real, "weather": weather}).assign(
+        episode=np.arange(count).repeat(length),
+        action=rng.integers(2, size=len(noise)),
+        profit=real + luck + 0.15 * weather + noise,
+        terminated=np.tile(np.arange(length) == length - 1, count),
+    )
+    with pytest.raises(Mendable) as refusal:
+        DataSet(frame).load()
+    assert refusal.value.overrides[1:] == ["'data.ignore=[idle]'"]
+
+
 def test_a_role_that_no_name_suggests_is_left_to_the_user():
     with pytest.raises(Mendable) as refusal:
         DataSet({"x": [1], "did": [0], "Net profit": [1]}).load()

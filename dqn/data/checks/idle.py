@@ -22,7 +22,7 @@ def idle_features(log: Log, judged: Sequence[bool]) -> list[int]:
     if not is_small or log.transitions < _FEWEST_STEPS or log.action.ndim > 1:
         return []
     rows, features = np.flatnonzero(~log.last), StepSample(log).features
-    now, action = features(rows), log.action[rows]
+    now, action, episode = features(rows), log.action[rows], log.first.cumsum()[rows]
     changes = features(rows + 1) - now
     bins = [_binned(log, at, values, rows) for at, values in enumerate(now)]
     outcomes = [
@@ -38,7 +38,10 @@ def idle_features(log: Log, judged: Sequence[bool]) -> list[int]:
         tests = [(values, contexts) for values in (*outcomes, *changes[others])]
         tests += [(taken, plain) for taken in one_hot(action, _BINS).T]
         level = _DOUBT / len(tests) / len(plain)
-        if all(_least_p_value(bins[at], *test) > level for test in tests):
+        # A feature that is fixed for an episode compares whole episodes, whose steps share luck.
+        is_fixed = not np.diff(bins[at])[np.diff(episode) == 0].any()
+        units = episode if is_fixed else rows
+        if all(_least_p_value(bins[at], units, *test) > level for test in tests):
             kept.remove(at)
     return [at for at in range(len(judged)) if at not in kept] if kept else []
 
@@ -64,8 +67,13 @@ def _means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return (np.bincount(groups, values) / np.bincount(groups).clip(min=1))[groups]
 
 
-def _least_p_value(bins: np.ndarray, outcome: np.ndarray, contexts: list[np.ndarray]) -> float:
-    """Of χ² tests that `outcome` has one mean in all `bins`, within each group of a context."""
+def _least_p_value(
+    bins: np.ndarray, units: np.ndarray, outcome: np.ndarray, contexts: list[np.ndarray]
+) -> float:
+    """Of χ² tests that `outcome` has one mean in all `bins`, within each group of a context.
+
+    Steps with the same number in `units` need not be independent.
+    """
     from scipy.special import chdtrc  # Here, since every run on a table imports this file.
 
     rest, least = outcome.astype(float), 1.0
@@ -74,7 +82,11 @@ def _least_p_value(bins: np.ndarray, outcome: np.ndarray, contexts: list[np.ndar
     for context in contexts:
         centred, cells = rest - _means(rest, context), _joined(context, bins)
         variance = _means(centred**2, context) + 1e-12 * outcome.var() + 1e-30
-        statistic = np.sum(_means(centred, cells) ** 2 / variance)
+        scores = centred / np.sqrt(variance)
+        explained = _means(scores, cells)
+        by_unit = np.bincount(_joined(units, cells), scores - explained)
+        design_effect = max(1.0, np.sum(by_unit**2) / len(scores))
+        statistic = np.sum(explained**2) / design_effect
         freedom = max(1, cells.max() + 1 - len(np.unique(context)))
         least = min(least, float(chdtrc(freedom, statistic)))
     return least
