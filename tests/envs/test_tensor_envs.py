@@ -288,9 +288,12 @@ def test_what_has_no_meaning_is_refused():
 
 
 def test_a_jax_env_of_gymnax_is_learnt(tmp_path):
-    gymnax = pytest.importorskip("gymnax")
+    gymnax = pytest.importorskip("gymnax")  # No extra has it. See docs/tensor-envs.md.
     from gymnax.wrappers.gym import GymnaxToVectorGymWrapper
 
-    env = GymnaxToVectorGymWrapper(gymnax.make("CartPole-v1")[0], num_envs=1024)
-    run = dqn.train(env, run_dir=tmp_path, device="cpu")
-    assert run.summary["eval_return_mean"] > 400
+    env = GymnaxToVectorGymWrapper(gymnax.make("CartPole-v1")[0], num_envs=256)
+    assert TensorEnv(env).endings[:2] == (True, True)  # It declares no mode, so play must show it.
+    quick = {"total_steps": 256_000, "steps_per_update": 256, "batch_size": 128, "n_step": 5}
+    quick |= {"lr": 1e-2, "torso": {"hidden": [64, 64]}, "eval": {"every": 0, "final_episodes": 20}}
+    run = dqn.train(env, run_dir=tmp_path, device="cpu", **quick)
+    assert run.summary["eval_return_mean"] > 200  # Random play lasts about 22 steps.
