@@ -36,6 +36,7 @@ nav:
       - pqn.md
   - Your own problem:
       - own-env.md
+      - tensor-envs.md
       - actions.md
       - service.md
       - defaults.md
