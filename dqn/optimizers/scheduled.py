@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -14,15 +14,16 @@ from dqn.common.errors import UserError
 from dqn.networks.heads.readout import FEW_ACTIONS, Readout
 from dqn.networks.population import CannotBatch
 from dqn.optimizers.centred_rmsprop import CentredRMSprop
+from dqn.optimizers.muon import Muon
 from dqn.optimizers.unguarded import unguarded
 from dqn.schedules import Clock, ScheduleLike
 from dqn.schedules.linear import LearningRate
 
 MakeOptimizer = Callable[..., optim.Optimizer]
 
-_ELEMENTWISE = (
+_KEEP_SEEDS_APART = (
     *(optim.Adadelta, optim.Adagrad, optim.Adam, optim.Adamax, optim.AdamW, optim.NAdam),
-    *(optim.RAdam, optim.RMSprop, optim.SGD, CentredRMSprop),
+    *(optim.RAdam, optim.RMSprop, optim.SGD, CentredRMSprop, Muon),
 )
 
 
@@ -85,7 +86,7 @@ class ScheduledOptimizer:
         self.lr = lr * self._factor.number
 
     def attach(
-        self, weights: Iterable[Tensor], members: int, readouts: Iterable[Readout] = ()
+        self, weights: Iterable[Tensor], members: int, readouts: Sequence[Readout] = ()
     ) -> None:
         """Make the optimizer. With several `members`, each weight has them on its first axis."""
         self._members = members
@@ -100,7 +101,12 @@ class ScheduledOptimizer:
         # In torch 2.11, Adagrad is fused only on a CPU.
         unfused = chosen.get("foreach") or (on_gpu and kind is optim.Adagrad)
         wanted = {"fused": not unfused, "capturable": on_gpu}
-        options = {key: on for key, on in wanted.items() if on and key in unset - set(chosen)}
+        options: dict[str, Any] = {
+            key: on for key, on in wanted.items() if on and key in unset - set(chosen)
+        }
+        if "last_layers" in parameters:
+            layers = (layer for readout in readouts for layer in readout.last_layers())
+            options["last_layers"] = [weight for layer in layers for weight in layer.parameters()]
         try:
             self.inner = unguarded(self._make_optimizer, self._weights, lr=self.lr, **options)
         except ValidationError as error:
@@ -110,7 +116,7 @@ class ScheduledOptimizer:
         name = type(self.inner).__name__
         if isinstance(self.inner, optim.LBFGS | optim.SparseAdam):
             raise UserError(f"optimizer: {name} cannot take a step from one dense gradient.")
-        if members > 1 and type(self.inner) not in _ELEMENTWISE:
+        if members > 1 and type(self.inner) not in _KEEP_SEEDS_APART:
             raise CannotBatch(f"{name} is not known to treat each weight on its own")
         self._lr_tensor = None
         if on_gpu or _takes_a_tensor_lr(self.inner):
