@@ -1,6 +1,7 @@
 """One line on a run that has gone wrong. Every test is a ratio, so units do not count."""
 
 import math
+import statistics
 from dataclasses import dataclass
 
 from dqn.training.evaluation.results import Moments, Scores, shown
@@ -10,6 +11,11 @@ _NEGLIGIBLE = 0.25  # a gain, in standard deviations of one episode's gain
 _LARGE_FALL = 0.3  # of what the best policy had gained over random play
 # n-step returns of an exploring policy are biased, and a good policy's values are often half off.
 _FAR_OFF = 4.0  # times
+_MANY_HORIZONS = 2.5  # An episode's last reward then counts for less than a tenth.
+_UNSTICK = (
+    "Try dead_moves=true if some moves change nothing, or memory=gru if different places look "
+    "alike."
+)
 
 
 def _doubt(std: float, episodes: int) -> float:
@@ -74,23 +80,14 @@ def verdict(outcome: Outcome) -> str | None:
         if final.cut and not random.cut:
             return (
                 f"{final.capped} of the agent's {len(final.returns)} episodes did not end, though "
-                f"all of random play's did. It probably goes round in circles. Try {longer}."
+                f"all of random play's did. It probably goes round in circles. {_UNSTICK}"
             )
         found = (
             f"The agent is no better than random play (it gains "
             f"{shown(gain.mean, gain.error, final.capped + random.capped)} over {gain.size} "
             "episodes)."
         )
-        if outcome.training.size > 1 and outcome.training.std == 0:
-            return (
-                f"{found} Its training episodes all score the same, so it has had nothing to learn "
-                f"from. If a higher score is possible, it has not found the way: try {longer}, or "
-                "give rewards along the way."
-            )
-        return (
-            f"{found} It has probably had too few steps, or its observation lacks something that "
-            f"it needs. Try {longer} first."
-        )
+        return f"{found} {_why_no_gain(outcome)}"
     if _values_are_off(outcome, gain):
         found = (
             f"The agent predicts values of {outcome.predicted:.4g}, but obtains "
@@ -100,6 +97,39 @@ def verdict(outcome: Outcome) -> str | None:
             return f"{found} Its values have probably not had time to grow. Try {longer}."
         return f"{found} Errors are probably feeding on themselves. Try a lower lr or gamma."
     return None
+
+
+def _why_no_gain(outcome: Outcome) -> str:
+    final, training, gamma = outcome.final, outcome.training, outcome.gamma
+    longer = f"total_steps={5 * outcome.steps}"
+    if training.size > 1 and training.std == 0:
+        return (
+            "Its training episodes all score the same, so it has had nothing to learn from. If a "
+            f"higher score is possible, it has not found the way: try {longer}, or give rewards "
+            "along the way."
+        )
+    if _leads(training, final) and _leads(training, outcome.random):
+        return (
+            f"In training it scores {training.mean:.4g}, so it probably gets stuck without its "
+            f"random moves. {_UNSTICK}"
+        )
+    length = statistics.mean(final.lengths)
+    if gamma and length * (1 - gamma) > _MANY_HORIZONS:
+        return (
+            f"Its episodes last about {length:,.0f} steps, and with gamma={gamma:g} it looks only "
+            f"about {1 / (1 - gamma):,.0f} steps ahead. If an action pays or costs later than "
+            f"that, try gamma={round(1 - float(f'{0.25 / length:.0e}'), 10)} n_step=8. Otherwise "
+            f"try {longer}."
+        )
+    return (
+        "It has probably had too few steps, or its observation lacks something that it needs. "
+        f"Try {longer} first, or effort=4 if steps are dear."
+    )
+
+
+def _leads(training: Moments, other: Scores) -> bool:
+    doubts = _doubt(training.std, training.size), _doubt(other.return_std, len(other.returns))
+    return training.mean - other.return_mean > math.hypot(*doubts)
 
 
 def _fell(outcome: Outcome) -> bool:
