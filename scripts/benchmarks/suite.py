@@ -34,40 +34,53 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--sides", nargs="*", default=list(SIDES), choices=SIDES)
     group.add_argument("--tasks", nargs="+", default=list(TASKS), choices=TASKS, metavar="TASK")
     group.add_argument("--seed", nargs="+", type=int, default=[0], help="the seeds to run")
+    group.add_argument("--overrides", nargs="*", default=[], help="for dqn; use other --results")
     group.add_argument("--again", action="store_true", help="also run what the CSV has already")
 
 
 def suite(options: argparse.Namespace) -> None:
     budgets = {name: options.steps or TASKS[name].steps for name in options.tasks}
     failures = 0
-    for seed, name, side in itertools.product(options.seed, options.tasks, options.sides):
-        key = name, side, seed, budgets[name]
-        if key in read(options.results) and not options.again:
-            continue
-        started = _children_cpu_seconds()
-        try:
-            if side == "dqn":
-                score = _ours(TASKS[name], seed, budgets[name])
-            else:
-                score = _peer(side, name, seed, budgets[name], options.peer_python)
-        except subprocess.CalledProcessError as error:
-            print(f"{name}, {side}, seed {seed} failed:\n{error.stderr}", file=sys.stderr)
-            failures += 1
-            continue
-        seconds = _children_cpu_seconds() - started
-        append(options.results, key, score, seconds)
-        print(f"{name}, {side}, seed {seed}: {score:,.2f} in {seconds:.0f} s", file=sys.stderr)
+    for name, side in itertools.product(options.tasks, options.sides):
+        steps, known = budgets[name], {} if options.again else read(options.results)
+        missing = [seed for seed in options.seed if (name, side, seed, steps) not in known]
+        for seeds in _groups(missing, together=side == "dqn"):
+            started = _children_cpu_seconds()
+            try:
+                if side == "dqn":
+                    scores = _ours(TASKS[name], seeds, steps, options.overrides)
+                else:
+                    scores = [_peer(side, name, seeds[0], steps, options.peer_python)]
+            except subprocess.CalledProcessError as error:
+                print(f"{name}, {side}, seeds {seeds} failed:\n{error.stderr}", file=sys.stderr)
+                failures += 1
+                continue
+            seconds = (_children_cpu_seconds() - started) / len(seeds)
+            for seed, score in zip(seeds, scores, strict=True):
+                append(options.results, (name, side, seed, steps), score, seconds)
+                line = f"{name}, {side}, seed {seed}: {score:,.3f} in {seconds:.0f} s"
+                print(line, file=sys.stderr)
     print(table(read(options.results), budgets))
     if failures:
         sys.exit(f"{failures} of the runs failed.")
 
 
-def _ours(task: Task, seed: int, steps: int) -> float:
+def _groups(seeds: list[int], together: bool) -> list[list[int]]:
+    """The seeds of each process. Ours train `together` if they follow each other."""
+    in_a_row = seeds and seeds == list(range(seeds[0], seeds[0] + len(seeds)))
+    return [seeds] if together and in_a_row else [[seed] for seed in seeds]
+
+
+def _ours(task: Task, seeds: list[int], steps: int, overrides: list[str]) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "dqn", "train", "env=gym", f"env.id={task.env_id}"]
-        command += [f"total_steps={steps}", f"seed={seed}", f"eval.final_episodes={task.episodes}"]
+        command += [f"total_steps={steps}", f"seed={seeds[0]}", f"seeds={len(seeds)}"]
+        # Only the final weights are scored, so evaluations on the way would be wasted.
+        command += ["eval.every=0", f"eval.final_episodes={task.episodes}", *overrides]
         _output([*command, f"run_dir={folder}"], ENVIRONMENT)
-        return json.loads(Path(folder, "summary.json").read_text())["eval_return_mean"]
+        members = [f"seed_{index}" for index in range(len(seeds))] if len(seeds) > 1 else ["."]
+        files = (Path(folder, member, "summary.json") for member in members)
+        return [json.loads(file.read_text())["eval_return_mean"] for file in files]
 
 
 def _peer(side: str, name: str, seed: int, steps: int, python: str) -> float:
@@ -117,9 +130,9 @@ def standing(means: dict[str, float]) -> str:
 
 
 def table(scores: dict[Key, float], budgets: dict[str, int]) -> str:
-    """Markdown: each side's mean score on each task, over the seeds that it has run."""
-    rows = [["task", "steps", *SIDES.values(), "seeds", "dqn is"]]
-    rows.append(["---", *["---:"] * (len(SIDES) + 2), "---"])
+    """Markdown: the mean and standard deviation of each side's seeds on each task."""
+    rows = [["task", "steps", *SIDES.values(), "tuned", "seeds", "dqn is"]]
+    rows.append(["---", *["---:"] * (len(SIDES) + 3), "---"])
     standings = []
     for name, steps in budgets.items():
         found = {
@@ -133,7 +146,8 @@ def table(scores: dict[Key, float], budgets: dict[str, int]) -> str:
             [
                 f"{name} (held out)" if TASKS[name].held_out else name,
                 f"{steps:,}",
-                *(_number(means[side]) if side in means else "" for side in SIDES),
+                *(_with_spread(found[side]) for side in SIDES),
+                "" if (tuned := TASKS[name].tuned) is None else f"{tuned:g}",
                 counts[0] if len(set(counts)) == 1 else "/".join(counts),
                 standings[-1],
             ]
@@ -145,5 +159,10 @@ def table(scores: dict[Key, float], budgets: dict[str, int]) -> str:
     )
 
 
-def _number(value: float) -> str:
-    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
+def _with_spread(scores: list[float]) -> str:
+    if not scores:
+        return ""
+    size = abs(mean := statistics.mean(scores))
+    digits = 0 if size >= 1000 else 1 if size >= 10 else 2 if size >= 1 else 3
+    spread = [statistics.stdev(scores)] if len(scores) > 1 else []
+    return " ± ".join(f"{value:,.{digits}f}" for value in (mean, *spread))

@@ -19,6 +19,9 @@ from gymnasium.wrappers import (
 Env = gymnasium.Env[Any, Any]
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
+_VIEWS: dict[Any, Any] = {}
+_MOST_VIEWS = 200_000
+
 
 class Lottery(Env):
     """One choice: a sure 3, or a ticket that wins 100 one time in ten and so is worth 10."""
@@ -90,6 +93,67 @@ class Catch(Env):
         return cells.repeat(self.CELL_PIXELS, 0).repeat(self.CELL_PIXELS, 1)
 
 
+class Snake(Env):
+    """On 8×8 cells, shown as planes of the body, the head and the food. Each meal pays 1."""
+
+    SIDE, PATIENCE = 8, 100
+    MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
+    observation_space, action_space = Box(0, 1, (3, SIDE, SIDE)), Discrete(4)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.body = [(4, 4), (4, 3)]
+        self._place_food()
+        return self._draw(), {}
+
+    def step(self, action: int) -> Step:
+        (row, column), (down, right) = self.body[0], self.MOVES[action]
+        head = row + down, column + right
+        if min(head) < 0 or max(head) == self.SIDE or head in self.body[:-1]:
+            return self._draw(), 0.0, True, False, {}
+        self.body.insert(0, head)
+        self.hunger += 1
+        if head != self.food:
+            self.body.pop()
+            return self._draw(), 0.0, False, self.hunger == self.PATIENCE, {}
+        if not (won := len(self.body) == self.SIDE**2):
+            self._place_food()
+        return self._draw(), 1.0, won, False, {}
+
+    def _place_food(self) -> None:
+        self.food, self.hunger = self.body[0], 0
+        while self.food in self.body:
+            self.food = divmod(int(self.np_random.integers(self.SIDE**2)), self.SIDE)
+
+    def _draw(self) -> np.ndarray:
+        planes = np.zeros((3, self.SIDE, self.SIDE), np.float32)
+        for cell in self.body[1:]:
+            planes[0][cell] = 1
+        planes[1][self.body[0]] = planes[2][self.food] = 1
+        return planes
+
+
+class Sorting(Env):
+    """Ten unrelated choices: say in which half of 16×16 noisy pixels a brighter patch lies."""
+
+    observation_space, action_space = Box(0, 1, (1, 16, 16)), Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.left = 10
+        return self._draw(), {}
+
+    def step(self, action: int) -> Step:
+        reward, self.left = float(action == self.half), self.left - 1
+        return self._draw(), reward, not self.left, False, {}
+
+    def _draw(self) -> np.ndarray:
+        self.half, row, column = self.np_random.integers([2, 13, 5])
+        pixels = self.np_random.random((1, 16, 16), np.float32) / 2
+        pixels[0, row : row + 3, 8 * self.half + column :][:, :3] += 0.5
+        return pixels
+
+
 def cartpole_rewards_x1000() -> Env:
     return TransformReward(gymnasium.make("CartPole-v1"), lambda reward: 1000 * float(reward))
 
@@ -106,9 +170,24 @@ def cliff_walking() -> Env:
 
 
 def _minigrid(name: str) -> Env:
+    """With the image alone. Working a view out takes most of a step, so views are remembered."""
     from minigrid.wrappers import ImgObsWrapper
 
-    return ImgObsWrapper(gymnasium.make(f"MiniGrid-{name}-v0"))
+    env = gymnasium.make(f"MiniGrid-{name}-v0")
+    world: Any = env.unwrapped
+    view_of = world.gen_obs
+
+    def remembered() -> Any:
+        things = [cell and cell.type != "wall" and cell.encode() for cell in world.grid.grid]
+        state = (*world.agent_pos, world.agent_dir, world.carrying and world.carrying.encode())
+        if (key := (name, *state, *things)) not in _VIEWS:
+            if len(_VIEWS) == _MOST_VIEWS:
+                _VIEWS.clear()
+            _VIEWS[key] = view_of()["image"]
+        return {"image": _VIEWS[key].copy(), "direction": world.agent_dir, "mission": world.mission}
+
+    world.gen_obs = remembered
+    return ImgObsWrapper(env)
 
 
 def minigrid_empty() -> Env:
@@ -119,8 +198,34 @@ def minigrid_door_key() -> Env:
     return _minigrid("DoorKey-5x5")
 
 
+def minigrid_key_corridor() -> Env:
+    return _minigrid("KeyCorridorS3R1")
+
+
+def minigrid_red_blue_doors() -> Env:
+    return _minigrid("RedBlueDoors-6x6")
+
+
 def minigrid_lava_gap() -> Env:
     return _minigrid("LavaGapS6")
+
+
+def minigrid_unlock() -> Env:
+    return _minigrid("Unlock")
+
+
+def minigrid_empty_random() -> Env:
+    return _minigrid("Empty-Random-5x5")
+
+
+def windy_lander() -> Env:
+    return gymnasium.make("LunarLander-v3", enable_wind=True)
+
+
+def game_2048() -> Env:
+    """With no mask. A move that is impossible changes nothing, so an episode needs a limit."""
+    name = "gymnasium_2048:gymnasium_2048/TwentyFortyEight-v0"
+    return gymnasium.make(name, max_episode_steps=1000)
 
 
 def highway() -> Env:
@@ -154,6 +259,7 @@ class Task:
     episodes: int = 50  # of the final evaluation
     pixels: bool = False
     held_out: bool = False  # no default was chosen by looking at this task's scores
+    tuned: float | None = None  # the best published score of a tuned agent, for these steps
 
     @property
     def env_id(self) -> str:
@@ -180,6 +286,23 @@ _TASKS = (
     Task("lottery", Lottery, 30_000, episodes=100_000),
     Task("catch", Catch, 20_000, episodes=200, pixels=True),
     Task("highway", highway, 2000, episodes=20),
+    Task("snake", Snake, 200_000),
+    Task("game_2048", game_2048, 200_000),
+    Task("sorting", Sorting, 15_000, episodes=200),
+    Task("minigrid_key_corridor", minigrid_key_corridor, 200_000),
+    # The tuned scores are those of RL Baselines3 Zoo, but for the lander's, which is SLM Lab's.
+    Task("cartpole_50k", "CartPole-v1", 50_000, tuned=500),
+    Task("acrobot_100k", "Acrobot-v1", 100_000, episodes=200, tuned=-69.1),
+    Task("mountain_car_120k", "MountainCar-v0", 120_000, episodes=200, tuned=-100.8),
+    Task("lunar_lander_300k", "LunarLander-v3", 300_000, tuned=265.9),
+    Task("door_key_100k", minigrid_door_key, 100_000, episodes=200, tuned=0.964),
+    Task("key_corridor_500k", minigrid_key_corridor, 500_000, episodes=200, tuned=0.949),
+    Task("red_blue_doors_1m", minigrid_red_blue_doors, 1_000_000, held_out=True, tuned=0.86),
+    Task("unlock_100k", minigrid_unlock, 100_000, held_out=True, tuned=0.963),
+    Task("empty_random_100k", minigrid_empty_random, 100_000, held_out=True, tuned=0.968),
+    Task("blackjack", "Blackjack-v1", 100_000, episodes=20_000, held_out=True),
+    Task("frozen_lake_8x8", "FrozenLake8x8-v1", 200_000, episodes=500, held_out=True),
+    Task("windy_lander", windy_lander, 200_000, held_out=True),
     Task("space_invaders", space_invaders, 100_000, held_out=True),
     Task("minigrid_lava_gap", minigrid_lava_gap, 100_000, held_out=True),
     Task("electric_motor", electric_motor, 100_000, held_out=True),

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import itertools
 import math
 import statistics
 import subprocess
@@ -11,8 +12,10 @@ import time
 from pathlib import Path
 
 from benchmarks.race import ENVIRONMENT
+from benchmarks.suite_tasks import TASKS
 
 _SECONDS_PER_LOOK = 0.05
+_CLASSIC = {"cartpole_50k": [], "mountain_car_120k": [], "acrobot_100k": ["effort=4"]}
 
 Table = list[dict[str, str]]
 
@@ -48,23 +51,24 @@ def _table(file: Path) -> Table:
 
 
 def score(options: argparse.Namespace) -> None:
-    times: dict[str, list[float]] = {"dqn": [], "sb3": []}
-    for seed in range(options.seeds):
-        ours, evaluations, _ = train([f"seed={seed}", "device=cpu"])
-        started = time.perf_counter()
-        command = [options.peer_python, "-m", "benchmarks.with_sb3", str(seed)]
-        result = subprocess.check_output(command, text=True, env=ENVIRONMENT)
-        theirs = time.perf_counter() - started
-        for side, seconds, final in (
-            ("dqn", ours, evaluations[-1]["return_mean"]),
-            ("sb3", theirs, result),
-        ):
-            times[side].append(seconds)
-            print(f"  seed {seed}: {side} {seconds:.1f} s, return {float(final):.0f}")
-    medians = {side: statistics.median(each) for side, each in times.items()}
-    for side, each in times.items():
-        print(f"  {side}: {medians[side]:.1f} s ({min(each):.1f} to {max(each):.1f})")
-    print(f"  we finish {medians['sb3'] / medians['dqn']:.1f}x sooner")
+    for name, untuned in _CLASSIC.items():
+        task = TASKS[name]
+        ours = {"dqn": ["env=gym", f"env.id={task.env_id}", f"total_steps={task.steps}", *untuned]}
+        ours |= {"dqn train": []} if name == "cartpole_50k" else {}
+        times: dict[str, list[float]] = {side: [] for side in (*ours, "sb3")}
+        print(name)
+        for seed, side in itertools.product(range(options.seeds), times):
+            started = time.perf_counter()
+            if side in ours:
+                final = train([*ours[side], f"seed={seed}", "device=cpu"])[1][-1]["return_mean"]
+            else:
+                command = [options.peer_python, "-m", "benchmarks.with_sb3", name, str(seed)]
+                final = subprocess.check_output(command, text=True, env=ENVIRONMENT)
+            times[side].append(time.perf_counter() - started)
+            print(f"  seed {seed}: {side} {times[side][-1]:.1f} s, return {float(final):.1f}")
+        medians = {side: statistics.median(each) for side, each in times.items()}
+        for side in ours:
+            print(f"  {side} takes {medians[side] / medians['sb3']:.0%} of SB3's median time")
 
 
 def pong(options: argparse.Namespace) -> None:

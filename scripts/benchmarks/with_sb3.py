@@ -1,6 +1,7 @@
 """Stable-Baselines3, with its own env helpers and policies."""
 
 import sys
+from typing import Any
 
 import ale_py
 import gymnasium
@@ -10,7 +11,19 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack
 
 from benchmarks import work as same
+from benchmarks.suite_tasks import TASKS
 from benchmarks.work import Advance, Work
+
+_KEYS = (
+    *("learning_rate", "buffer_size", "learning_starts", "batch_size", "gamma", "train_freq"),
+    *("gradient_steps", "target_update_interval", "exploration_fraction", "exploration_final_eps"),
+)
+_VALUES = {
+    "cartpole_50k": (2.3e-3, 100_000, 1000, 64, 0.99, 256, 128, 10, 0.16, 0.04),
+    "mountain_car_120k": (4e-3, 10_000, 1000, 128, 0.98, 16, 8, 600, 0.2, 0.07),
+    "acrobot_100k": (6.3e-4, 50_000, 0, 128, 0.99, 4, -1, 250, 0.12, 0.1),
+}
+_ZOO: dict[str, Any] = {name: dict(zip(_KEYS, row, strict=True)) for name, row in _VALUES.items()}
 
 
 def setup(work: Work) -> Advance:
@@ -48,28 +61,15 @@ def setup(work: Work) -> Advance:
     return advance
 
 
-def tuned_cartpole(seed: int) -> float:
-    """The settings of RL Baselines3 Zoo. Returns the final greedy return."""
-    model = DQN(
-        "MlpPolicy",
-        "CartPole-v1",
-        learning_rate=2.3e-3,
-        buffer_size=100_000,
-        learning_starts=1000,
-        batch_size=64,
-        train_freq=256,
-        gradient_steps=128,
-        target_update_interval=10,
-        exploration_fraction=0.16,
-        exploration_final_eps=0.04,
-        policy_kwargs={"net_arch": [256, 256]},
-        seed=seed,
-        device="cpu",
-    ).learn(50_000)
-    mean, _ = evaluate_policy(model, make_vec_env("CartPole-v1", 20, seed=seed + 1000), 20)
+def tuned(name: str, seed: int) -> float:
+    """Train with the settings of RL Baselines3 Zoo, and return the final greedy return."""
+    task = TASKS[name]
+    options: Any = {"policy_kwargs": {"net_arch": [256, 256]}, "seed": seed, "device": "cpu"}
+    model = DQN("MlpPolicy", task.env_id, **_ZOO[name], **options).learn(task.steps)
+    mean, _ = evaluate_policy(model, make_vec_env(task.env_id, 20, seed=seed + 1000), 20)
     assert not isinstance(mean, list)
     return float(mean)
 
 
 if __name__ == "__main__":
-    print(tuned_cartpole(int(sys.argv[1])))
+    print(tuned(sys.argv[1], int(sys.argv[2])))

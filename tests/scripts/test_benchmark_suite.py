@@ -5,6 +5,8 @@ import importlib
 import sys
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 
 
@@ -35,5 +37,16 @@ def test_only_missing_rows_are_run_and_seeds_are_averaged(suite, tmp_path, capsy
     assert len(results.read_text().splitlines()) == 7
     assert scores["catch", "random", 0, 20_000] == pytest.approx(-0.8, abs=0.15)  # 1 column in 10
     printed = capsys.readouterr().out
-    assert "| catch | 20,000 | 0.50 | 0.00 | 1.00 |" in printed
+    assert "| catch | 20,000 | 0.500 ± 0.707 | 0.000 | 1.00 |" in printed
     assert "| 2/1/1/1 | behind |" in printed and "on 0 of 1 tasks" in printed
+
+
+@pytest.mark.parametrize("name", ["KeyCorridorS3R1", "RedBlueDoors-6x6", "DoorKey-5x5", "Unlock"])
+def test_remembered_views_are_minigrids_own(suite, name):
+    pytest.importorskip("minigrid")
+    ours = importlib.import_module("benchmarks.suite_tasks")._minigrid(name)
+    theirs, rng = gymnasium.make(f"MiniGrid-{name}-v0"), np.random.default_rng(0)
+    for seed in range(20):
+        assert np.array_equal(ours.reset(seed=seed)[0], theirs.reset(seed=seed)[0]["image"])
+        for action in rng.integers(6, size=100):
+            assert np.array_equal(ours.step(action)[0], theirs.step(action)[0]["image"])
