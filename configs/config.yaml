@@ -4,7 +4,7 @@ defaults:
   - torso: auto
   - head: scalar
   - exploration: mixed
-  - optimizer: adam
+  - optimizer: auto
   - augmentation: null
   - target_sync: periodic
   - replay: uniform
@@ -25,13 +25,15 @@ defaults:
   - override hydra/hydra_logging: none
 
 total_steps: 200_000
+effort: 1  # so many times the updates that steps_per_update asks for
 num_envs: auto
 batch_size: 128
 steps_per_update: auto  # it grows with total_steps up to preset.full_stride, or 24
 warmup_steps: auto
-n_step: auto  # 2, or 3 with factored actions
+n_step: auto  # 2, or 3 with factored actions, and more with a long horizon
 cut_returns: auto  # true, unless an action is continuous
-gamma: 0.99
+gamma: auto  # 0.99, unless random play shows that another horizon suits the task
+dead_moves: auto
 clip_rewards: false
 scale_inputs: true
 scale_values: true

@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /exploration: epsilon_greedy
+  - override /optimizer: adam
 
 env:
   _target_: dqn.envs.AtariEnv

@@ -5,6 +5,7 @@ env:
   kwargs: {}
   wrappers: []
   max_episode_steps: null
+  hidden_limit: auto
   frame_stack: 1
   action_mask: auto
   mask_source: auto

@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /learner: tabular
+  - override /optimizer: adam
 
 env:
   _target_: dqn.envs.MDPFileEnv

@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /torso: minatar
+  - override /optimizer: adam
 
 env:
   _target_: dqn.envs.MinAtarEnv

@@ -15,6 +15,7 @@ env:
 total_steps: 30_000
 lr_schedule: {start: 1.0, end: 0.05, over: 100%, after: 0}
 gamma: 0.99
+dead_moves: false
 device: cpu
 precision: float32
 preset:

@@ -2,6 +2,7 @@
 defaults:
   # A move that is held would be no more use than a new one.
   - override /exploration: epsilon_greedy
+  - override /optimizer: adam
 
 env:
   _target_: dqn.envs.TwoPlayerEnv

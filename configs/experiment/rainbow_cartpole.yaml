@@ -18,6 +18,7 @@ warmup_steps: 1000
 n_step: 10
 cut_returns: false
 gamma: 0.99
+dead_moves: false
 lr: 2e-3
 lr_schedule: {start: 1.0, end: 0.0, over: 100%, after: 0}
 max_grad_norm: 10.0

@@ -8,3 +8,4 @@ encoder:
   _target_: dqn.networks.Encoder
   rescale: auto
   images: ${oc.select:preset.images,auto}
+  boards: auto  # with a torso that has boards: true

@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /target: online
+  - override /optimizer: adam
   # Its λ-returns run on through exploring actions, so held ones would bias them badly.
   - override /exploration: epsilon_greedy
 
@@ -14,6 +15,7 @@ encoder:
   _target_: dqn.networks.Encoder
   rescale: auto
   images: auto
+  boards: auto
 
 total_steps: 500_000
 num_envs: 32
@@ -21,3 +23,4 @@ batch_size: 128
 steps_per_update: 32 # so 4 epochs
 warmup_steps: 0
 n_step: 1
+dead_moves: false

@@ -21,6 +21,8 @@ num_envs: 64
 steps_per_update: 64
 batch_size: 256
 n_step: 1
+gamma: 0.99
+dead_moves: false
 lr: 0.5
 warmup_steps: 0
 preset: {target_period: 256, epsilon_end: 0.2}

@@ -16,6 +16,7 @@ class Need(Enum):
     LOG_ALONE = auto()  # no play is mixed in
     OWN_ENVS = auto()  # which it steps itself, each in one row, with unbroken episodes
     ENVS_ON_HOST = auto()  # no env of tensors
+    NO_MEMORY = auto()
     REAL_GOALS = auto()
     ONE_PLAYER = auto()
     ONE_SEED = auto()

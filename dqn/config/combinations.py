@@ -72,10 +72,18 @@ _SERVES = {
 }
 _CLONED = {Need.LOG_ALONE: "the cloned policy would imitate the agent too, so it is offline only"}
 _CUT = {Need.OWN_PLAY: "it ends a return where the agent explored, which a log does not tell"}
+_IN_ORDER = "it compares each step of its own envs with the one before"
+_ONE_MOVE = "it sets the value of one whole move, from one agent's fixed list"
+_DEAD = {
+    **dict.fromkeys((Need.OWN_PLAY, Need.OWN_ENVS, Need.ENVS_ON_HOST), _IN_ORDER),
+    **dict.fromkeys((Need.FLAT_ACTIONS, Need.ONE_AGENT, Need.ONE_PLAYER), _ONE_MOVE),
+    Need.NO_MEMORY: "a memory changes with every move",
+    Need.REAL_GOALS: "a move that earns nothing may reach another goal",
+}
 
 # Each choice, and how to tell whether a run has made it.
 SETTINGS: list[tuple[Choice, Callable[[Settings], object]]] = [
-    (Choice("memory", _BY_A_NETWORK | _IN_SEQUENCE), lambda run: run.memory),
+    (Choice("memory", _BY_A_NETWORK | _IN_SEQUENCE, (Need.NO_MEMORY,)), lambda run: run.memory),
     (Choice("losses", _BY_A_NETWORK), lambda run: run.losses),
     (Choice("hindsight", _HINDSIGHT, (Need.REAL_GOALS,)), lambda run: run.hindsight),
     (
@@ -88,6 +96,7 @@ SETTINGS: list[tuple[Choice, Callable[[Settings], object]]] = [
     ),
     (Choice("offline=bcq|cloning", _CLONED), lambda run: run.action_filter),
     (Choice("cut_returns=true", _CUT), lambda run: run.cut_returns),
+    (Choice("dead_moves=true", _DEAD), lambda run: run.dead_moves),
     (Choice("env=none", lacks=(Need.ENV,)), lambda run: not has_env(run)),
     (Choice("env=tensor", lacks=(Need.ENVS_ON_HOST,)), lambda run: has_tensor_env(run.env)),
     (Choice("dqn.Agent", _SERVES, (Need.OWN_ENVS,)), is_service),

@@ -37,6 +37,10 @@ def _device(name: str) -> str:
     return name
 
 
+def _plain(number: float) -> float:
+    return int(number) if number.is_integer() else number
+
+
 def _duration(value: Any) -> Any:
     Duration(value)
     return value
@@ -118,6 +122,7 @@ _FollowsTheActions = Literal[
     "n_step",
     "target_sync.period",
     "exploration.held",
+    "optimizer.orthogonal",
     "warmup_steps",
 ]
 
@@ -127,7 +132,9 @@ class Settings(_Strict):
     experiment: str | None = None
     choices: dict[str, str] = {}  # the option of each config group, for people and reports
     # Values for other keys, if the env turns out to have factored actions. The start empties it.
-    if_factored: dict[_FollowsTheActions, int | float] = {}
+    if_factored: dict[_FollowsTheActions, bool | int | float] = {}
+    # The keys that were left to a survey of the env. The start empties this too.
+    to_survey: list[Literal["gamma", "n_step", "dead_moves", "env.hidden_limit"]] = []
 
     seed: CountOrZero
     seeds: Annotated[int, _between(1, 1000)]
@@ -150,15 +157,15 @@ class Settings(_Strict):
     eval: EvalSettings
 
     total_steps: Count
+    effort: Annotated[float, Field(ge=0.1, le=100), AfterValidator(_plain)]
     num_envs: Annotated[int, _between(1, 16_384)]
     batch_size: Annotated[int, _between(1, 1_048_576)]
-    steps_per_update: Annotated[
-        float, Field(ge=0.001), AfterValidator(lambda n: int(n) if n.is_integer() else n)
-    ]
+    steps_per_update: Annotated[float, Field(ge=0.001), AfterValidator(_plain)]
     warmup_steps: CountOrZero
     n_step: Annotated[int | Node, _or_schedule("n_step", Annotated[int, _between(1, 1000)])]
     cut_returns: bool | Literal["auto"]
     gamma: Annotated[float | Node, _or_schedule("gamma", Fraction, origin=1)]
+    dead_moves: bool
     clip_rewards: bool
     scale_inputs: bool
     scale_values: bool

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
@@ -115,6 +115,29 @@ class RenderedBackend(Backend, Protocol):
         """The picture that goes with the last `recv`: H×W×3, uint8."""
 
 
+class Survey(NamedTuple):
+    """What random play showed.
+
+    Attributes:
+        steps: How many it made.
+        length: The mean length of an episode, if nearly all end by the task's own rules, and
+            that length says how far ahead rewards lie.
+        has_fixed_length: Whether those episodes are all about as long.
+        limit: The length of every episode, if a time limit ended them all.
+        hidden_limit: The step at which episodes terminate, if no observation says that it is near.
+        has_dead_moves: Some moves change nothing and earn nothing, however often they are made.
+        unrelated: An action changes its own reward, and nothing after that.
+    """
+
+    steps: int = 0
+    length: float | None = None
+    has_fixed_length: bool = False
+    limit: int | None = None
+    hidden_limit: int | None = None
+    has_dead_moves: bool = False
+    unrelated: bool = False
+
+
 class EnvSpec(ABC):
     """The `env` node of a config: says what to play, and makes batches of it.
 
@@ -125,6 +148,7 @@ class EnvSpec(ABC):
     may_step = True  # False allows no step outside training. Set it before the spec is used.
     device = "cpu"  # the run's setting, for an env that can live there. Set it as early.
     max_episode_steps: int | None = None  # a time limit, if one is known
+    hidden_limit: int | None = None  # a step at which a termination counts as a truncation
     shows_progress = False  # an episode that shows nothing new is stuck, not waiting for a clock
     vector_env: gymnasium.vector.VectorEnv | None = None  # the caller's own, if that is played
 
@@ -183,6 +207,10 @@ class EnvSpec(ABC):
     def settled(self) -> dict[str, Any]:
         """What a trial found for those of its keys on which the shapes of a checkpoint depend."""
         return {}
+
+    def survey(self, most_steps: int) -> Survey:
+        """What so many steps of random play show, for the kinds of env that can tell."""
+        return Survey()
 
     def read_as(self, agent: Spaces) -> None:  # noqa: B027 (Most envs have one reading.)
         """Before it is used: where the env has several readings, take that of a trained `agent`."""

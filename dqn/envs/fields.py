@@ -53,6 +53,11 @@ class Field:
         return ".".join(str(part) for part in ("observation", *self.path))
 
     @property
+    def is_whole(self) -> bool:
+        """Whether its numbers are integers, however they are stored."""
+        return self.whole or self.dtype != "float32"
+
+    @property
     def channels_last(self) -> bool:
         """Whether, as an image, it is H×W×C: the shorter end, or the odd one out of a square."""
         if len(self.shape) != 3:

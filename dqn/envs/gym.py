@@ -13,7 +13,7 @@ from pydantic import Field
 from dqn.common.checks import Count, checked
 from dqn.common.errors import UserError
 from dqn.envs.actions import MaskLayout
-from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step
+from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step, Survey
 from dqn.envs.builtin.cartpole import CartPoleBackend
 from dqn.envs.fields import MAX_ROWS
 from dqn.envs.kinds import GYM, WrongKind
@@ -27,6 +27,7 @@ from dqn.envs.stepping.serial import Handling, RenderedSerialBackend, SerialBack
 from dqn.envs.stepping.workers import WorkerBackend, workers_worth_having
 from dqn.envs.trials.rows import NO_SETS, RowSearch, key_for, key_of, notes_on, refuse_a_stack
 from dqn.envs.trials.sharing import Instances, Sharing, check_sharing
+from dqn.envs.trials.survey import survey
 from dqn.envs.trials.trial import TRIAL_STEPS, RandomPlay, Trial, try_out
 
 Workers = Annotated[int, Field(ge=0, le=1024)]
@@ -66,6 +67,7 @@ class GymEnv(EnvSpec):
         candidates: The key of the observation that has a row for each action, true for the whole
             observation, or false for none.
         max_rows: The room for the rows of a `Sequence`.
+        hidden_limit: A step at which the env reports its time limit as `terminated`.
 
     Unless it `may_step`, the trial only resets the env, and `instances` is "one" if not given.
     """
@@ -89,6 +91,7 @@ class GymEnv(EnvSpec):
         as_is: bool = False,
         candidates: bool | str = "auto",
         max_rows: Rows | Literal["auto"] = "auto",
+        hidden_limit: Count | None = None,
     ) -> None:
         if kwargs and isinstance(id, gymnasium.Env):
             raise UserError("env.kwargs cannot change an env that is already made. Pass its class.")
@@ -99,7 +102,7 @@ class GymEnv(EnvSpec):
         self.action_mask, self.mask_source, self.mask_layout = action_mask, mask_source, mask_layout
         self.workers, self.instances = workers, instances
         self.seed_globals, self.as_is = seed_globals, as_is
-        self.candidates, self.max_rows = candidates, max_rows
+        self.candidates, self.max_rows, self.hidden_limit = candidates, max_rows, hidden_limit
         self._made: weakref.WeakSet[SerialBackend | WorkerBackend] = weakref.WeakSet()
         self._first: tuple[gymnasium.Env[Any, Any], Maker] | None = None  # waits for the trial
 
@@ -177,23 +180,33 @@ class GymEnv(EnvSpec):
         rooms = {"max_rows": sets.most_rows} if sets.most_rows else {}
         return {"candidates": key_of(sets.candidates), **rooms}
 
+    def survey(self, most_steps: int) -> Survey:
+        handling = self._tried.trial.handling
+        if handling.team or handling.two_player:
+            return Survey()
+        with contextlib.closing(self._make(1, workers=0)) as backend:
+            return survey(backend, most_steps)
+
     def read_as(self, agent: Spaces) -> None:
         if self.candidates == "auto":
             self.candidates = key_for(agent)
 
     def make(self, count: int) -> Backend:
+        return self._make(count, self._workers(count))
+
+    def _make(self, count: int, workers: int) -> Backend:
         if self._is_cartpole:
             return CartPoleBackend(count, self.frame_stack)
         self._require_room(count)
-        (maker, trial, sharing), indices = self._tried, free_indices(count)
+        (maker, _, sharing), indices = self._tried, free_indices(count)
         settings = maker.at(indices), self.frame_stack, self._masks
-        if workers := self._workers(count):
+        if workers:
             # An env that cannot live in a worker gives the same results here, or its own error.
             optional = self.workers == "auto" and sharing.instances == "many"
             with contextlib.suppress(*(UserError, RuntimeError) if optional else ()):
-                backend = WorkerBackend(self.name, *settings, workers, trial.handling)
+                backend = WorkerBackend(self.name, *settings, workers, self._handling)
                 return self._noted(backend, indices)
-        return self._noted(SerialBackend(*settings, handling=trial.handling), indices)
+        return self._noted(SerialBackend(*settings, handling=self._handling), indices)
 
     def make_one(self) -> gymnasium.Env[Any, Any]:
         for backend in self._open() if self.fixed_count else ():
@@ -207,14 +220,14 @@ class GymEnv(EnvSpec):
                 f"clips need an instance of their own, and {self.name} can have only one. "
                 "Set eval.clip_steps=0, and film afterwards with dqn eval --video."
             )
-        (maker, trial, _), indices = self._tried, free_indices(1)
+        maker, indices = self._tried.maker, free_indices(1)
         [make_env] = maker.rendering().at(indices)
-        settings = self.frame_stack, self._masks, trial.handling
+        settings = self.frame_stack, self._masks, self._handling
         return self._noted(RenderedSerialBackend(self.name, make_env, *settings), indices)
 
     @property
     def _is_cartpole(self) -> bool:
-        altered = self.kwargs or self.wrappers or self.max_episode_steps
+        altered = self.kwargs or self.wrappers or self.max_episode_steps or self.hidden_limit
         in_one_process = self.workers in (0, "auto") and self.instances in ("many", "auto")
         return self.id == "CartPole-v1" and not altered and in_one_process
 
@@ -321,6 +334,10 @@ class GymEnv(EnvSpec):
         )
         refuse_a_stack(rows.declared, self.frame_stack)
         return try_out(env, source, self.mask_layout, watched, always, self.may_step, rows)
+
+    @property
+    def _handling(self) -> Handling:
+        return dataclasses.replace(self._tried.trial.handling, hidden_limit=self.hidden_limit)
 
     @property
     def _masks(self) -> Masks:

@@ -16,6 +16,8 @@ from dqn.envs.kinds import GYM, TEAM, TENSOR, TWO_PLAYER, WrongKind, kind_asked_
 from dqn.envs.teams.spec import TeamEnv
 from dqn.envs.vector_spec import GymVectorEnv
 
+_IN_SOME_RUNS = {"as_is", "hidden_limit"}
+
 
 def _specs() -> dict[str, type[EnvSpec]]:
     from dqn.envs.tensors import TensorEnv  # It brings torch, which an env's worker does without.
@@ -54,9 +56,8 @@ def as_spec(env: Any, **keys: Any) -> EnvSpec:
 def _kind_with_just(keys: dict[str, Any]) -> str | None:
     """The kind whose whole config node has these keys."""
     known = ((kind, inspect.signature(spec).parameters) for kind, spec in _specs().items())
-    return next(
-        (kind for kind, own in known if {*own} - {"as_is"} == {*keys, "id"} - {"as_is"}), None
-    )
+    given = {*keys, "id"} | _IN_SOME_RUNS
+    return next((kind for kind, own in known if {*own} | _IN_SOME_RUNS == given), None)
 
 
 def _require_gym_env(env: Any) -> None:

@@ -14,6 +14,7 @@ from dqn.common.checks import checked
 from dqn.common.errors import UserError
 from dqn.envs.fields import Field, SetField
 from dqn.envs.spaces import Spaces
+from dqn.networks.boards import Planes, layout_of
 
 Shape = tuple[int, ...]
 InputShape = Shape | dict[str, Shape]
@@ -51,24 +52,35 @@ class Encoder(nn.Module):
         images: Which arrays are images. "grids" takes every Box of 2 or 3 axes and 8×8 or more.
             "auto" leaves out floats that look like a table, and adds stacks of colour images.
             "pictures" also leaves out an array of 2 axes that is smaller than 64×64, such as a map.
+        boards: Under "auto", a small grid of flags, codes or floats becomes an image too. One
+            that may be a table also joins the vector.
 
     Attributes:
+        has_units: Whether there is anything to standardize. Flags would be blown up where rare.
         shape: That of one input, without the batch's axis.
         newest: If frames are stacked, where in the vector each entry's newest value is, [D].
     """
 
     @checked
-    def __init__(self, spaces: Spaces, rescale: bool = True, images: Images = "auto") -> None:
+    def __init__(
+        self, spaces: Spaces, rescale: bool = True, images: Images = "auto", boards: bool = False
+    ) -> None:
         super().__init__()
-        kinds: list[tuple[Any, Field]] = [(_part(field, images), field) for field in spaces.fields]
-        if spaces.columns and spaces.fields[0].whole:
-            kinds = [(_Numbered, spaces.fields[0])]
+        fields = spaces.fields
+        kinds = [
+            (kind, at) for at, field in enumerate(fields) for kind in _parts(field, images, boards)
+        ]
+        if spaces.columns and fields[0].whole:
+            kinds = [(_Numbered, 0)]
         if spaces.fills:
-            kinds[0] = functools.partial(_WithBlanks, spaces.fills), spaces.fields[0]
+            kinds[0] = functools.partial(_WithBlanks, spaces.fills), 0
         self.parts = nn.ModuleList(
-            kind(field, spaces.frame_stack, rescale) for kind, field in kinds
+            kind(fields[at], spaces.frame_stack, rescale) for kind, at in kinds
         )
-        self._names = [field.name if kind in (_Image, _Rows) else "vector" for kind, field in kinds]
+        self.has_units = any(kind is not _board or not fields[at].is_whole for kind, at in kinds)
+        self._fields = [at for _, at in kinds]
+        apart = (_Image, _Rows, _board)
+        self._names = [fields[at].name if kind in apart else "vector" for kind, at in kinds]
         shapes: dict[str, Shape] = {}
         for name, part in zip(self._names, self.parts, strict=True):
             assert isinstance(part.shape, tuple)
@@ -76,10 +88,10 @@ class Encoder(nn.Module):
         self.shape: InputShape = shapes if len(shapes) > 1 else shapes[self._names[0]]
         self.newest: Tensor | None = None
         if spaces.frame_stack > 1 and "vector" in shapes:
-            parts: list[Any] = [part for part in self.parts if not isinstance(part, _Image)]
-            fields = torch.arange(shapes["vector"][0]).split([part.shape[0] for part in parts])
+            parts: list[Any] = [x for x in self.parts if not isinstance(x, _Image | Planes)]
+            places = torch.arange(shapes["vector"][0]).split([part.shape[0] for part in parts])
             stack = spaces.frame_stack
-            self.newest = torch.cat([field.view(stack, -1)[-1].repeat(stack) for field in fields])
+            self.newest = torch.cat([each.view(stack, -1)[-1].repeat(stack) for each in places])
 
     @property
     def is_vector(self) -> bool:
@@ -93,8 +105,8 @@ class Encoder(nn.Module):
     def forward(self, stacks: tuple[Tensor, ...]) -> Inputs:
         """`stacks` holds each field as [B, stack, ...]."""
         inputs: dict[str, Tensor] = {}
-        for name, part, stack in zip(self._names, self.parts, stacks, strict=True):
-            encoded = part.forward(stack)
+        for name, part, at in zip(self._names, self.parts, self._fields, strict=True):
+            encoded = part.forward(stacks[at])
             inputs[name] = torch.cat([inputs[name], encoded], 1) if name in inputs else encoded
         return inputs if len(inputs) > 1 else inputs[self._names[0]]
 
@@ -270,6 +282,22 @@ def _looks_like_an_image(field: Field) -> bool:
     sides = field.shape[:2] if field.channels_last else field.shape[-2:]
     bounded = np.isfinite(field.high).all() and field.high.min() == field.high.max()
     return min(sides) >= _LEAST_FLOAT_SIDE and (len(field.shape) == 3 or bool(bounded))
+
+
+def _board(field: Field, stack: int, rescale: bool) -> Planes:
+    layout = layout_of(field)
+    assert layout is not None
+    return Planes(layout, stack)
+
+
+def _parts(field: Field, images: Images, boards: bool) -> list[Any]:
+    """What makes each of the inputs that `field` gives."""
+    usual = _part(field, images)
+    if not (boards and images == "auto") or usual is _Rows or not (layout := layout_of(field)):
+        return [usual]
+    if not layout.may_be_table:
+        return [_board]
+    return [usual] if usual is _Image else [_board, _Vector]
 
 
 def _part(field: Field, images: Images) -> Any:

@@ -5,12 +5,12 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from dqn.common.dotted import with_dotted
+from dqn.common.dotted import dotted, with_dotted
 from dqn.runs import CHANGEABLE
 
 # A sweep's fingerprints leave these out, so a change here can cost old sweeps their folders.
 INCIDENTAL = {*CHANGEABLE, "run_dir", "env.threads", "env.workers", "eval.clip_steps"}
-INCIDENTAL |= {"choices.tuning", "if_factored"}  # They follow from the other keys.
+INCIDENTAL |= {"choices.tuning", "if_factored", "to_survey"}  # They follow from the other keys.
 INCIDENTAL |= {"env.max_rows"}  # Room that no row takes changes nothing.
 INCIDENTAL -= {"total_steps", "deterministic", "stop_at_return"}
 # A run stores these as they turned out: as many envs as there can be, and what `auto` chose.
@@ -23,8 +23,9 @@ def was_begun_with(
     """Whether the config `asked` can have given a run's `stored` one, unedited and not extended."""
     settled = {key: stored[key] for key in _SETTLED_AT_THE_START}
     tried = (key for key in ("candidates", "final_obs") if asked["env"].get(key) == "auto")
-    settled["env"] = asked["env"] | {key: stored["env"].get(key) for key in tried}
-    begun = asked | settled, with_dotted(asked, asked.get("if_factored", {})) | settled
+    settled |= {f"env.{key}": stored["env"].get(key) for key in tried}
+    settled |= {key: dotted(stored).get(key) for key in asked.get("to_survey", ())}
+    begun = (with_dotted(asked, each | settled) for each in ({}, asked.get("if_factored", {})))
     return any(fingerprint(each, swept) == fingerprint(stored, swept) for each in begun)
 
 

@@ -27,6 +27,7 @@ from dqn.config.building.parts import (
     has_env,
 )
 from dqn.config.settings import Settings
+from dqn.config.surveyed import surveyed
 from dqn.data.holdout import Holdout
 from dqn.networks.population import CannotBatch
 from dqn.runs import CHANGEABLE
@@ -53,7 +54,7 @@ from dqn.video.clips import Clips
 
 # These may differ from a checkpoint's. An env that no longer repeats is dealt with on restoring.
 _NOT_THE_AGENT = {*CHANGEABLE, "run_dir", "init_from", "experiment", "choices", "eval", "env"}
-_NOT_THE_AGENT |= {"log_info", "callbacks", "data", "format_version", "if_factored"}
+_NOT_THE_AGENT |= {"log_info", "callbacks", "data", "format_version", "if_factored", "to_survey"}
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,7 @@ def _parts(
     if fixed and fixed != settings.num_envs:
         say(f"Training with num_envs={fixed}, since that is how many of {spec.name} there can be.")
         settings = settings.changed(num_envs=fixed)
+    settings = surveyed(settings, spec)
     envs, log = envs_and_log(settings, spec, stack)
     weights = [weights_for(settings, envs.spaces, source) for source in sources]
     log, holdout, split = (None,) * 3 if log is None else held_out(log, settings)

@@ -11,6 +11,7 @@ from dqn.common.errors import UserError
 from dqn.common.ranks import Place
 from dqn.config.building.parts import build_env
 from dqn.config.settings import Settings
+from dqn.config.surveyed import as_surveyed_for
 from dqn.ranks.restarts import Restarts
 from dqn.runs import trust
 from dqn.runs.disk import require_disk
@@ -80,6 +81,7 @@ def _resume(
         planned = stored.total_steps
         if settings.precision == "auto":  # as from a sweep, whose job has chosen since
             settings = settings.changed(precision=stored.precision)
+        settings = as_surveyed_for(stored, settings)
         if settings.total_steps < min(reached, planned):
             raise UserError(f"total_steps={settings.total_steps} is behind the run's {reached:,}.")
         if len(summaries) == len(members) and all(_is_finished(s, settings) for s in summaries):

@@ -91,6 +91,7 @@ def build_network(
     parts = {"torso": torso, "head": head, "bfloat16": bfloat16, "seeds": settings.seeds}
     # Flags have no units, and standardizing would blow the rare ones up.
     has_units = any(field.dtype != "bool" for field in spaces.fields)
+    has_units &= getattr(encoder, "has_units", True)
     parts |= {
         "scale_inputs": settings.scale_inputs and has_units,
         "newest": getattr(encoder, "newest", None),

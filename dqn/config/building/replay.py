@@ -14,6 +14,7 @@ from dqn.envs import EnvSpec, Spaces
 from dqn.envs.tensors import TensorEnv
 from dqn.networks import Population
 from dqn.replay import Cadence, Hindsight, Reader, Recent, Replay, Ring, Sampler, Transform
+from dqn.replay.dead_moves import DeadMoves
 from dqn.replay.demonstrations import MixedReplay
 from dqn.replay.logged import Logged, LoggedRing, LogReplay
 from dqn.replay.logged_sequences import LoggedSequenceReader, LoggedSequences
@@ -51,6 +52,8 @@ def build_replay(
         in_rollouts = "replay" in unused_keys(settings)
         needs_a_row = settings.memory or in_rollouts or isinstance(rule, Sarsa)
         transforms.append(Restarts(keeps_final=env.endings.gives_final and not needs_a_row))
+    if settings.dead_moves:
+        transforms.append(DeadMoves())
     sequences = settings.memory and (
         network.network.state_size,
         settings.sequence_length,

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from dqn.common.dotted import differences
+from dqn.common.dotted import differences, dotted, with_dotted
 from dqn.config.settings import final_value
 
 _FULL_RUN, _FULL_STRIDE = 200_000, 24
@@ -23,14 +23,21 @@ _MEMORY_BATCHES = 4
 _PRETRAINING = 0.1  # of a run with demonstrations
 # The poor play of a run's start is worth forgetting: fitting it costs precision where it matters.
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
+# What holds unless a survey of the env finds otherwise.
+_UNSURVEYED = {"gamma": 0.99, "dead_moves": False, "env.hidden_limit": None}
 
 
 def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) -> dict[str, Any]:
     """`config`, with a number for each such `auto`. Bad values are left to be refused later.
 
     `preset` may give a long run's `full_stride` of steps to an update, and `updates_per_target`.
-    The env is not known yet, so `if_factored` gets the keys that factored actions would change.
+    The env is not known yet, so `if_factored` gets the keys that factored actions would change,
+    and `to_survey` those that a survey of it may change.
     """
+    left = [key for key, value in dotted(config).items() if value == "auto"]
+    config = with_dotted(config, {key: _UNSURVEYED[key] for key in _UNSURVEYED if key in left})
+    with_the_horizon = ["n_step"] if "gamma" in left else []
+    config["to_survey"] = [key for key in (*_UNSURVEYED, *with_the_horizon) if key in left]
     flat = _resolved(config, preset or {}, factored=False)
     factored = flat if config.get("data") else _resolved(config, preset or {}, factored=True)
     return flat | {"if_factored": differences(flat, factored)}
@@ -47,9 +54,13 @@ def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) ->
     found["n_step"] = 3 if factored else 2
     config = config | {key: value for key, value in found.items() if config.get(key) == "auto"}
     steps = _number(config.get("steps_per_update"), stride)
+    effort = _number(config.get("effort"), 1)
     if config.get("lr") == "auto":
         highest = _HIGHEST_FACTORED_LR if factored else _HIGHEST_LR
-        config["lr"] = round(min(highest, _LR_PER_STEP * max(1, steps / size)) * size**0.5, 6)
+        rate = min(highest, _LR_PER_STEP * max(1, steps / size))
+        config["lr"] = round(rate * (size / max(1, effort)) ** 0.5, 6)
+    if effort != 1 and steps == config.get("steps_per_update"):
+        steps = config["steps_per_update"] = steps / effort
     if isinstance(sync := config.get("target_sync"), dict) and sync.get("period") == "auto":
         period = max(_SHORTEST_PERIOD, math.ceil(updates_per_target * steps / size**0.5))
         if config.get("data") and not config.get("demonstrations"):
@@ -63,8 +74,15 @@ def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) ->
     if isinstance(choice := config.get("exploration"), dict) and choice.get("held") == "auto":
         # One dimension that is stuck for long spoils what the others do.
         config["exploration"] = choice | {"held": 0.0 if factored else 0.5}
+    if isinstance(rule := config.get("optimizer"), dict) and rule.get("orthogonal") == "auto":
+        config["optimizer"] = rule | {"orthogonal": not factored}
     if isinstance(encoder := config.get("encoder"), dict) and encoder.get("rescale") == "auto":
         config["encoder"] = encoder | {"rescale": not config.get("scale_inputs")}
+    if isinstance(encoder := config.get("encoder"), dict) and encoder.get("boards") == "auto":
+        # Any other torso gets the vector that it expects. A log has columns, and goals have gaps.
+        wanted = isinstance(torso := config.get("torso"), dict) and torso.get("boards") is True
+        is_plain = not (config.get("data") or config.get("hindsight"))
+        config["encoder"] = encoder | {"boards": wanted and is_plain}
     shown = config.get("demonstrations")
     if isinstance(shown, dict) and shown.get("pretrain_steps") == "auto":
         config["demonstrations"] = shown | {"pretrain_steps": int(total * _PRETRAINING)}

@@ -30,6 +30,8 @@ from dqn.data import DataSet
 from dqn.envs import EnvSpec
 from dqn.runs.foreign import shipped_nodes
 
+_NOT_FOR_USERS = ("preset", "choices", "format_version", "if_factored", "to_survey")
+
 
 def compose(
     *overrides: str,
@@ -75,7 +77,7 @@ def settings_of(
             "`# @package _global_`."
         )
     for key in typed:
-        if key.partition(".")[0] in ("preset", "choices", "format_version", "if_factored"):
+        if key.partition(".")[0] in _NOT_FOR_USERS:
             raise UserError(f"{key} cannot be set. `dqn train --cfg job --resolve` shows the keys.")
     refuse_unread_presets(config)
     preset = plain.pop("preset", None) or {}

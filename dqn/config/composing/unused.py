@@ -27,7 +27,7 @@ _CARRIED_BY = {
     "optimizer": ("lr", "lr_schedule", "action_lr", "max_grad_norm", "scale_values"),
     "replay": (
         *("batch_size", "steps_per_update", "warmup_steps", "n_step", "cut_returns"),
-        *("compress_replay", "sequence_length", "burn_in", "hindsight"),
+        *("compress_replay", "sequence_length", "burn_in", "hindsight", "dead_moves"),
     ),
     "head": ("dueling", "stream_hidden", "shared_hidden", "action_filter"),
     "bfloat16": ("precision",),
@@ -35,7 +35,7 @@ _CARRIED_BY = {
 # With these values, a key asks for nothing that a learner could fail to do.
 _OFF: dict[str, list[Any]] = {
     **{key: [None] for key in ("augmentation", "memory", "hindsight", "action_filter")},
-    **{key: [False] for key in ("scale_inputs", "scale_values", "cut_returns")},
+    **{key: [False] for key in ("scale_inputs", "scale_values", "cut_returns", "dead_moves")},
     "replay": [{"_target_": "dqn.replay.Recent"}],
     "returns": [{"_target_": "dqn.returns.NStep"}],
     "compress_replay": [False, "auto"],

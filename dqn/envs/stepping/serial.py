@@ -16,6 +16,7 @@ from dqn.envs.games.turns import MOVER, TO_MOVE
 from dqn.envs.masks import LATE_MASK, MaskInInfo, Masks, MaskSource
 from dqn.envs.spaces import Spaces
 from dqn.envs.stepping.generators import OwnStreams, preserved
+from dqn.envs.stepping.hidden_limit import HiddenLimit
 from dqn.envs.teams.team import Team
 from dqn.envs.trials.first_steps import FirstSteps, require_flags
 
@@ -37,6 +38,7 @@ class Handling:
     sets: Sets = ANY_SETS
     masks_forbid: bool = True  # Otherwise they only repeat which candidates there are.
     team: Team | None = None
+    hidden_limit: int | None = None
 
     def actions(self, space: gymnasium.Space[Any]) -> Actions:
         if self.sets.candidates is None:
@@ -55,6 +57,8 @@ class Handling:
     def applied(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
         if self.untried:
             env = FirstSteps(env)
+        if self.hidden_limit:
+            env = HiddenLimit(env, self.hidden_limit)
         if self.mask_source != "info":
             env = MaskInInfo(env, [self.mask_source])
         return OwnStreams(env, self.generators) if self.generators else env

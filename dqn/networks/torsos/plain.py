@@ -15,6 +15,9 @@ Convolutions = Sequence[tuple[Width, Width, Width]]  # channels, kernel, stride
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL = ((16, 3, 1),)
+# Each layer's filters and stride.
+_ON_BOARDS, _ON_FEW_CELLS = ((16, 1), (16, 1), (32, 2)), ((32, 1), (32, 1), (32, 1))
+_FEW_CELLS, _LONGEST_UNSTRIDED = 36, 12
 _SMALLEST_FOR_NATURE = 36
 
 
@@ -139,6 +142,27 @@ class ConvNet(nn.Sequential):
         self.map_shape = None if hidden else (height, width, channels)
 
 
+class BoardNet(nn.Sequential):
+    """Three 3×3 convolutions and dense layers, for a board or a small picture.
+
+    Padding keeps the cells at the edge. A larger board gets strides, and a smaller one more
+    channels, so that all cost about the same.
+    """
+
+    @checked
+    def __init__(
+        self, input_shape: InputShape, hidden: Sequence[Width] = (128,), layer_norm: bool = True
+    ) -> None:
+        channels, height, width = image_shape(input_shape)
+        layers: list[nn.Module] = []
+        for filters, usual in _ON_FEW_CELLS if height * width <= _FEW_CELLS else _ON_BOARDS:
+            stride = 2 if max(height, width) > _LONGEST_UNSTRIDED else usual
+            layers += [nn.Conv2d(channels, filters, 3, stride, 1), nn.ReLU(True)]
+            channels, height, width = filters, math.ceil(height / stride), math.ceil(width / stride)
+        dense = dense_layers(channels * height * width, hidden, layer_norm)
+        super().__init__(*layers, Flatten(), *dense)
+
+
 class Combined(nn.Module):
     """A convolutional net for each image; their features and the vector then share an MLP."""
 
@@ -149,11 +173,12 @@ class Combined(nn.Module):
         layer_norm: bool,
         standardize: bool,
         pad_to_fit: bool,
+        boards: bool,
     ) -> None:
         super().__init__()
         self.names = list(input_shape)
         self.branches = nn.ModuleList(
-            auto(shape, hidden[:1], layer_norm, standardize, pad_to_fit)
+            auto(shape, hidden[:1], layer_norm, standardize, pad_to_fit, boards=boards)
             for shape in input_shape.values()
         )
         self.shared = MLP((hidden[0] * len(input_shape),), hidden[-1:], layer_norm)
@@ -172,18 +197,23 @@ def auto(
     pad_to_fit: bool = False,
     before_memory: bool = False,
     vector_hidden: Sequence[Width] = (128, 128),
+    boards: bool = False,
 ) -> nn.Module:
-    """An MLP for a vector, the Nature CNN for an image, or one convolution for a small image.
+    """An MLP for a vector, and the Nature CNN for an image.
+
+    A small image gets a `BoardNet` with `boards`, and else one convolution.
 
     Without `hidden`, the MLP has the layers `vector_hidden`. But `before_memory`, it has one small
     layer: a cell learns far more slowly behind a deep one.
     """
     if isinstance(input_shape, dict):
-        return Combined(input_shape, hidden or (128,), layer_norm, standardize, pad_to_fit)
+        return Combined(input_shape, hidden or (128,), layer_norm, standardize, pad_to_fit, boards)
     if len(input_shape) == 1:
         layers = (64,) if before_memory else vector_hidden
         return MLP(input_shape, layers if hidden is None else hidden, layer_norm)
     large = min(input_shape[1:]) >= _SMALLEST_FOR_NATURE
     convolutions, usual = (NATURE, (512,)) if large else (_SMALL, (128,))
     hidden = usual if hidden is None else hidden
+    if boards and not (large or standardize):
+        return BoardNet(input_shape, hidden, layer_norm)
     return ConvNet(input_shape, convolutions, hidden, layer_norm, standardize, pad_to_fit)

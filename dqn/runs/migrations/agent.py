@@ -42,7 +42,8 @@ def config_from_2(config: dict[str, Any]) -> dict[str, Any]:
     exploration = config.get("exploration")
     if isinstance(exploration, dict) and exploration.get("_target_") == "dqn.exploration.Ensemble":
         config = config | {"exploration": exploration | {"shrink_prior": False}}
-    return config | {"action_lr": 1.0, "shared_hidden": 0, "bound_targets": False}
+    added = {"action_lr": 1.0, "shared_hidden": 0, "bound_targets": False}
+    return config | added | {"effort": 1, "dead_moves": False}
 
 
 def checkpoint_from_2(state: dict[str, Any]) -> dict[str, Any]:

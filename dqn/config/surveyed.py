@@ -1,0 +1,92 @@
+"""The settings that follow from a survey of the env: its horizon, its limit and its dead moves."""
+
+from typing import Any
+
+from dqn.common.dotted import dotted, with_dotted
+from dqn.common.ranks import Place
+from dqn.config.settings import Settings
+from dqn.envs import EnvSpec
+from dqn.envs.backend import Survey
+
+_SHARE, _LEAST_STEPS, _MOST_STEPS = 0.05, 100, 12_000  # The share is of the run's steps.
+_HORIZON_IN_EPISODES = 4  # The last reward of an episode then counts for e^(−1/4) = 78%.
+_SHORTEST_HORIZON = 10
+_HORIZON_PER_RETURN_STEP, _LONGEST_RETURN = 150, 10
+
+
+def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
+    """`settings` with nothing left `to_survey`.
+
+    `spec` gets a note for each change, and takes the limit that was found. So call this before it
+    makes the run's envs.
+    """
+    steps = min(_MOST_STEPS, int(_SHARE * settings.total_steps))
+    is_due = steps >= _LEAST_STEPS and _may_survey(settings, spec)
+    found = spec.survey(steps) if is_due else Survey()
+    spec.trial_steps += found.steps
+    changes: dict[str, Any] = {}
+    notes = spec.notes
+    if "gamma" in settings.to_survey and (horizon := _horizon(found, settings.final_gamma)):
+        changes["gamma"], reason = horizon
+        notes.append(f"{reason}, so gamma={changes['gamma']:g}.")
+        if "n_step" in settings.to_survey:
+            changes["n_step"] = _n_step(changes["gamma"], settings.longest_n_step)
+    if "env.hidden_limit" in settings.to_survey and found.hidden_limit and not found.unrelated:
+        changes["env.hidden_limit"] = spec.hidden_limit = found.hidden_limit
+        notes.append(
+            f"Episodes terminate at step {found.hidden_limit:,}, which no observation foretells, "
+            "so that counts as a time limit. env.hidden_limit=null turns this off."
+        )
+    is_plain = settings.env.get("frame_stack") == 1 and not settings.hindsight
+    if "dead_moves" in settings.to_survey and found.has_dead_moves and is_plain:
+        changes["dead_moves"] = True
+        notes.append(
+            "Some moves change nothing, so each is valued by its own reward alone. "
+            "dead_moves=false turns this off."
+        )
+    return _settled(settings, changes)
+
+
+def as_surveyed_for(stored: Settings, settings: Settings) -> Settings:
+    """`settings` with what the start of a `stored` run found, which a new survey might not."""
+    found = dotted(stored.model_dump())
+    if stored.to_survey:
+        return settings
+    return _settled(settings, {key: found[key] for key in settings.to_survey if key in found})
+
+
+def _settled(settings: Settings, changes: dict[str, Any]) -> Settings:
+    config = with_dotted(settings.model_dump(), changes)
+    return Settings.of(config | {"to_survey": []}, settings.sources)
+
+
+def _may_survey(settings: Settings, spec: EnvSpec) -> bool:
+    # A memory knows more than the survey sees, and a log was not made by random play.
+    if not (settings.to_survey and settings.extra_steps) or settings.memory or settings.data:
+        return False
+    return Place.here().size == 1 or spec.repeats  # All ranks must find the same.
+
+
+def _horizon(found: Survey, usual: float) -> tuple[float, str] | None:
+    """A γ that suits the task better than the `usual` one, and the reason."""
+    if found.unrelated:
+        return 0.0, "An action changes nothing but its own reward"
+    # Where the play decides the length, looking beyond one episode only adds noise.
+    episodes = _HORIZON_IN_EPISODES if found.has_fixed_length else 1
+    if found.length and (gamma := _gamma(episodes * found.length)) > usual:
+        return gamma, f"Episodes of random play end after about {found.length:,.0f} steps"
+    if found.limit and (gamma := _gamma(max(found.limit, _SHORTEST_HORIZON))) < usual:
+        return gamma, f"Episodes are cut after {found.limit:,} steps"
+    return None
+
+
+def _gamma(horizon: float) -> float:
+    """1 − 1 / `horizon`, rounded so that chance in the survey seldom shows in it."""
+    return round(1 - float(f"{1 / horizon:.0e}"), 10)
+
+
+def _n_step(gamma: float, usual: int) -> int:
+    """A reward travels n steps with each backup, so a long horizon needs long returns."""
+    if gamma == 0:
+        return 1
+    return max(usual, min(_LONGEST_RETURN, round(1 / (1 - gamma) / _HORIZON_PER_RETURN_STEP)))

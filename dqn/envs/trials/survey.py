@@ -1,0 +1,177 @@
+"""Plays whole episodes at random before training, for the settings that depend on the task."""
+
+import statistics
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dqn.envs.backend import Backend, Step, Survey
+from dqn.envs.trials.clocks import ends_unforeseen, numbers_of
+
+_ENOUGH_EPISODES = 20
+_ENOUGH_CUT_EPISODES, _ENOUGH_STEPS = 2, 300  # if a time limit has ended every episode
+_MOSTLY = 0.9
+_STEADY = 0.1  # the spread of lengths that hardly depend on the play, as a share of the longest
+_REPEATS = 8  # of a move that changed nothing, to see whether it goes on doing so
+_MOST_REPEATED_MOVES = 30
+_LEAST_DEAD_SHARE = 0.02
+_LEAST_PAIRS = 20  # of each kind, before choices count as unrelated
+
+
+class Move(NamedTuple):
+    """An action, and what it led to. A reset has no action."""
+
+    action: np.ndarray | None
+    reward: float
+    shown: int  # a checksum of the observation, the mask and the ending
+
+
+@dataclass
+class Episode:
+    moves: list[Move] = field(default_factory=list)
+    numbers: list[np.ndarray] = field(default_factory=list)  # of each observation
+    terminated: bool = False
+    truncated: bool = False
+
+    @property
+    def length(self) -> int:
+        return len(self.moves) - 1
+
+
+class _Player:
+    """Plays one env, and counts its steps. Its seeds are fixed, so every run gets one answer."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._rng, self.steps = backend, np.random.default_rng(0), 0
+        self.spaces = backend.spaces
+
+    def reset(self, seed: int | None) -> Move:
+        blank = np.zeros((1, *self.spaces.actions.index_shape), np.int64)
+        self._backend.send(blank, {} if seed is None else {0: seed})
+        return self._received(None)
+
+    def move(self, action: np.ndarray | None = None) -> Move:
+        """Take `action`, or a random legal one."""
+        action = self._draws().argmax(-1) if action is None else action
+        self._backend.send(action, {})
+        self.steps += 1
+        return self._received(action)
+
+    def other_than(self, action: np.ndarray) -> np.ndarray:
+        """A random legal action that differs in each dimension, where there is one."""
+        draws = self._draws()
+        np.put_along_axis(draws, action[..., None], 1.0, -1)
+        return np.asarray(draws.argmax(-1))
+
+    def _draws(self) -> np.ndarray:
+        """A number for each option: from 1 to 2 if it is legal, and else below 1."""
+        draws, mask = self._rng.random((1, *self.spaces.actions.options)), self.step.mask
+        return draws + (1 if mask is None else mask)
+
+    def _received(self, action: np.ndarray | None) -> Move:
+        self.step: Step = self._backend.recv()
+        step, checksum = self.step, 0
+        for array in (*step.obs, step.terminated, *([] if step.mask is None else [step.mask])):
+            checksum = zlib.crc32(array.data, checksum)
+        return Move(action, float(step.reward[0]), checksum)
+
+
+def survey(backend: Backend, most_steps: int) -> Survey:
+    """Play the one env of `backend` for about `most_steps` steps at most."""
+    player = _Player(backend)
+    episodes = list(_episodes(player, most_steps * 3 // 4))
+    moves = [move for episode in episodes for move in episode.moves]
+    found = _endings([episode for episode in episodes if episode.terminated or episode.truncated])
+    unrelated = any(episode.length > 1 for episode in episodes) and _are_unrelated(
+        player, moves[: (most_steps - player.steps) // 2]
+    )
+    dead = not unrelated and _has_dead_moves(player, episodes, most_steps)
+    return found._replace(steps=player.steps, has_dead_moves=dead, unrelated=unrelated)
+
+
+def _episodes(player: _Player, most_steps: int) -> Iterator[Episode]:
+    """The last one may be unfinished."""
+    any_terminated = False
+    for count in range(1, most_steps + 1):
+        episode = Episode([player.reset(0 if count == 1 else None)], [numbers_of(player.step)])
+        while not player.step.ended[0] and player.steps < most_steps:
+            episode.moves.append(player.move())
+            episode.numbers.append(numbers_of(player.step))
+        episode.terminated = bool(player.step.terminated[0])
+        episode.truncated = bool(player.step.truncated[0]) and not episode.terminated
+        yield episode
+        any_terminated |= episode.terminated
+        enough = count >= (_ENOUGH_EPISODES if any_terminated else _ENOUGH_CUT_EPISODES)
+        if player.steps >= (min(_ENOUGH_STEPS, most_steps) if enough else most_steps):
+            return
+
+
+def _endings(episodes: list[Episode]) -> Survey:
+    if not episodes:
+        return Survey()
+    lengths = [episode.length for episode in episodes]
+    longest = max(lengths)
+    terminated = [episode for episode in episodes if episode.terminated]
+    at_longest = [episode.numbers for episode in terminated if episode.length == longest]
+    if 2 * len(at_longest) >= len(episodes) and ends_unforeseen(at_longest):
+        limit = longest if len(at_longest) == len(episodes) else None
+        return Survey(limit=limit, hidden_limit=longest)
+    if len(terminated) >= _MOSTLY * len(episodes):
+        # If only the ending pays, random play may just be slow to find it.
+        on_the_way = {move.reward for episode in episodes for move in episode.moves[1:-1]}
+        is_fixed = len(lengths) > 1 and statistics.pstdev(lengths) <= _STEADY * longest
+        length = statistics.mean(lengths) if is_fixed or len(on_the_way) > 1 else None
+        return Survey(length=length, has_fixed_length=is_fixed)
+    return Survey(limit=longest if not terminated and min(lengths) == longest else None)
+
+
+def _are_unrelated(player: _Player, moves: list[Move]) -> bool:
+    """Plays `moves` again: with another action at every step, and then at every second step."""
+    same_rewards = other_rewards = 0
+    for period in (1, 2):
+        for index, move in enumerate(moves):
+            changes = index % period == 0
+            if index and player.step.ended[0] != (move.action is None):
+                return False
+            if move.action is None:
+                twin = player.reset(None if index else 0)
+            else:
+                twin = player.move(player.other_than(move.action) if changes else move.action)
+                same_rewards += not changes
+            if twin.shown != move.shown or (twin.reward != move.reward and not changes):
+                return False
+            other_rewards += twin.reward != move.reward
+    return min(same_rewards, other_rewards) >= _LEAST_PAIRS
+
+
+def _is_dead(before: Move, move: Move) -> bool:
+    return move.shown == before.shown and move.reward <= 0
+
+
+def _has_dead_moves(player: _Player, episodes: list[Episode], most_steps: int) -> bool:
+    spaces = player.spaces
+    # A network tells labels apart exactly enough, and exact values are known for such envs.
+    only_labels = all(each.categorical and not each.shape for each in spaces.fields)
+    if only_labels or spaces.actions.index_shape or spaces.candidates is not None:
+        return False
+    pairs = [pair for each in episodes for pair in zip(each.moves, each.moves[1:], strict=False)]
+    has_costs = any(move.reward < 0 and not _is_dead(before, move) for before, move in pairs)
+    dead = sum(_is_dead(before, move) and not (has_costs and move.reward) for before, move in pairs)
+    return dead > _LEAST_DEAD_SHARE * len(pairs) and _stay_dead(player, most_steps)
+
+
+def _stay_dead(player: _Player, most_steps: int) -> bool:
+    """Whether moves that change nothing go on doing so, when they are repeated."""
+    before, tried = player.reset(1), 0
+    while tried < _MOST_REPEATED_MOVES and player.steps + _REPEATS < most_steps:
+        move = player.reset(None) if player.step.ended[0] else player.move()
+        if move.action is not None and _is_dead(before, move):
+            tried += 1
+            for _ in range(_REPEATS):
+                if not player.step.ended[0] and not _is_dead(move, player.move(move.action)):
+                    return False
+        before = move
+    return tried > 0

@@ -1,0 +1,111 @@
+"""What random play tells about a task's horizon, its time limit and its dead moves."""
+
+import numpy as np
+import pytest
+import surveyed_envs as tasks
+import yaml
+from harness import settings
+
+import dqn
+from dqn.config.building.parts import build_env
+from dqn.config.surveyed import as_surveyed_for, surveyed
+from dqn.envs.stepping.hidden_limit import HiddenLimit
+from dqn.envs.trials.clocks import ends_unforeseen
+
+USUAL = {"gamma": 0.99, "n_step": 2, "dead_moves": False, "hidden_limit": None}
+
+
+def asked_for(name, *overrides):
+    name = name if "-" in name else f"surveyed_envs:{name}"
+    return settings("env=gym", f"env.id={name}", *overrides)
+
+
+def chosen(name, *overrides):
+    """The settings that a survey changes, and its steps."""
+    asked = asked_for(name, *overrides)
+    spec = build_env(asked)
+    assert not spec.is_factored  # This makes its trial, whose steps are no survey's.
+    before, found = spec.trial_steps, surveyed(asked, spec)
+    values = found.model_dump() | found.env
+    assert not found.to_survey
+    changed = {key: values[key] for key in USUAL if values[key] != USUAL[key]}
+    return changed, spec.trial_steps - before
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("Guessing", {"gamma": 0, "n_step": 1}),
+        ("Grudge", {"gamma": 0.92, "hidden_limit": 12}),
+        ("LateBill", {"gamma": 0.999, "n_step": 7}),
+        ("Saving", {"gamma": 0.92, "hidden_limit": 12}),
+        ("HonestSaving", {"gamma": 0.92}),
+        ("TimedSaving", {}),
+        ("Corridor", {"dead_moves": True}),
+        ("SlipperyCorridor", {}),
+        ("CartPole-v1", {}),
+        ("MountainCar-v0", {}),
+        ("FrozenLake-v1", {}),
+    ],
+)
+def test_a_survey_changes_only_what_the_task_calls_for(name, changes):
+    found, steps = chosen(name)
+    assert found == changes
+    assert 0 < steps <= 200_000 / 20
+
+
+@pytest.mark.parametrize(
+    ("name", "override", "changes"),
+    [
+        ("Guessing", "gamma=0.99", {}),
+        ("LateBill", "n_step=2", {"gamma": 0.999}),
+        ("Saving", "env.hidden_limit=null", {"gamma": 0.92}),
+        ("Corridor", "dead_moves=false", {}),
+    ],
+)
+def test_what_the_user_gives_is_kept(name, override, changes):
+    assert chosen(name, override)[0] == changes
+
+
+@pytest.mark.parametrize("override", ["extra_steps=false", "total_steps=1000", "memory=gru"])
+def test_some_runs_make_no_survey(override):
+    assert chosen("Guessing", override) == ({}, 0)
+
+
+def test_a_run_that_goes_on_keeps_what_its_start_found():
+    asked = asked_for("Guessing")
+    stored = asked.changed(gamma=0.5, n_step=4, to_survey=[])
+    again = as_surveyed_for(stored, asked)
+    assert (again.gamma, again.n_step, again.to_survey) == (0.5, 4, [])
+
+
+@pytest.mark.parametrize(
+    ("shown", "unforeseen"),
+    [
+        (lambda time, rng: rng.normal(size=3), True),
+        (lambda time, rng: [rng.normal(), 20 - time], False),
+        (lambda time, rng: np.eye(21)[time], False),
+        (lambda time, rng: [rng.normal(), time + rng.normal()], False),
+    ],
+)
+def test_a_clock_is_found_in_any_form(shown, unforeseen):
+    rng = np.random.default_rng(0)
+    episodes = [[np.float32(shown(time, rng)) for time in range(21)] for _ in range(20)]
+    assert ends_unforeseen(episodes) == unforeseen
+
+
+def test_values_look_past_a_hidden_limit_and_the_run_stores_why(tmp_path, capsys):
+    run = dqn.train(tasks.Saving, run_dir=tmp_path, overrides=tasks.QUICK)
+    stored = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    assert (stored["env"]["hidden_limit"], stored["gamma"]) == (12, 0.92)
+    assert "env.hidden_limit=null" in capsys.readouterr().out
+    assert run.summary["eval_return_mean"] == 27
+    assert run.policy.q_values(np.float32([3, 0])).max() == pytest.approx(3 / 0.08, rel=0.05)
+
+
+def test_only_a_termination_at_the_limit_becomes_a_truncation():
+    for limit, endings in [(3, (False, True)), (4, (True, False))]:
+        env = HiddenLimit(tasks.Corridor(), limit)
+        for _ in range(2):
+            env.reset()
+            assert [env.step(1)[2:4] for _ in range(3)] == [(False, False)] * 2 + [endings]

@@ -1,0 +1,106 @@
+"""Small tasks that each show one thing to a survey of random play."""
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+# Enough to learn one of them exactly, in a second.
+QUICK = [
+    *("total_steps=8000", "num_envs=16", "steps_per_update=16", "batch_size=64", "lr=0.01"),
+    *("torso.hidden=[32]", "target_sync.period=64", "exploration.epsilon=0.5"),
+    *("eval.every=0", "eval.final_episodes=2"),
+]
+
+
+class Task(gymnasium.Env):
+    observation_space, action_space = Box(-1000, 1000, (2,)), Discrete(2)
+    length = 12
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.level, self.coin = 0, 0, self.np_random.integers(2)
+        return np.float32(self.shown()), {}
+
+    def step(self, action):
+        reward = self.move(int(action))
+        self.time, self.coin = self.time + 1, self.np_random.integers(2)
+        return np.float32(self.shown()), float(reward), *self.endings(), {}
+
+    def endings(self):
+        return self.time == self.length, False
+
+    def shown(self):
+        return self.level, self.coin
+
+
+class Guessing(Task):
+    """Each step pays for naming the coin, and changes nothing else."""
+
+    def move(self, action):
+        return int(action == self.coin)
+
+
+class Grudge(Guessing):
+    """The same, but a wrong guess also costs at the next step, which nothing shows."""
+
+    wrong = False
+
+    def move(self, action):
+        reward, self.wrong = super().move(action) - self.wrong, action != self.coin
+        return reward
+
+
+class LateBill(Task):
+    """The first action pays 1 at once, and costs 5 at the end. The clock is shown."""
+
+    length = 250
+
+    def move(self, action):
+        self.level = action if self.time == 0 else self.level
+        return action if self.time == 0 else -5 * self.level * (self.time == self.length - 1)
+
+    def shown(self):
+        return self.level, self.time
+
+
+class Saving(Task):
+    """Action 0 pays 1. Three of action 1 buy an income of 3. The ending comes unannounced."""
+
+    def move(self, action):
+        reward = 3 if self.level == 3 else 1 - action
+        self.level = min(3, self.level + action)
+        return reward
+
+    def shown(self):
+        return self.level, 0
+
+
+class HonestSaving(Saving):
+    def endings(self):
+        return False, self.time == self.length
+
+
+class TimedSaving(Saving):
+    def shown(self):
+        return self.level, self.time
+
+
+class Corridor(Task):
+    """Action 1 walks towards a prize three steps away, and action 0 pushes against a wall."""
+
+    def move(self, action):
+        self.level += action
+        return self.level == 3
+
+    def endings(self):
+        return self.level == 3, self.time == 200
+
+    def shown(self):
+        return self.level, 0
+
+
+class SlipperyCorridor(Corridor):
+    """Half of the steps slip, so they only look dead."""
+
+    def move(self, action):
+        return super().move(self.coin)
