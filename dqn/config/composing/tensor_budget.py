@@ -12,13 +12,13 @@ _TICKS = _FULL_RUN // _FULL_WIDTH
 _UPDATES_PER_TICK, _TICKS_PER_ROLLOUT, _TICKS_PER_LOG = 4, 16, 20
 # The envs start together, so a replay of only a few ticks would hold one phase of their episodes.
 _LEAST_CAPACITY, _TICKS_KEPT = 50_000, 250
-_TICKS_OF_WARMUP = 10
+_TICKS_OF_WARMUP, _MOST_WARMUP = 10, 0.05  # The second is a share of the run.
 
 
 def with_tensor_budget(config: dict[str, Any]) -> dict[str, Any]:
     """`config`, with a number for each `auto` that counts steps, if its env is one of tensors.
 
-    They follow `total_steps` alone, since an env that is already made has not told its size yet.
+    An env that is already made has not told its size yet, so only `total_steps` counts then.
     """
     if not (isinstance(env := config.get("env"), dict) and has_tensor_env(env)):
         return config
@@ -26,14 +26,16 @@ def with_tensor_budget(config: dict[str, Any]) -> dict[str, Any]:
     if not (isinstance(total, int | float) and 0 < total < _FULL_RUN):
         total = _FULL_RUN  # A bad value is left to be refused later.
     width = math.ceil(total / _TICKS)
-    found = {"log_every": max(2000, _TICKS_PER_LOG * width)}
+    chosen = config.get("num_envs")
+    tick = max(width, chosen) if isinstance(chosen, int) else width
+    found = {"log_every": max(2000, _TICKS_PER_LOG * tick)}
     if not config.get("data") or config.get("demonstrations"):
         found |= {
             "num_envs": width,
             "steps_per_update": math.ceil(width / _UPDATES_PER_TICK),
-            "warmup_steps": _TICKS_OF_WARMUP * width,
-            "replay.capacity": max(_LEAST_CAPACITY, _TICKS_KEPT * width),
-            "learner.rollout_steps": _TICKS_PER_ROLLOUT * width,
+            "warmup_steps": min(_TICKS_OF_WARMUP * tick, int(total * _MOST_WARMUP)),
+            "replay.capacity": max(_LEAST_CAPACITY, _TICKS_KEPT * tick),
+            "learner.rollout_steps": _TICKS_PER_ROLLOUT * tick,
         }
     given = dotted(config)
     return with_dotted(config, {key: x for key, x in found.items() if given.get(key) == "auto"})
