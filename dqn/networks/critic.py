@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from dqn.envs import Spaces
-from dqn.networks.encoder import Encoder
+from dqn.networks.embedding import preparation
 from dqn.networks.forms.factored import Factored
-from dqn.networks.input_scale import InputScale
 from dqn.networks.q_network import blank_inputs
 from dqn.networks.torsos.plain import auto
 
@@ -29,11 +28,10 @@ class Critic(nn.Module):
     def __init__(self, spaces: Spaces, mean: float = 0.0, spread: float = 1.0) -> None:
         super().__init__()
         self.masked = spaces.masked
-        self.encoder = encoder = Encoder(spaces, rescale=False)
-        self.input_scale = InputScale(encoder.shape, encoder.newest)
-        self.torso = auto(encoder.shape, _HIDDEN, layer_norm=True, pad_to_fit=True)
+        self.encoder, self.input_scale, shape = preparation(spaces)
+        self.torso = auto(shape, _HIDDEN, layer_norm=True, pad_to_fit=True)
         # One output is added to all, so that an action with little data gets the others' level.
-        features = self.torso(blank_inputs(encoder.shape)).shape[1]
+        features = self.torso(blank_inputs(shape)).shape[1]
         self.form = Factored(spaces.actions) if spaces.actions.index_shape else None
         anchors = sum(self.form.anchors) if self.form else spaces.actions.count
         self.last = nn.Linear(features, 1 + anchors)

@@ -11,7 +11,8 @@ from torch.nn import functional
 from dqn.envs.none import NoEnv
 from dqn.exploration import EpsilonGreedy
 from dqn.learners import DeepLearner
-from dqn.networks import Encoder, Population, QNetwork, Readout, ScalarHead, auto
+from dqn.networks import Population, QNetwork, Readout, ScalarHead, auto
+from dqn.networks.embedding import Preparation, preparation
 from dqn.networks.forms.factored import Factored
 from dqn.objectives.conservative import repeats
 from dqn.optimizers import ScheduledOptimizer
@@ -77,11 +78,11 @@ def backed_up(data: Transitions, chosen: Tensor, rows: Tensor, updates: int) -> 
     _, reward, discount = data.steps_from(rows)
     if not np.any(discount.numpy()):
         return reward
-    replay, encoder = _replay(data, chosen, rows), Encoder(data.log.spaces, rescale=False)
-    network = _trained(data, replay, encoder, updates)
+    replay, inputs = _replay(data, chosen, rows), preparation(data.log.spaces)
+    network = _trained(data, replay, inputs, updates)
 
     def read(stacks: tuple[Tensor, ...], action: Tensor) -> tuple[Tensor, Tensor]:
-        outputs, features = network.with_features(encoder(stacks))
+        outputs, features = network.with_features(inputs.encoder(stacks))
         q = ActionValues(network.head, outputs).atoms_of(action).mean()
         return q.double(), functional.pad(features, (0, 1), value=1.0)
 
@@ -108,9 +109,9 @@ def backed_up(data: Transitions, chosen: Tensor, rows: Tensor, updates: int) -> 
     return torch.cat(targets).float()
 
 
-def _trained(data: Transitions, replay: LogReplay, encoder: Encoder, updates: int) -> QNetwork:
+def _trained(data: Transitions, replay: LogReplay, inputs: Preparation, updates: int) -> QNetwork:
     """The network, on the CPU."""
-    spaces = data.log.spaces
+    spaces, encoder = data.log.spaces, inputs.encoder
     form = Factored(spaces.actions) if spaces.actions.index_shape else None
     anchors = form.anchors if form else [spaces.actions.count]
     readout = functools.partial(
@@ -118,10 +119,8 @@ def _trained(data: Transitions, replay: LogReplay, encoder: Encoder, updates: in
     )
     network = QNetwork(
         encoder.shape,
-        auto(encoder.shape, _HIDDEN, layer_norm=True, pad_to_fit=True),
+        nn.Sequential(inputs.scale, auto(inputs.shape, _HIDDEN, layer_norm=True, pad_to_fit=True)),
         functools.partial(ScalarHead, readout=readout, scale_values=True),
-        scale_inputs=True,
-        newest=encoder.newest,
         form=(lambda features: form) if form else None,
     )
     learner = DeepLearner(

@@ -51,11 +51,14 @@ class Transitions:
         self.ring, self.piece = LoggedRing(log), torch.from_numpy(split.piece)
         self.action = self.ring.data["action"]
         size = sum(frames[0].nbytes for frames in log.frames) * log.spaces.frame_stack
-        self._rows_per_pass = max(1, min(_MOST_ROWS_PER_PASS, _BYTES_PER_PASS // size))
+        self._rows_per_pass = _rows_per_pass(size)
+        # A policy reads labels one-hot, in four bytes each.
+        labels = sum((f.high - f.low + 1).sum() for f in log.spaces.fields if f.categorical)
+        self._rows_per_choice = _rows_per_pass(max(size, 4 * int(labels) * log.spaces.frame_stack))
 
-    def in_parts(self, rows: Tensor) -> Iterator[Tensor]:
-        """`rows` [N], as many at a time as suit one pass through a network."""
-        for part in rows.split(self._rows_per_pass):
+    def in_parts(self, rows: Tensor, of_policy: bool = False) -> Iterator[Tensor]:
+        """`rows` [N], as many at a time as suit one pass through a critic, or else a policy."""
+        for part in rows.split(self._rows_per_choice if of_policy else self._rows_per_pass):
             self.check()
             yield part
 
@@ -73,7 +76,8 @@ class Transitions:
 
     def choices(self, policy: Values, rows: Tensor | None = None) -> Tensor:
         """The policy's best legal action on each of `rows` [N], or on every row."""
-        parts = self.in_parts(torch.arange(len(self.log)) if rows is None else rows)
+        rows = torch.arange(len(self.log)) if rows is None else rows
+        parts = self.in_parts(rows, of_policy=True)
         return torch.cat([greedy(policy(self.stacks(p)).cpu(), self.ring.mask(p)) for p in parts])
 
     def agrees(self, chosen: Tensor) -> Tensor:
@@ -93,6 +97,10 @@ class Transitions:
         """r + γ Q(s', π(s')) for the steps from `rows` [N], where π is `chosen` [R]."""
         after, reward, discount = self.steps_from(rows)
         return reward + discount * self.read(critic, after, chosen[after]).value
+
+
+def _rows_per_pass(row_bytes: int) -> int:
+    return max(1, min(_MOST_ROWS_PER_PASS, _BYTES_PER_PASS // row_bytes))
 
 
 def rows_of(flags: np.ndarray, most: int = _MOST_ROWS) -> Tensor:
