@@ -12,6 +12,7 @@ from dqn.networks.recurrent.cell import Cell
 from dqn.networks.recurrent.gru import GRU
 from dqn.networks.table import StateIndex, Table
 from dqn.networks.torsos.impala import Impala
+from dqn.networks.torsos.patches import PatchResNet
 from dqn.networks.torsos.plain import MLP, ConvNet, Flatten, auto
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Impala",
     "ImplicitHead",
     "LogisticHead",
+    "PatchResNet",
     "Population",
     "QNetwork",
     "QuantileHead",

@@ -23,7 +23,8 @@ READERS = {
     "replay": "capacity alpha beta_start beta_end uniform_share",
     "target": "munchausen_tau munchausen_alpha",
     "target_sync": "target_period target_tau",
-    "torso": "hidden vector_hidden layer_norm standardize pad_same impala_width spectral_norm pool",
+    "torso": "hidden vector_hidden layer_norm standardize pad_same impala_width spectral_norm pool "
+    "patch stages",
 }
 KEYS = frozenset(key for keys in READERS.values() for key in keys.split())
 
