@@ -16,6 +16,8 @@ gamma: 0.997
 lr: 1e-4
 max_grad_norm: 10.0
 dueling: mean
+# Its torso makes large maps, which bfloat16 halves.
+precision: auto
 eval: {epsilon: 0.0, final_episodes: 100}
 preset:
   noop_max: 30

@@ -31,7 +31,12 @@ DQN = {
     "scale_inputs": False,
     "scale_values": False,
     "cut_returns": False,
-    "encoder": {"_target_": "dqn.networks.Encoder", "rescale": True, "images": "auto"},
+    "encoder": {
+        "_target_": "dqn.networks.Encoder",
+        "rescale": True,
+        "images": "auto",
+        "boards": False,
+    },
     "precision": "float32",
     "dueling": "none",
     "stream_hidden": 512,
@@ -99,7 +104,7 @@ BTR = MUNCHAUSEN | adam(0.005 / 256) | period(500 * 64) | implicit(8) | noisy(0.
 BTR |= prioritized(0.2, 2**20, beta=(0.2, 0.2)) | {"torso": ("impala", IMPALA), "dueling": "mean"}
 BTR |= {"num_envs": 64, "batch_size": 256, "steps_per_update": 64, "warmup_steps": 200_000}
 BTR |= {"n_step": 3, "gamma": 0.997, "lr": 1e-4, "max_grad_norm": 10, "eval_epsilon": 0}
-BTR |= {"noop_max": 30, "xavier": False, "final_episodes": 100}
+BTR |= {"noop_max": 30, "xavier": False, "final_episodes": 100, "precision": "auto"}
 SMALL = PLAIN | {"convolutions": [[32, 5, 5], [64, 5, 5]], "pad_to_fit": False}
 DER = RAINBOW | adam(1.5e-4) | period(2000) | prioritized(0.5, 100_000)
 DER |= noisy(0.1, line(0, 0, 5000, 1600)) | {"torso": ("data_efficient", SMALL)}
