@@ -149,6 +149,7 @@ class EnvSpec(ABC):
     device = "cpu"  # the run's setting, for an env that can live there. Set it as early.
     max_episode_steps: int | None = None  # a time limit, if one is known
     hidden_limit: int | None = None  # a step at which a termination counts as a truncation
+    reset_steps = 0  # a seeded reset takes as long as so many steps
     shows_progress = False  # an episode that shows nothing new is stuck, not waiting for a clock
     vector_env: gymnasium.vector.VectorEnv | None = None  # the caller's own, if that is played
 

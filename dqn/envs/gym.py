@@ -24,7 +24,7 @@ from dqn.envs.spaces import FrameStack, Spaces
 from dqn.envs.stepping.generators import fixed_draws, loaded_generators, named_generators
 from dqn.envs.stepping.in_use import free_indices, hold, require_free
 from dqn.envs.stepping.serial import Handling, RenderedSerialBackend, SerialBackend
-from dqn.envs.stepping.workers import WorkerBackend, workers_worth_having
+from dqn.envs.stepping.workers import WorkerBackend, in_workers, workers_worth_having
 from dqn.envs.trials.rows import NO_SETS, RowSearch, key_for, key_of, notes_on, refuse_a_stack
 from dqn.envs.trials.sharing import Instances, Sharing, check_sharing
 from dqn.envs.trials.survey import survey
@@ -204,7 +204,7 @@ class GymEnv(EnvSpec):
             # An env that cannot live in a worker gives the same results here, or its own error.
             optional = self.workers == "auto" and sharing.instances == "many"
             with contextlib.suppress(*(UserError, RuntimeError) if optional else ()):
-                backend = WorkerBackend(self.name, *settings, workers, self._handling)
+                backend = in_workers(self.name, *settings, workers, self._handling)
                 return self._noted(backend, indices)
         return self._noted(SerialBackend(*settings, handling=self._handling), indices)
 

@@ -6,10 +6,11 @@ import torch
 from benchmarks import work as same
 from benchmarks.work import Advance, Work
 from dqn.envs import AtariEnv
+from dqn.envs.builtin.atari import AtariBackend
 
 
 def emulator(work: Work) -> Advance:
-    pool = AtariEnv("pong", "classic").make(work.envs).emulator
+    pool = AtariBackend(AtariEnv("pong", "classic"), work.envs).emulator
     pool.reset(seed=0)
     rng = np.random.default_rng(0)
 

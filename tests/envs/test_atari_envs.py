@@ -1,3 +1,4 @@
+import contextlib
 import weakref
 
 import numpy as np
@@ -141,3 +142,19 @@ def test_closing_frees_the_emulator_even_while_the_backend_is_held():
     backend.close()
     backend.close()
     assert emulator() is None
+
+
+def test_workers_give_what_one_pool_of_emulators_does():
+    def steps(workers):
+        spec = AtariEnv("breakout", max_episode_steps=20, reseed_after=30, workers=workers)
+        with contextlib.closing(Envs(spec, 3)) as envs:
+            actions = np.random.default_rng(0).integers(4, size=(50, 3))
+            found = [envs.reset()]
+            for row in actions:
+                envs.send(row)
+                found.append(envs.recv())
+            return [vars(step) for step in found], envs.state_dict()["seeded_at"].tolist()
+
+    alone = steps(0)
+    assert alone[1] == [42] * 3
+    np.testing.assert_equal(steps(2), alone)

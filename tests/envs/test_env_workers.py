@@ -18,7 +18,7 @@ from dqn.common.errors import UserError
 from dqn.envs import Envs, GymEnv
 from dqn.envs.stepping import workers
 from dqn.envs.stepping.serial import SerialBackend
-from dqn.envs.stepping.workers import WorkerBackend, workers_worth_having
+from dqn.envs.stepping.workers import WorkerBackend, in_workers, workers_worth_having
 
 LATE = 100  # past the trial of a throwaway env
 # A script as people write them: the env is registered in it, and it has no `__main__` guard.
@@ -156,7 +156,7 @@ def test_a_healthy_worker_gets_the_time_to_close_its_envs(tmp_path, monkeypatch)
             recording.touch()
 
     monkeypatch.setattr(workers, "CLOSE_SECONDS", 0)
-    backend = WorkerBackend("Recording", [Recording], 1, "ignored", 1)
+    backend = in_workers("Recording", [Recording], 1, "ignored", 1)
     backend.close()
     assert backend.closed and recording.exists()
 

@@ -13,7 +13,7 @@ from run_tools import at_step, cli, go_on, own_env, tiny
 
 from dqn.api.running.launch import start
 from dqn.common.errors import UserError
-from dqn.envs import GymEnv
+from dqn.envs import AtariEnv, GymEnv
 from dqn.runs.folder import RunFolder
 from dqn.training.evaluation import Scores
 from dqn.training.evaluation.budget import Budget, Protocol
@@ -64,6 +64,13 @@ def test_the_budget_holds_for_episodes_of_any_steady_length(seed):
     final = plan.final_episodes(players=3)
     assert plan.episodes_beside(final, players=3) == final
     assert spent <= 0.2 * total and spent + 4 * final * length <= 0.6 * total
+
+
+def test_a_close_call_counts_the_time_of_seeded_resets():
+    plan = Budget(Protocol("10%", "auto", "auto", 20, 0, "auto"), 100_000, AtariEnv("breakout"))
+    plan.note_training_episode(50)
+    # 60,000 steps, for the agent and random play, at 50 + 200 an episode.
+    assert plan.final_episodes(players=1, close=True) == 120
 
 
 def test_a_best_score_under_another_cap_is_measured_again(tmp_path):

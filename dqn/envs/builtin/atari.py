@@ -1,5 +1,7 @@
 """Atari games on ale-py's threaded vector env."""
 
+import copy
+import math
 import re
 from typing import Annotated, Literal
 
@@ -13,9 +15,10 @@ from dqn.common.checks import Count, CountOrZero, checked
 from dqn.common.errors import UserError, suggestion
 from dqn.common.hardware import usable_cores
 from dqn.envs.actions import Actions
-from dqn.envs.backend import EnvSpec, Step
+from dqn.envs.backend import Backend, EnvSpec, Step
 from dqn.envs.fields import fields_of
 from dqn.envs.spaces import Spaces
+from dqn.envs.stepping.workers import WorkerBackend
 
 FRAME_SKIP = 4
 FRAME_STACK = 4
@@ -43,10 +46,14 @@ class AtariEnv(EnvSpec):
 
     `noop_max` replaces the protocol's number of no-ops. With `auto_fire`, FIRE takes the place of
     the first action of each life, in games that have it.
+
+    Making an emulator takes as long as a seeded reset, and holds up all of Python. With `workers`,
+    so many processes make them side by side, and then share the `threads`.
     """
 
     max_episode_steps: int
     shows_progress = True
+    reset_steps = 200
 
     @checked
     def __init__(
@@ -61,18 +68,26 @@ class AtariEnv(EnvSpec):
         terminal_on_life_loss: bool = False,
         noop_max: Annotated[int, Field(ge=0, le=1000)] | None = None,
         auto_fire: bool = False,
+        workers: CountOrZero = 0,
     ) -> None:
         self.game, self.protocol = rom_name(game), protocol
         self.name = f"ALE/{self.game}"
         self.terminal_on_life_loss = terminal_on_life_loss or protocol == "classic"
         self.full_action_space, self.max_episode_steps = full_action_space, max_episode_steps
         self.screen = (screen_size, screen_size)
-        self.threads, self.reseed_after = threads, reseed_after
+        self.threads, self.workers, self.reseed_after = threads, workers, reseed_after
         usual_noops = 30 if protocol == "classic" else 0
         self.noop_max, self.auto_fire = usual_noops if noop_max is None else noop_max, auto_fire
 
-    def make(self, count: int) -> "AtariBackend":
-        return AtariBackend(self, count)
+    def make(self, count: int) -> Backend:
+        if not (workers := min(self.workers, count)):
+            return AtariBackend(self, count)
+        share = copy.copy(self)
+        share.threads = math.ceil((self.threads or usable_cores()) / workers)
+        return WorkerBackend(self.name, share._make_part, count, workers)
+
+    def _make_part(self, envs: range) -> Backend:
+        return AtariBackend(self, len(envs))
 
     def make_rendered(self) -> "RenderedAtariBackend":
         return RenderedAtariBackend(self)

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import pickle
@@ -14,7 +15,7 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
@@ -24,10 +25,10 @@ import numpy as np
 from dqn.common.errors import UserError
 from dqn.common.hardware import usable_cores
 from dqn.common.import_path import path_for_a_child
-from dqn.envs.backend import Step
+from dqn.envs.backend import Backend, Step
 from dqn.envs.masks import Masks
 from dqn.envs.spaces import Spaces
-from dqn.envs.stepping.recipe import pack, unpack
+from dqn.envs.stepping.recipe import Recipe, pack, unpack
 from dqn.envs.stepping.serial import PLAIN, Handling, MakeEnv, SerialBackend
 
 SLOW_STEP_SECONDS = 300e-6  # below this, a step costs little more than sending its result
@@ -52,32 +53,24 @@ class _Worker:
 
 
 class WorkerBackend:
-    """Gives just what one `SerialBackend` would."""
+    """Gives just what one backend of all `count` envs would.
 
-    reseed_after = SerialBackend.reseed_after
+    Args:
+        name: The env's, for messages.
+        make: Is pickled, and makes the backend of a worker's range of envs.
+        count: Of the envs.
+        workers: The most processes.
+    """
 
     def __init__(
-        self,
-        name: str,
-        makers: Sequence[MakeEnv],
-        frame_stack: int,
-        masks: Masks,
-        workers: int,
-        handling: Handling = PLAIN,
+        self, name: str, make: Callable[[range], Backend], count: int, workers: int
     ) -> None:
-        self.count = count = len(makers)
-        self._name = name
+        self.count, self._name = count, name
         if sys.platform == "win32":
             raise UserError(
                 f"{name} cannot be stepped in worker processes on Windows. Set env.workers=0, and "
                 "env.instances=one if its instances disturb each other. Or run dqn under WSL."
             )
-        try:
-            recipe = pack(makers)
-        except Exception as error:
-            raise UserError(
-                f"{name} cannot be sent to a worker process ({error}). Set env.workers=0."
-            ) from None
         self._workers: list[_Worker] = []
         self._stop = weakref.finalize(self, _stop, self._workers, CLOSE_SECONDS)
         workers = min(workers, count)
@@ -85,11 +78,12 @@ class WorkerBackend:
             for start, stop in itertools.pairwise(count * k // workers for k in range(workers + 1)):
                 self._workers.append(_start(range(start, stop)))
             for worker in self._workers:
-                _post(worker, (recipe, worker.envs, frame_stack, masks, handling))
+                _post(worker, (make, worker.envs))
         except BaseException:
             self._stop()
             raise
-        self.spaces = Spaces.from_description(self._replies()[0])
+        description, self.reseed_after = self._replies()[0]
+        self.spaces = Spaces.from_description(description)
 
     @property
     def closed(self) -> bool:
@@ -142,6 +136,32 @@ class WorkerBackend:
         )
 
 
+def in_workers(
+    name: str,
+    makers: Sequence[MakeEnv],
+    frame_stack: int,
+    masks: Masks,
+    workers: int,
+    handling: Handling = PLAIN,
+) -> WorkerBackend:
+    """Gives just what one `SerialBackend` would."""
+    try:
+        recipe = pack(makers)
+    except Exception as error:
+        raise UserError(
+            f"{name} cannot be sent to a worker process ({error}). Set env.workers=0."
+        ) from None
+    make = functools.partial(_serial, recipe, frame_stack, masks, handling)
+    return WorkerBackend(name, make, len(makers), workers)
+
+
+def _serial(
+    recipe: Recipe, frame_stack: int, masks: Masks, handling: Handling, envs: range
+) -> Backend:
+    makers = unpack(recipe)[envs.start : envs.stop]
+    return SerialBackend(makers, frame_stack, masks, envs.start, handling)
+
+
 def _start(envs: range) -> _Worker:
     ours, theirs = Pipe()
     with theirs:
@@ -189,12 +209,11 @@ def serve(handle: int, parent: int) -> None:
     os.set_inheritable(handle, False)
     pipe = Connection(handle)
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as cleanup:
-        recipe, envs, frame_stack, masks, handling = pipe.recv()
+        make, envs = pipe.recv()
         with _reporting(pipe):
-            makers = unpack(recipe)[envs.start : envs.stop]
-            backend = SerialBackend(makers, frame_stack, masks, envs.start, handling)
+            backend = make(envs)
         cleanup.callback(backend.close)
-        pipe.send(("result", backend.spaces.describe()))
+        pipe.send(("result", (backend.spaces.describe(), backend.reseed_after)))
         while True:
             actions, seeds = pipe.recv()
             with _reporting(pipe):

@@ -9,7 +9,7 @@ import gymnasium
 from dqn.envs.backend import Backend
 from dqn.envs.makers import Maker
 from dqn.envs.stepping.in_use import free_indices
-from dqn.envs.stepping.workers import WorkerBackend
+from dqn.envs.stepping.workers import in_workers
 from dqn.envs.trials.trial import REPEATED_STEPS, Trial, trace_of
 
 Instances = Literal["many", "one_per_process", "one"]
@@ -54,7 +54,7 @@ def check_sharing(maker: Maker, first: gymnasium.Env[Any, Any], trial: Trial) ->
                 second.close()
             return Sharing("many", drifts=drifts)
     with contextlib.suppress(Exception):
-        apart = WorkerBackend(maker.name, maker.at([index]), 1, trial.masks, 1, trial.handling)
+        apart = in_workers(maker.name, maker.at([index]), 1, trial.masks, 1, trial.handling)
         with contextlib.closing(apart):
             if _disturbance(trial.backend(first), apart, trial) is None:
                 return Sharing("one_per_process", problem)

@@ -46,6 +46,7 @@ class Budget:
         # The scores during training are worth less of a wait.
         self.cap.reach = min(self._reach // 2, LEAST_REACH)
         factor, self._cases = spec.episodes_factor, spec.cases
+        self._reset_steps = spec.reset_steps
         self._most = factor * EPISODES
         self._most_final = max(
             factor * FINAL_EPISODES, min(_FINAL_OF_A_LONG_RUN, total_steps // 1000)
@@ -95,6 +96,7 @@ class Budget:
             return self._protocol.final_episodes
         most = max(self._most_final, _FINAL_OF_A_CLOSE_CALL if close else 0)
         each = players * self._length + min(self._random_length, 2 * self._length)
+        each += (players + 1) * self._reset_steps  # Every episode has a seed of its own.
         episodes, at_once = min(most, (self._left - used) / each), self._protocol.num_envs
         if episodes > at_once:  # A few more would take as long as a whole batch of them.
             episodes -= episodes % at_once
