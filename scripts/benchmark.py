@@ -3,6 +3,8 @@
 parts:
   suite   scores of the untuned default on many tasks, beside Stable-Baselines3's defaults
   speed   steps/s on the same work as the peers, and the limits on Pong
+  interfaces  the time of every command and public call, in a few minutes
+  overhead    a whole atari_cpu run against its training alone
   versions  steps/s of Atari runs, in turn with the checkout of --other-python
   crowd   the speed that two Atari runs at once keep
   replay  what priorities and a large replay cost
@@ -28,10 +30,12 @@ import sys
 
 from benchmarks.checkouts import crowd, versions
 from benchmarks.goals import deep_sea, goals
+from benchmarks.interfaces import interfaces
 from benchmarks.loading import loading
 from benchmarks.memory import memory
 from benchmarks.offline import demonstrations, offline_mdp, offline_narrow, offline_peer
 from benchmarks.offline_coverage import offline_coverage, offline_decisions
+from benchmarks.overhead import overhead
 from benchmarks.race import Entrant, race
 from benchmarks.ranks import ranks
 from benchmarks.suite import add_options, suite
@@ -109,7 +113,7 @@ def atari(options: argparse.Namespace) -> None:
 
 def main() -> None:
     functions = [speed, versions, crowd, replay, ranks, score, atari, pong, breakout, der, suite]
-    functions += [loading, two_player]
+    functions += [interfaces, overhead, loading, two_player]
     functions += [memory, goals, deep_sea]
     functions += [offline_mdp, offline_peer, offline_narrow, offline_coverage, demonstrations]
     functions += [offline_decisions]
