@@ -8,6 +8,7 @@ defaults:
   - override /learner: deep
   - override /exploration: epsilon_greedy
   - override /optimizer: adam
+  - override /returns: smooth_endings
 
 # The shares of the episodes that are not learnt from: to choose the weights on, and to estimate on.
 holdout: {choose: 0.1, estimate: 0.2}

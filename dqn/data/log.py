@@ -77,6 +77,7 @@ class Log:
         passed: In a game of two players, whether the turn passed on the way to the row, bool [R].
             A row is the view of the player who is to move, and a reward is that of the mover.
         probability: The chance with which the row's action was chosen, float32 [R], or None.
+        ending_chance: The chance that the row's step terminates, float32 [R], or None.
     """
 
     spaces: Spaces
@@ -93,6 +94,7 @@ class Log:
     held_out: np.ndarray | None = None
     passed: np.ndarray | None = None
     probability: np.ndarray | None = None
+    ending_chance: np.ndarray | None = None
 
     @classmethod
     def blank(cls, spaces: Spaces, lengths: np.ndarray, terminated: np.ndarray) -> "Log":

@@ -13,10 +13,12 @@ from dqn.data import Log
 from dqn.replay.reader import Needs, Reader
 from dqn.replay.replay import Replay
 from dqn.replay.sampling.samplers import Cadence, Sampler, Uniform
+from dqn.replay.steps import EXTRAS
 from dqn.replay.storage.ring import Ring, Rows
 from dqn.replay.storage.room import roomiest
 from dqn.schedules import Clock
 
+SURPRISE = "ending_surprise"  # among a batch's extras: 1 if the step terminated, less its chance
 _ROWS_AT_ONCE = 2**14  # A sum tree's work space grows with the rows that it takes in one call.
 
 
@@ -72,6 +74,8 @@ def _columns(log: Log, clip_rewards: bool) -> dict[str, np.ndarray]:
     columns["reward"] = log.reward.clip(-1, 1) if clip_rewards else log.reward
     if log.mask is not None:
         columns["mask"] = log.mask
+    if log.ending_chance is not None:
+        columns[EXTRAS + SURPRISE] = np.roll(log.terminal, -1) - log.ending_chance
     if (stack := log.spaces.frame_stack) > 1:
         rows = np.arange(len(log))
         age = rows - np.maximum.accumulate(rows * log.first)

@@ -9,7 +9,7 @@ from torch import nn
 
 from dqn.common.errors import UserError
 from dqn.config.building.instantiate import call, parameters_of
-from dqn.config.building.logged import sources_of
+from dqn.config.building.logged import sources_of, with_smooth_endings
 from dqn.config.building.network import (
     build_encoder,
     build_exploration,
@@ -31,7 +31,7 @@ from dqn.objectives import LossTerm
 from dqn.objectives.loss_term import TermNetwork
 from dqn.optimizers import ScheduledOptimizer
 from dqn.replay import Ring
-from dqn.returns import Returns
+from dqn.returns import Returns, SmoothEndings
 from dqn.targets import TargetRule
 from dqn.training.device import choose_threads
 from dqn.training.loop import Loop
@@ -105,7 +105,9 @@ def build_learner(
     for name, value in optimizer.keywords.items():
         if isinstance(value, dict) and "start" in value:
             raise UserError(f"optimizer.{name} cannot follow a schedule. Only lr_schedule can.")
-    returns = part(settings, "returns", n_step=settings.longest_n_step)
+    returns = part(settings, "returns", n_step=settings.longest_n_step, gamma=settings.final_gamma)
+    if log is not None and isinstance(returns, SmoothEndings):
+        log = with_smooth_endings(log, settings, network)
     learner: Learner = call(
         make,
         "learner",

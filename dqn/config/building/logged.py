@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 
+import torch
+
 from dqn.common.errors import UserError
-from dqn.config.building.parts import has_env, is_on_policy, part
+from dqn.config.building.parts import has_env, is_on_policy, part, unbuilt
 from dqn.config.combinations import refuse_pairs
 from dqn.config.settings import Settings
 from dqn.data import Log
@@ -12,6 +14,10 @@ from dqn.data.holdout import Holdout, Split
 from dqn.envs import Envs, EnvSpec
 from dqn.envs.none import NoEnv
 from dqn.envs.tensors import TensorBackend
+from dqn.networks import Population, ScalarHead
+from dqn.networks.heads.readout import FEW_ACTIONS
+from dqn.returns import SmoothEndings
+from dqn.training.estimation.ending_chances import as_they_happened, with_ending_chances
 from dqn.training.estimation.limits import beyond_any_log
 from dqn.training.playing import Playing
 from dqn.training.sources import Reading, Source
@@ -30,6 +36,8 @@ def refuse_what_data_rules_out(settings: Settings, typed: set[str]) -> None:
                 "there is no logged data to learn from. Add experiment=offline or "
                 "experiment=demonstrations, and data.source=FILE."
             )
+        if unbuilt(settings, "returns") is SmoothEndings:
+            raise UserError("returns=smooth_endings needs a log, so it is for experiment=offline.")
         return
     if settings.demonstrations:
         if settings.holdout:
@@ -73,6 +81,25 @@ def held_out(log: Log, settings: Settings) -> tuple[Log, Holdout, Split]:
     holdout = Holdout.of(log, **shares)
     split = holdout.split(log)
     return dataclasses.replace(log, held_out=split.choose | split.estimate), holdout, split
+
+
+def with_smooth_endings(log: Log, settings: Settings, network: Population) -> Log:
+    """`log` with the chances of its endings, if those suit the agent."""
+    actions = log.spaces.actions
+    if settings.memory or settings.hindsight or log.spaces.two_player:
+        return as_they_happened(log, "their chances depend on more than the observation")
+    if not isinstance(network.network.head, ScalarHead):
+        return as_they_happened(log, "chances serve only head=scalar with no action filter")
+    if actions.index_shape or actions.count > FEW_ACTIONS:
+        return as_they_happened(log, "there are too many actions to tell each one's chance")
+    if settings.bound_targets is True:
+        return as_they_happened(log, "bound_targets=true holds a last step's target to its reward")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # A resumed run fits them again, and must get the very same.
+    try:
+        return with_ending_chances(log)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def sources_of(settings: Settings, envs: Envs, log: Log | None) -> list[Source]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dqn.networks.critic import Critic
 from dqn.optimizers.unguarded import unguarded
@@ -62,6 +63,22 @@ def fit_clone(data: Transitions, flags: np.ndarray, updates: int, seed: int) -> 
             return -per_row(at(legal.log_softmax(-1), data.action[rows[places]]))
 
         return _fitted(Critic(data.log.spaces), loss, data, rows, math.ceil(updates / 3))
+
+
+@torch.no_grad()
+def fit_endings(data: Transitions, rows: Tensor, updates: int, seed: int) -> Critic:
+    """The logits of the chance that an action ends the episode, from the steps of `rows` [N]."""
+    with _seeded(seed, data.device):
+        ended, actions = torch.from_numpy(data.log.terminal)[rows + 1].float(), data.action[rows]
+
+        def loss(logits: Tensor, places: Tensor) -> Tensor:
+            taken = per_row(at(logits, actions[places]))
+            return functional.binary_cross_entropy_with_logits(
+                taken, ended[places], reduction="none"
+            )
+
+        network = Critic(data.log.spaces, float(ended.mean().logit()))
+        return _fitted(network, loss, data, rows, updates)
 
 
 def _fitted(network: Critic, loss: Loss, data: Transitions, rows: Tensor, updates: int) -> Critic:
