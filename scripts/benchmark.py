@@ -10,6 +10,7 @@ parts:
   replay  what priorities and a large replay cost
   loading the time and memory that ten million logged rows take to read
   ranks   two ranks on two cores against one process, and the cost of their exchange
+  tensors steps/s of 4,096 envs of tensors against the default run, for each --seed
   score   wall time of whole CartPole runs, ours against the SB3 zoo's
   two_player   self-play at tic-tac-toe and connect four, with its plot
   goals   bit flipping with hindsight, beside Stable-Baselines3, with its plot
@@ -39,6 +40,7 @@ from benchmarks.overhead import overhead
 from benchmarks.race import Entrant, race
 from benchmarks.ranks import ranks
 from benchmarks.suite import add_options, suite
+from benchmarks.tensor_envs import tensors
 from benchmarks.two_player import two_player
 from benchmarks.whole_runs import breakout, der, pong, score
 
@@ -114,7 +116,7 @@ def atari(options: argparse.Namespace) -> None:
 def main() -> None:
     functions = [speed, versions, crowd, replay, ranks, score, atari, pong, breakout, der, suite]
     functions += [interfaces, overhead, loading, two_player]
-    functions += [memory, goals, deep_sea]
+    functions += [memory, goals, deep_sea, tensors]
     functions += [offline_mdp, offline_peer, offline_narrow, offline_coverage, demonstrations]
     functions += [offline_decisions]
     parts = {part.__name__: part for part in functions}

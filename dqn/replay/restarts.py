@@ -46,7 +46,7 @@ class Restarts(Transform):
             return cut
         # Of the steps at the limit, to keep only those that terminate would make endings look
         # likelier than they are. But some envs call every ending a time limit as well.
-        self.has_limit |= (cut & step.truncated).any()
+        self.has_limit.logical_or_((cut & step.truncated).any())
         return cut | (step.truncated & self.has_limit)
 
     def forward(self, steps: Steps) -> Steps:

@@ -33,11 +33,11 @@ class EpisodeLog(nn.Module):
         self.totals[1].add_(self._of_watched(played))
         finished = self.totals * self._of_watched(ended)
         self.ended.index_copy_(0, self.ticks, finished.unsqueeze(0))
-        self.totals -= finished
+        self.totals.sub_(finished)
         for key, column in zip(self.keys, self.infos, strict=True):
             if key in info:
                 column.index_copy_(0, self.ticks, self._of_watched(info[key]).float().unsqueeze(0))
-        self.ticks += 1
+        self.ticks.add_(1)
 
     def take(self) -> list[Episode]:
         """The episodes that have ended since the last call. This waits for the device."""

@@ -23,6 +23,7 @@ class TensorBackend:
     """
 
     reseed_after = NEVER
+    _step: Step  # the newest
 
     def __init__(self, exchange: Exchange, endings: Endings, owned: bool) -> None:
         self.exchange, self.endings, self._owned = exchange, endings, owned
