@@ -6,7 +6,7 @@ from dqn.common.dotted import dotted, with_dotted
 from dqn.common.ranks import Place
 from dqn.config.settings import Settings
 from dqn.envs import EnvSpec
-from dqn.envs.backend import Survey
+from dqn.envs.backend import Findings
 
 _SHARE, _LEAST_STEPS, _MOST_STEPS = 0.05, 100, 12_000  # The share is of the run's steps.
 _HORIZON_IN_EPISODES = 4  # The last reward of an episode then counts for e^(−1/4) = 78%.
@@ -22,7 +22,7 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
     """
     steps = min(_MOST_STEPS, int(_SHARE * settings.total_steps))
     is_due = steps >= _LEAST_STEPS and _may_survey(settings, spec)
-    found = spec.survey(steps) if is_due else Survey()
+    found = spec.survey(steps) if is_due else Findings()
     spec.trial_steps += found.steps
     changes: dict[str, Any] = {}
     notes = spec.notes
@@ -67,7 +67,7 @@ def _may_survey(settings: Settings, spec: EnvSpec) -> bool:
     return Place.here().size == 1 or spec.repeats  # All ranks must find the same.
 
 
-def _horizon(found: Survey, usual: float) -> tuple[float, str] | None:
+def _horizon(found: Findings, usual: float) -> tuple[float, str] | None:
     """A γ that suits the task better than the `usual` one, and the reason."""
     if found.unrelated:
         return 0.0, "An action changes nothing but its own reward"

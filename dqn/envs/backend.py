@@ -115,7 +115,7 @@ class RenderedBackend(Backend, Protocol):
         """The picture that goes with the last `recv`: H×W×3, uint8."""
 
 
-class Survey(NamedTuple):
+class Findings(NamedTuple):
     """What random play showed.
 
     Attributes:
@@ -209,9 +209,9 @@ class EnvSpec(ABC):
         """What a trial found for those of its keys on which the shapes of a checkpoint depend."""
         return {}
 
-    def survey(self, most_steps: int) -> Survey:
+    def survey(self, most_steps: int) -> Findings:
         """What so many steps of random play show, for the kinds of env that can tell."""
-        return Survey()
+        return Findings()
 
     def read_as(self, agent: Spaces) -> None:  # noqa: B027 (Most envs have one reading.)
         """Before it is used: where the env has several readings, take that of a trained `agent`."""

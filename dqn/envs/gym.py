@@ -13,7 +13,7 @@ from pydantic import Field
 from dqn.common.checks import Count, checked
 from dqn.common.errors import UserError
 from dqn.envs.actions import MaskLayout
-from dqn.envs.backend import Backend, EnvSpec, RenderedBackend, Step, Survey
+from dqn.envs.backend import Backend, EnvSpec, Findings, RenderedBackend, Step
 from dqn.envs.builtin.cartpole import CartPoleBackend
 from dqn.envs.fields import MAX_ROWS
 from dqn.envs.kinds import GYM, WrongKind
@@ -180,10 +180,10 @@ class GymEnv(EnvSpec):
         rooms = {"max_rows": sets.most_rows} if sets.most_rows else {}
         return {"candidates": key_of(sets.candidates), **rooms}
 
-    def survey(self, most_steps: int) -> Survey:
+    def survey(self, most_steps: int) -> Findings:
         handling = self._tried.trial.handling
         if handling.team or handling.two_player:
-            return Survey()
+            return Findings()
         with contextlib.closing(self._make(1, workers=0)) as backend:
             return survey(backend, most_steps)
 

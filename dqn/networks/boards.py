@@ -14,7 +14,7 @@ _MOST_SIDE = 35  # A larger one is a picture.
 _MOST_CODES = 32
 
 
-class Layout(NamedTuple):
+class BoardLayout(NamedTuple):
     """How an array is a board.
 
     Attributes:
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     may_be_table: bool
 
 
-def layout_of(field: Field) -> Layout | None:
+def layout_of(field: Field) -> BoardLayout | None:
     """That of `field`, if its shape and bounds are those of a board."""
     if len(field.shape) not in (2, 3):
         return None
@@ -56,7 +56,7 @@ def layout_of(field: Field) -> Layout | None:
     is_grid = has_codes and high - low > 1 and (is_whole or shape[0] == 1)
     codes = range(int(low), int(high) + 1) if is_grid else None
     is_plain = is_whole or (len(field.shape) == 3 and high - low < _MOST_CODES)
-    return Layout(shape, channels_last, codes, may_be_table=not is_plain)
+    return BoardLayout(shape, channels_last, codes, may_be_table=not is_plain)
 
 
 class Planes(nn.Module):
@@ -65,7 +65,7 @@ class Planes(nn.Module):
     A number between two codes is a blend of both, and one beyond the ends counts as the end.
     """
 
-    def __init__(self, layout: Layout, stack: int) -> None:
+    def __init__(self, layout: BoardLayout, stack: int) -> None:
         super().__init__()
         self.layout, (channels, *sides) = layout, layout.shape
         self.shape = (stack * channels * len(layout.codes or [0]), *sides)

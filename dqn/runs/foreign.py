@@ -20,6 +20,7 @@ Place = tuple[Any, ...]  # the keys and list positions that lead to a node
 
 DATA = ("env", "data")  # an MDP, which is handed over as it is
 _OPTIMIZER = re.compile(r"torch\.optim\.[A-Z][A-Za-z]*")
+_OWN_ENV = "dqn.envs.tensors:TensorCartPole"
 _GYMNASIUM_ENVS = tuple(
     f"gymnasium.envs.{kind}." for kind in ("classic_control", "toy_text", "box2d")
 )
@@ -124,7 +125,7 @@ def _foreign_to_env(node: Node) -> set[str]:
     }
     if is_object(node.get("id")):
         names |= {node["id"]} if node.get("kwargs") else set()
-    elif "id" in node:
+    elif "id" in node and node["id"] != _OWN_ENV:
         spec = gymnasium.registry.get(node["id"]) if isinstance(node["id"], str) else None
         if spec is None or not str(spec.entry_point).startswith(_GYMNASIUM_ENVS):
             names.add(str(node["id"]))

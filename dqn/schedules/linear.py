@@ -158,8 +158,9 @@ def linear_schedule(
     origin: float = 0,
 ) -> Linear:
     """What `value` stands for in a config, once checked. The arguments are as for `Scheduled`."""
+    given = value if isinstance(value, dict) else {"start": value, "end": value}
     try:
-        line = Linear(**value) if isinstance(value, dict) else Linear(start=value, end=value)
+        line = Linear(**{str(key): each for key, each in given.items()})
     except ValidationError as error:
         known = tuple(f"{name}.{key}" for key in inspect.signature(Linear).parameters)
         raise UserError(explain(error, name, known)) from None

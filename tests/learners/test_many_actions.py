@@ -93,6 +93,7 @@ def test_only_the_steps_of_each_actions_own_weights_are_shortened(shape):
 
 # A rate and a period that bring the errors out within a few hundred updates.
 RASH = ("num_envs=8", "steps_per_update=8", "batch_size=32", "lr=0.01", "target_sync.period=16")
+RASH += ("gamma=0.99",)  # A survey would find that these tasks need no horizon.
 
 
 def test_values_stay_below_zero_where_no_reward_is_positive():
@@ -155,7 +156,7 @@ def test_pqn_keeps_its_returns_within_the_range_too():
 
 
 def test_a_run_whose_values_run_away_stops_early_saved_and_says_why(tmp_path):
-    overrides = [*RASH, "action_lr=1", "bound_targets=false"]
+    overrides = [*RASH, "action_lr=1", "bound_targets=false", "optimizer=adam"]
     with pytest.raises(UserError, match=r"diverged.*can only add up to between -\d+ and 0"):
         dqn.train(Aim, total_steps=20_000, log_every=200, run_dir=tmp_path, overrides=overrides)
     summary = RunFolder(tmp_path).load_summary()

@@ -14,7 +14,7 @@ from dqn.api.service.ledger import Ledger
 from dqn.api.service.settings import MAY_DIFFER
 from dqn.api.stored import policy_of
 from dqn.config.building.build import build_learner
-from dqn.config.building.logged import sources_of
+from dqn.config.building.logged import pretraining
 from dqn.config.building.parts import part
 from dqn.config.settings import Settings
 from dqn.data import Log
@@ -102,7 +102,7 @@ class Learning:
     ) -> None:
         self._settings, self._spaces, self._folder, self._ledger = settings, spaces, folder, ledger
         self.feed = Feed(journal, learner.replay.spaces, settings.clip_rewards)
-        self._reading = sources_of(log, settings)[:1] if log else []
+        self._reading = [pretraining(settings, log)] if log else []
         self._loop = EndlessLoop(
             NoEnv().stand_in(Service.name, spaces, [settings.seed]),
             learner,

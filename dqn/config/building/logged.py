@@ -113,5 +113,9 @@ def sources_of(settings: Settings, envs: Envs, log: Log | None) -> list[Source]:
         )
     if log is None:
         return [playing]
-    limit = part(settings, "demonstrations").pretrain_steps
-    return [Reading(log, settings.steps_per_update, limit), playing]
+    return [pretraining(settings, log), playing]
+
+
+def pretraining(settings: Settings, log: Log) -> Reading:
+    """The steps on demonstrations alone, before any play."""
+    return Reading(log, settings.steps_per_update, part(settings, "demonstrations").pretrain_steps)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqn.envs.backend import Backend, Step, Survey
+from dqn.envs.backend import Backend, Findings, Step
 from dqn.envs.trials.clocks import ends_unforeseen, numbers_of
 
 _ENOUGH_EPISODES = 20
@@ -21,7 +21,7 @@ _LEAST_DEAD_SHARE = 0.02
 _LEAST_PAIRS = 20  # of each kind, before choices count as unrelated
 
 
-class Move(NamedTuple):
+class Attempt(NamedTuple):
     """An action, and what it led to. A reset has no action."""
 
     action: np.ndarray | None
@@ -30,8 +30,8 @@ class Move(NamedTuple):
 
 
 @dataclass
-class Episode:
-    moves: list[Move] = field(default_factory=list)
+class Played:
+    moves: list[Attempt] = field(default_factory=list)
     numbers: list[np.ndarray] = field(default_factory=list)  # of each observation
     terminated: bool = False
     truncated: bool = False
@@ -48,12 +48,12 @@ class _Player:
         self._backend, self._rng, self.steps = backend, np.random.default_rng(0), 0
         self.spaces = backend.spaces
 
-    def reset(self, seed: int | None) -> Move:
+    def reset(self, seed: int | None) -> Attempt:
         blank = np.zeros((1, *self.spaces.actions.index_shape), np.int64)
         self._backend.send(blank, {} if seed is None else {0: seed})
         return self._received(None)
 
-    def move(self, action: np.ndarray | None = None) -> Move:
+    def move(self, action: np.ndarray | None = None) -> Attempt:
         """Take `action`, or a random legal one."""
         action = self._draws().argmax(-1) if action is None else action
         self._backend.send(action, {})
@@ -71,15 +71,15 @@ class _Player:
         draws, mask = self._rng.random((1, *self.spaces.actions.options)), self.step.mask
         return draws + (1 if mask is None else mask)
 
-    def _received(self, action: np.ndarray | None) -> Move:
+    def _received(self, action: np.ndarray | None) -> Attempt:
         self.step: Step = self._backend.recv()
         step, checksum = self.step, 0
         for array in (*step.obs, step.terminated, *([] if step.mask is None else [step.mask])):
             checksum = zlib.crc32(array.data, checksum)
-        return Move(action, float(step.reward[0]), checksum)
+        return Attempt(action, float(step.reward[0]), checksum)
 
 
-def survey(backend: Backend, most_steps: int) -> Survey:
+def survey(backend: Backend, most_steps: int) -> Findings:
     """Play the one env of `backend` for about `most_steps` steps at most."""
     player = _Player(backend)
     episodes = list(_episodes(player, most_steps * 3 // 4))
@@ -92,11 +92,11 @@ def survey(backend: Backend, most_steps: int) -> Survey:
     return found._replace(steps=player.steps, has_dead_moves=dead, unrelated=unrelated)
 
 
-def _episodes(player: _Player, most_steps: int) -> Iterator[Episode]:
+def _episodes(player: _Player, most_steps: int) -> Iterator[Played]:
     """The last one may be unfinished."""
     any_terminated = False
     for count in range(1, most_steps + 1):
-        episode = Episode([player.reset(0 if count == 1 else None)], [numbers_of(player.step)])
+        episode = Played([player.reset(0 if count == 1 else None)], [numbers_of(player.step)])
         while not player.step.ended[0] and player.steps < most_steps:
             episode.moves.append(player.move())
             episode.numbers.append(numbers_of(player.step))
@@ -109,26 +109,26 @@ def _episodes(player: _Player, most_steps: int) -> Iterator[Episode]:
             return
 
 
-def _endings(episodes: list[Episode]) -> Survey:
+def _endings(episodes: list[Played]) -> Findings:
     if not episodes:
-        return Survey()
+        return Findings()
     lengths = [episode.length for episode in episodes]
     longest = max(lengths)
     terminated = [episode for episode in episodes if episode.terminated]
     at_longest = [episode.numbers for episode in terminated if episode.length == longest]
     if 2 * len(at_longest) >= len(episodes) and ends_unforeseen(at_longest):
         limit = longest if len(at_longest) == len(episodes) else None
-        return Survey(limit=limit, hidden_limit=longest)
+        return Findings(limit=limit, hidden_limit=longest)
     if len(terminated) >= _MOSTLY * len(episodes):
         # If only the ending pays, random play may just be slow to find it.
         on_the_way = {move.reward for episode in episodes for move in episode.moves[1:-1]}
         is_fixed = len(lengths) > 1 and statistics.pstdev(lengths) <= _STEADY * longest
         length = statistics.mean(lengths) if is_fixed or len(on_the_way) > 1 else None
-        return Survey(length=length, has_fixed_length=is_fixed)
-    return Survey(limit=longest if not terminated and min(lengths) == longest else None)
+        return Findings(length=length, has_fixed_length=is_fixed)
+    return Findings(limit=longest if not terminated and min(lengths) == longest else None)
 
 
-def _are_unrelated(player: _Player, moves: list[Move]) -> bool:
+def _are_unrelated(player: _Player, moves: list[Attempt]) -> bool:
     """Plays `moves` again: with another action at every step, and then at every second step."""
     same_rewards = other_rewards = 0
     for period in (1, 2):
@@ -147,11 +147,11 @@ def _are_unrelated(player: _Player, moves: list[Move]) -> bool:
     return min(same_rewards, other_rewards) >= _LEAST_PAIRS
 
 
-def _is_dead(before: Move, move: Move) -> bool:
+def _is_dead(before: Attempt, move: Attempt) -> bool:
     return move.shown == before.shown and move.reward <= 0
 
 
-def _has_dead_moves(player: _Player, episodes: list[Episode], most_steps: int) -> bool:
+def _has_dead_moves(player: _Player, episodes: list[Played], most_steps: int) -> bool:
     spaces = player.spaces
     # A network tells labels apart exactly enough, and exact values are known for such envs.
     only_labels = all(each.categorical and not each.shape for each in spaces.fields)
