@@ -111,7 +111,7 @@ def policy_of(
     q_function.requires_grad_(False).to(place)
     to_returns = None
     # Only ours is built: a policy must open without the code of a user's rule.
-    if settings.target["_target_"] == "dqn.targets.Munchausen":
+    if settings.target.get("_target_") == "dqn.targets.Munchausen":
         scale = q_function.network.network.head.return_scale
         unit = torch.ones((), device=place) if scale is None else scale.unit
         to_returns = functools.partial(part(settings, "target").returns, unit=unit)

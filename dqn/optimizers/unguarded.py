@@ -16,7 +16,8 @@ from torch.optim import Optimizer
 def unguarded(make: Callable[..., Optimizer], *arguments: Any, **options: Any) -> Optimizer:
     """`make(*arguments, **options)`. A user's own class or function is called as it is."""
     kind: Any = getattr(make, "func", make)
-    if not (inspect.isclass(kind) and kind.__module__.startswith(("torch.optim", "dqn."))):
+    is_class = bool(inspect.isclass(kind))
+    if not (is_class and kind.__module__.startswith(("torch.optim", "dqn."))):
         return make(*arguments, **options)
     names = ("add_param_group", "zero_grad", "state_dict", "load_state_dict")
     methods = {name: inspect.unwrap(getattr(kind, name)) for name in names}

@@ -47,8 +47,8 @@ class DeadMoves(Transform):
             dead &= (before == now).reshape(ring.width, -1).all(1)
             before.copy_(now)
         did_something = ~dead & ~first
-        self.refuted |= (did_something & (move == self.dead_move)).view(ring.members, -1).any(1)
-        self.has_costs |= (did_something & (reward < 0)).view(ring.members, -1).any(1)
+        for flags, seen in ((self.refuted, move == self.dead_move), (self.has_costs, reward < 0)):
+            flags.logical_or_((did_something & seen).view(ring.members, -1).any(1))
         self.dead_move.copy_(torch.where(dead, move, -1))
         return {"dead": dead}
 

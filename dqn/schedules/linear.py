@@ -158,7 +158,7 @@ def linear_schedule(
     origin: float = 0,
 ) -> Linear:
     """What `value` stands for in a config, once checked. The arguments are as for `Scheduled`."""
-    given = value if isinstance(value, dict) else {"start": value, "end": value}
+    given: dict[Any, Any] = value if isinstance(value, dict) else {"start": value, "end": value}
     try:
         line = Linear(**{str(key): each for key, each in given.items()})
     except ValidationError as error:

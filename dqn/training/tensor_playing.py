@@ -14,7 +14,7 @@ from dqn.envs import Step
 from dqn.envs.batch import Purpose, derive_seed
 from dqn.envs.stepping.calls import env_call
 from dqn.envs.tensors.backend import TensorBackend
-from dqn.envs.tensors.exchange import Outcome, View
+from dqn.envs.tensors.handover import Stepped, View
 from dqn.envs.tensors.spec import Stateful
 from dqn.schedules import Clock
 from dqn.training.callbacks.state import restored_state, stored_state
@@ -48,7 +48,7 @@ class TensorPlaying(EnvSource):
         log_every: int = 10**15,
         info_keys: Sequence[str] = (),
     ) -> None:
-        self._exchange, self._clip_rewards = backend.exchange, clip_rewards
+        self._handover, self._clip_rewards = backend.handover, clip_rewards
         self._same_step, self._gives_final, _ = backend.endings
         self._log_every, self._info_keys = log_every, ("is_success", *info_keys)
         self._steps, self._unanswered = 0, False
@@ -102,7 +102,7 @@ class TensorPlaying(EnvSource):
 
     @torch.no_grad()
     def _step(self) -> None:
-        outcome, now = self._exchange.step(self._actions), self._now
+        outcome, now = self._handover.step(self._actions), self._now
         ended = (outcome.terminated | outcome.truncated).to(now.first.device)
         if now.truncated is not None:
             now.first.copy_(ended)
@@ -116,7 +116,7 @@ class TensorPlaying(EnvSource):
         played = torch.ones_like(ended) if self._same_step else ~now.first
         self._log.note(outcome.reward, played, ended, outcome.numbers(self._info_keys))
 
-    def _show(self, outcome: Outcome) -> None:
+    def _show(self, outcome: Stepped) -> None:
         """Put the observations where acting reads them, and note any faults for the host."""
         now, (not_finite, stuck, lost) = self._now, self._faults
         _copy(outcome.view, now.view)
@@ -156,7 +156,7 @@ class TensorPlaying(EnvSource):
         """Start new episodes. The old ones end at their newest rows, and are not logged."""
         loop, now = self._loop, self._now
         seed = derive_seed(*loop.envs.seeds, Purpose.TRAINING, loop.clock.ticks)
-        outcome = self._exchange.reset(seed)
+        outcome = self._handover.reset(seed)
         loop.learner.ring.end_episodes(now.first.fill_(True))
         for tensor in (now.reward, now.last, now.truncated, self._log.totals):
             if tensor is not None:
@@ -167,7 +167,7 @@ class TensorPlaying(EnvSource):
 
     def _new_graph(self) -> None:
         """Outside `step`, the env may well have replaced the tensors that the old one used."""
-        self._advance = self._loop.graphed(self._step, "The env", lambda: [self._exchange.env])
+        self._advance = self._loop.graphed(self._step, "The env", lambda: [self._handover.env])
 
     def shown(self) -> Step:
         now = self._now
@@ -187,7 +187,7 @@ class TensorPlaying(EnvSource):
         self._env_state, self._displaced = None, False
         if self._unanswered:
             reason = "did not finish its last step"
-        elif state is not None and isinstance(env := self._exchange.env, Stateful):
+        elif state is not None and isinstance(env := self._handover.env, Stateful):
             try:
                 env.load_state_dict(restored_state(state))
             except Exception as error:  # It may be on another device now.
@@ -201,9 +201,9 @@ class TensorPlaying(EnvSource):
         self._naming_the_step(self._reset)
 
     def _saved_env(self) -> Any:
-        if self._displaced or self._unanswered or not isinstance(self._exchange.env, Stateful):
+        if self._displaced or self._unanswered or not isinstance(self._handover.env, Stateful):
             return self._env_state
-        return stored_state(f"the env {self._loop.envs.spec.name}", self._exchange.env)
+        return stored_state(f"the env {self._loop.envs.spec.name}", self._handover.env)
 
     def state_dict(self) -> dict[str, Any]:
         state = {"steps": self._steps, "unanswered": self._unanswered, "env": self._saved_env()}

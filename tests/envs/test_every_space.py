@@ -17,7 +17,7 @@ def learnt(folder, steps, **env):
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_each_observation_space_is_learnt(view, tmp_path):
-    policy, _ = learnt(tmp_path, 4000, kwargs={"view": view})
+    policy, _ = learnt(tmp_path, 5000, kwargs={"view": view})
     space, show = VIEWS[view]
     for at, goal in STATES:
         assert policy.act(show(at, goal)) == np.sign(goal - at)

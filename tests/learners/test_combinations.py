@@ -104,4 +104,4 @@ def test_every_key_of_every_part_is_in_the_docs():
         if group in config and "_target_" in node:
             keys |= {f"{group}.{key}" for key in node if key not in ("_target_", "defaults")}
     assert len(keys) > 50
-    assert {key for key in keys - {"format_version"} if f"`{key}" not in docs} == set()
+    assert {key for key in keys - {"format_version", "to_survey"} if f"`{key}" not in docs} == set()

@@ -18,7 +18,7 @@ from dqn.replay.dead_moves import DeadMoves
 from dqn.replay.demonstrations import MixedReplay
 from dqn.replay.logged import Logged, LoggedRing, LogReplay
 from dqn.replay.logged_sequences import LoggedSequenceReader, LoggedSequences
-from dqn.replay.restarts import Restarts
+from dqn.replay.same_step_resets import SameStepResets
 from dqn.replay.sampling.by_sequence import BySequence
 from dqn.replay.sequences import SequenceReader
 from dqn.replay.storage.compressed import ring_for
@@ -51,7 +51,7 @@ def build_replay(
         # These read an episode's end among other steps, or need an action that was taken there.
         in_rollouts = "replay" in unused_keys(settings)
         needs_a_row = settings.memory or in_rollouts or isinstance(rule, Sarsa)
-        transforms.append(Restarts(keeps_final=env.endings.gives_final and not needs_a_row))
+        transforms.append(SameStepResets(keeps_final=env.endings.gives_final and not needs_a_row))
     if settings.dead_moves:
         transforms.append(DeadMoves())
     sequences = settings.memory and (

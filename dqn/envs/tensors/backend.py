@@ -1,4 +1,4 @@
-"""An env of tensors as a NumPy `Backend`, for evaluation. Training uses its `exchange`."""
+"""An env of tensors as a NumPy `Backend`, for evaluation. Training uses its `handover`."""
 
 import numpy as np
 import torch
@@ -7,7 +7,7 @@ from torch import Tensor
 from dqn.envs.backend import IDLE, Step
 from dqn.envs.stepping.serial import require_an_action
 from dqn.envs.stepping.vector import NEVER
-from dqn.envs.tensors.exchange import Exchange, Outcome
+from dqn.envs.tensors.handover import Handover, Stepped
 from dqn.envs.tensors.trial import Endings
 
 
@@ -17,7 +17,7 @@ class TensorBackend:
     A seed for any env resets them all. Only their first episodes are then shown whole.
 
     Args:
-        exchange: The env.
+        handover: The env.
         endings: How its episodes end.
         owned: Whether the env is ours to close.
     """
@@ -25,9 +25,9 @@ class TensorBackend:
     reseed_after = NEVER
     _step: Step  # the newest
 
-    def __init__(self, exchange: Exchange, endings: Endings, owned: bool) -> None:
-        self.exchange, self.endings, self._owned = exchange, endings, owned
-        self.spaces, self.count, self.closed = exchange.spaces, exchange.count, False
+    def __init__(self, handover: Handover, endings: Endings, owned: bool) -> None:
+        self.handover, self.endings, self._owned = handover, endings, owned
+        self.spaces, self.count, self.closed = handover.spaces, handover.count, False
 
     def send(self, actions: np.ndarray, seeds: dict[int, int]) -> None:
         self._orders = actions.copy(), seeds
@@ -36,22 +36,22 @@ class TensorBackend:
     def recv(self) -> Step:
         actions, seeds = self._orders
         if seeds:
-            self._outcome = self.exchange.reset(seeds[min(seeds)])
+            self._outcome = self.handover.reset(seeds[min(seeds)])
             first, playing = np.ones(len(actions), bool), np.zeros(len(actions), bool)
         else:
             first = self._step.ended
             playing = ~first & (actions != IDLE).reshape(len(actions), -1).any(1)
-            self._outcome = self.exchange.step(self._for_all(actions, playing))
+            self._outcome = self.handover.step(self._for_all(actions, playing))
         self._step = self._on_host(self._outcome, first, playing)
         return self._step
 
     def close(self) -> None:
         if self._owned and not self.closed:
-            self.exchange.env.close()
+            self.handover.env.close()
         self.closed = True
 
     def _for_all(self, actions: np.ndarray, playing: np.ndarray) -> Tensor:
-        device = self.exchange.device
+        device = self.handover.device
         if self.spaces.has_masks:
             every = self._outcome.view[-1].byte().argmax(-1)
         else:
@@ -59,7 +59,7 @@ class TensorBackend:
         every[np.flatnonzero(playing)] = torch.from_numpy(actions[playing]).to(device)
         return every
 
-    def _on_host(self, outcome: Outcome, first: np.ndarray, playing: np.ndarray) -> Step:
+    def _on_host(self, outcome: Stepped, first: np.ndarray, playing: np.ndarray) -> Step:
         def host(tensor: Tensor) -> np.ndarray:
             return tensor[: len(first)].cpu().numpy().copy()
 

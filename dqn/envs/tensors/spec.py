@@ -23,7 +23,7 @@ from dqn.envs.objects import refuse_normalizers
 from dqn.envs.spaces import FrameStack, Spaces
 from dqn.envs.stepping.in_use import hold, require_free
 from dqn.envs.tensors.backend import TensorBackend
-from dqn.envs.tensors.exchange import Exchange
+from dqn.envs.tensors.handover import Handover
 from dqn.envs.tensors.trial import Endings, find_endings, find_masks
 from dqn.envs.trials.rows import NO_SETS, candidates_in
 
@@ -123,8 +123,8 @@ class TensorEnv(EnvSpec):
         spaces, source, endings, _ = self._tried
         env = self._new(count) if self._only is None else self._only
         require_free(self.name, env)
-        exchange = Exchange(env, spaces, source)
-        backend = TensorBackend(exchange, endings, owned=env is not self.id)
+        handover = Handover(env, spaces, source)
+        backend = TensorBackend(handover, endings, owned=env is not self.id)
         hold(backend, borrowed=env)
         return backend
 
@@ -184,7 +184,7 @@ class TensorEnv(EnvSpec):
         spaces, source = find_masks(env, plain, self.mask_source if self.action_mask else None)
         if self.action_mask is True and source is None:
             raise UserError("env.action_mask=true, but reset() gave no mask.")
-        endings = find_endings(Exchange(env, spaces, source), self.may_step)
+        endings = find_endings(Handover(env, spaces, source), self.may_step)
         if self.final_obs != "auto":
             endings = endings._replace(gives_final=self.final_obs and endings.same_step)
         return _Tried(spaces, source, endings, isinstance(env, Stateful))

@@ -12,7 +12,7 @@ from dqn.envs.kinds import holds_tensors
 from dqn.envs.masks import MaskSearch, MaskSource, masks_in
 from dqn.envs.spaces import Spaces
 from dqn.envs.stepping.vector import autoreset_mode, declares_mode, mask_method
-from dqn.envs.tensors.exchange import Exchange, Outcome, as_tensor
+from dqn.envs.tensors.handover import Handover, Stepped, as_tensor
 from dqn.envs.trials.first_steps import require_results
 from dqn.envs.trials.trial import TRIAL_STEPS
 
@@ -50,19 +50,19 @@ def find_masks(
     return Spaces(spaces.fields, actions, spaces.frame_stack, True, inside), search.source
 
 
-def find_endings(exchange: Exchange, may_step: bool) -> Endings:
+def find_endings(handover: Handover, may_step: bool) -> Endings:
     """An env shows that it resets in the same step if it tells a last observation, or if the step
     after an ending pays or ends again. Nothing shows the opposite, so that has to be declared.
     """
-    mode = autoreset_mode(exchange.env) if declares_mode(exchange.env) else None
+    mode = autoreset_mode(handover.env) if declares_mode(handover.env) else None
     if mode == AutoresetMode.DISABLED:
         raise UserError(f"it must reset its envs by itself. {_HOW_TO_DECLARE}")
     ticks = 0 if not may_step else TRIAL_STEPS if mode else _MOST_TICKS
-    generator, outcome = torch.Generator().manual_seed(0), exchange.reset(seed=0)
+    generator, outcome = torch.Generator().manual_seed(0), handover.reset(seed=0)
     shown, made = False, 0
     while made < ticks and not shown and outcome.final is None:
         ended = outcome.terminated | outcome.truncated
-        outcome = exchange.step(_random_actions(exchange, outcome, generator))
+        outcome = handover.step(_random_actions(handover, outcome, generator))
         eventful = outcome.terminated | outcome.truncated | (outcome.reward != 0)
         shown, made = bool((ended & eventful).any()), made + 1
         if mode and ended.any():
@@ -72,12 +72,12 @@ def find_endings(exchange: Exchange, may_step: bool) -> Endings:
         raise UserError(f"it does not say when it resets, and play did not show. {_HOW_TO_DECLARE}")
     if mode == AutoresetMode.NEXT_STEP and (shown or gives_final):
         raise UserError(f"it resets in the same step, yet declares NEXT_STEP. {_HOW_TO_DECLARE}")
-    return Endings(mode != AutoresetMode.NEXT_STEP, gives_final, made * exchange.count)
+    return Endings(mode != AutoresetMode.NEXT_STEP, gives_final, made * handover.count)
 
 
-def _random_actions(exchange: Exchange, now: Outcome, generator: torch.Generator) -> torch.Tensor:
-    draws = torch.rand(exchange.count, *exchange.spaces.actions.options, generator=generator)
-    return (draws + now.view[-1].cpu() if exchange.spaces.has_masks else draws).argmax(-1)
+def _random_actions(handover: Handover, now: Stepped, generator: torch.Generator) -> torch.Tensor:
+    draws = torch.rand(handover.count, *handover.spaces.actions.options, generator=generator)
+    return (draws + now.view[-1].cpu() if handover.spaces.has_masks else draws).argmax(-1)
 
 
 def _first_row(array: Any) -> Any:

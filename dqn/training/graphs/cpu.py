@@ -28,7 +28,7 @@ _FILL = (
     *(aten.scalar_tensor, aten.arange),
 )
 # Torch's own functions reach the same kernels, and read their arguments in half the time.
-_DIRECT = {
+_DIRECT: dict[Any, Callable[..., Any]] = {
     **{aten.add.Tensor: torch.add, aten.sub.Tensor: torch.sub, aten.mul.Tensor: torch.mul},
     **{aten.div.Tensor: torch.div, aten.addcmul.default: torch.addcmul},
     **{aten.addmm.default: torch.addmm, aten.mm.default: torch.mm, aten.bmm.default: torch.bmm},

@@ -21,7 +21,7 @@ from dqn.envs.trials.first_steps import require_results
 View = tuple[Tensor, ...]  # each field of the observations [B, ...], and then any masks
 
 
-class Outcome(NamedTuple):
+class Stepped(NamedTuple):
     """What B envs give for a step, on their own device. They may overwrite it in the next.
 
     Attributes:
@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
         return {key: x for key, x in found.items() if x.shape == self.reward.shape}
 
 
-class Exchange:
+class Handover:
     """`env` gets its actions in the kind of array that it gives, on the same device.
 
     Args:
@@ -61,7 +61,7 @@ class Exchange:
         self._method = mask_method(env) if mask_source == "method" else None
         self._decoder, self._unjoiner = Decoder(spaces.actions), Unjoiner(spaces.actions)
 
-    def reset(self, seed: int) -> Outcome:
+    def reset(self, seed: int) -> Stepped:
         """Reset all the envs."""
         require_results(result := self.env.reset(seed=seed), "reset")
         observation, info = result
@@ -72,9 +72,9 @@ class Exchange:
         self._unjoiner.to(self.device)
         self._existing = torch.from_numpy(self.spaces.actions.existing).to(self.device)
         no = torch.zeros(self.count, dtype=torch.bool, device=self.device)
-        return Outcome(self._view(observation, info), no.float(), no, no, None, info)
+        return Stepped(self._view(observation, info), no.float(), no, no, None, info)
 
-    def step(self, indices: Tensor) -> Outcome:
+    def step(self, indices: Tensor) -> Stepped:
         """Take the actions `indices` [B, ...]."""
         arrays = map(self._as_its_own, self._decoder(indices.to(self.device)))
         paths = (array.path for array in self.spaces.actions.parts)
@@ -85,7 +85,7 @@ class Exchange:
         reward, *flags = (self._rows(result, (at,), name, ()) for at, name in enumerate(names, 1))
         last_info = info["final_info"] if isinstance(info.get("final_info"), dict) else {}
         view, final = self._view(observation, info), self._final(info, last_info)
-        return Outcome(
+        return Stepped(
             view, reward.float(), flags[0].bool(), flags[1].bool(), final, info | last_info
         )
 

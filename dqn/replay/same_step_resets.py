@@ -14,7 +14,7 @@ from dqn.replay.steps import Steps
 _FINAL = "final."  # starts the names of the columns that hold what an ended episode showed last
 
 
-class Restarts(Transform):
+class SameStepResets(Transform):
     """Ends each window at the first row of a new episode.
 
     After a termination nothing more is needed, as the discount is 0. After a time limit, the value
