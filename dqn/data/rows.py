@@ -174,10 +174,9 @@ def _number(cell: Any) -> float:
 
 
 def _places(column: TableColumn, cells: list[Any], many: bool) -> np.ndarray:
-    known = {name: place for place, name in enumerate(column.categories)}
-    if BLANK in known:
+    if BLANK in column.places:
         cells = [BLANK if is_missing(cell) else cell for cell in cells]
-    places = np.array([known.get(category(cell), -1) for cell in cells], np.int64)
+    places = np.array([column.places.get(category(cell), -1) for cell in cells], np.int64)
     if (places < 0).any():
         at = int(places.argmin())
         raise UserError(f"{f'row {at}: ' * many}{unseen(column, category(cells[at]))}")

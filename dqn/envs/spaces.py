@@ -1,6 +1,6 @@
 """What an agent knows of its env: the fields of an observation, the actions, and the masks."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -22,6 +22,10 @@ class TableColumn:
     name: str
     categories: tuple[str, ...] = ()  # its values, if it holds text; each is stored as its place
     fill: float | None = None  # if a number may be missing, as NaN: what a network gets instead
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.categories)}
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,7 @@ class Spaces:
             "fields": [field.describe() for field in self.fields],
             "actions": self.actions.describe(),
             "columns": [
-                {key: value for key, value in vars(column).items() if value is not None}
+                {key: value for key, value in asdict(column).items() if value is not None}
                 for column in self.columns
             ],
             "team": self.team and self.team.describe(),

@@ -24,6 +24,7 @@ from benchmarks.race import ENVIRONMENT
 
 _ROUNDS = 5
 _WINDOW = 0.1  # seconds of calls, in each round
+_FIRST_CALLS = 50
 _TASKS = interface_tasks.__name__
 _OFFLINE = "train experiment=offline total_steps=200"
 
@@ -79,7 +80,11 @@ def _once(call: Callable[[], object]) -> Times:
 
 
 def _window(call: Callable[[], object]) -> Times:
-    """The mean of as many calls as fit in a window."""
+    """The mean of as many calls as fit in a window, after some that may record a graph."""
+    until = time.process_time() + 2 * _WINDOW
+    for _ in range(_FIRST_CALLS):
+        if time.process_time() < until:
+            call()
     started, cpu, calls = time.perf_counter(), time.process_time(), 0
     while time.perf_counter() - started < _WINDOW:
         call()

@@ -50,6 +50,15 @@ def test_a_list_of_legal_actions_is_not_read_as_flags(mask):
         policy.act_batch([0, 0], [[1.0, 0.0, 1.0], mask])
 
 
+def test_an_array_of_masks_is_read_as_its_rows_are():
+    policy, states = policy_for(masked(Discrete(5))), np.arange(5)
+    masks = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [0, 1, 1]], bool)
+    assert policy.act_batch(states, masks).tolist() == list(map(policy.act, states, masks))
+    masks[3] = False
+    with pytest.raises(UserError, match="row 3: the action mask allows nothing"):
+        policy.act_batch(states, masks)
+
+
 def test_a_missing_mask_is_refused_unless_the_caller_allows_all():
     policy = policy_for(masked(Discrete(5)))
     best = [policy.q_values(state).argmax() for state in range(5)]

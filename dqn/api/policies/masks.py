@@ -37,6 +37,14 @@ def _holds_flags(mask: Any) -> bool:
     return mask is None or flags.dtype == bool or bool((flags == flags.astype(bool)).all())
 
 
+def are_plain_flags(spaces: Spaces, masks: Any) -> bool:
+    """Whether `masks` are a batch's legal actions [B, A] as they stand, and none is empty."""
+    if spaces.columns or spaces.mask_in_observation or spaces.actions.index_shape:
+        return False
+    is_array = isinstance(masks, np.ndarray) and masks.dtype == bool and masks.ndim == 2
+    return bool(is_array and masks.shape[1:] == spaces.actions.sizes and masks.any(1).all())
+
+
 def candidates_on_offer(
     spaces: Spaces, observations: Sequence[Any], arrays: Sequence[np.ndarray], masks: Sequence[Any]
 ) -> np.ndarray:

@@ -15,7 +15,13 @@ from torch import Tensor
 from dqn.acting import QFunction, Stepper
 from dqn.api.policies.episodes import OneCaller, Remembered, ThreadCallers
 from dqn.api.policies.graphs import GraphedStepper, Graphs
-from dqn.api.policies.masks import candidates_on_offer, is_all, no_mask, require_flags
+from dqn.api.policies.masks import (
+    are_plain_flags,
+    candidates_on_offer,
+    is_all,
+    no_mask,
+    require_flags,
+)
 from dqn.api.policies.observations import ObservationReader
 from dqn.common.errors import UserError
 from dqn.data.holdout import Holdout
@@ -242,6 +248,8 @@ class Policy:
             raise UserError(f"there are {rows} observations, but {len(masks)} action masks.")
         if spaces.candidates is not None:
             return candidates_on_offer(spaces, observations, arrays, masks)
+        if are_plain_flags(spaces, masks):
+            return np.asarray(masks)
         in_rows: Iterator[RowMask | None] = itertools.repeat(None)
         if spaces.columns:
             in_rows = masks_of_rows(spaces.actions, observations, rows)
