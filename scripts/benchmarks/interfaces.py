@@ -164,7 +164,7 @@ def _beside_its_network(name: str, policy: dqn.Policy, observation: Any) -> None
 
 
 def _often(name: str, call: Callable[[], object]) -> None:
-    _row(name, *_in_turn(lambda: _window(call)))
+    _row(name, _in_turn(lambda: _window(call))[0])
 
 
 def acting() -> None:

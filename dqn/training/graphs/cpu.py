@@ -29,12 +29,21 @@ _FILL = (
 )
 # Torch's own functions reach the same kernels, and read their arguments in half the time.
 _DIRECT: dict[Any, Callable[..., Any]] = {
-    **{aten.add.Tensor: torch.add, aten.sub.Tensor: torch.sub, aten.mul.Tensor: torch.mul},
-    **{aten.div.Tensor: torch.div, aten.addcmul.default: torch.addcmul},
-    **{aten.addmm.default: torch.addmm, aten.mm.default: torch.mm, aten.bmm.default: torch.bmm},
-    **{aten.mean.dim: torch.mean, aten.sum.dim_IntList: torch.sum, aten.where.self: torch.where},
-    **{aten.clamp.default: torch.clamp, aten.take.default: torch.take},
-    **{aten.gather.default: torch.gather, aten.index_select.default: torch.index_select},
+    aten.add.Tensor: torch.add,
+    aten.sub.Tensor: torch.sub,
+    aten.mul.Tensor: torch.mul,
+    aten.div.Tensor: torch.div,
+    aten.addcmul.default: torch.addcmul,
+    aten.addmm.default: torch.addmm,
+    aten.mm.default: torch.mm,
+    aten.bmm.default: torch.bmm,
+    aten.mean.dim: torch.mean,
+    aten.sum.dim_IntList: torch.sum,
+    aten.where.self: torch.where,
+    aten.clamp.default: torch.clamp,
+    aten.take.default: torch.take,
+    aten.gather.default: torch.gather,
+    aten.index_select.default: torch.index_select,
 }
 # A tensor that is given as `out` answers these.
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
