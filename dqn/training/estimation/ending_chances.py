@@ -39,8 +39,9 @@ def with_ending_chances(log: Log) -> Log:
     if ended.sum() < _FEWEST_ENDINGS or ended.all():
         return log
     encoder = Encoder(log.spaces)
-    is_small_vector = isinstance(encoder.shape, tuple) and encoder.shape[1:] == ()
-    if not is_small_vector or sum(encoder.shape) > _MOST_INPUTS or len(rows) > _MOST_STEPS:
+    shape = encoder.shape
+    is_small_vector = isinstance(shape, tuple) and len(shape) == 1 and shape[0] <= _MOST_INPUTS
+    if not is_small_vector or len(rows) > _MOST_STEPS:
         return as_they_happened(log, "the log is too large to check their chances")
     # A goal's reward makes up for the future that it costs, and both would have to be smoothed.
     if np.square(reward[ended] - reward.mean()).mean() > _MOST_UNUSUAL * reward.var():
