@@ -29,8 +29,6 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
     if "gamma" in settings.to_survey and (horizon := _horizon(found, settings.final_gamma)):
         changes["gamma"], reason = horizon
         notes.append(f"{reason}, so gamma={changes['gamma']:g}.")
-        if "n_step" in settings.to_survey:
-            changes["n_step"] = _n_step(changes["gamma"], settings.longest_n_step)
     if "env.hidden_limit" in settings.to_survey and found.hidden_limit and not found.unrelated:
         changes["env.hidden_limit"] = spec.hidden_limit = found.hidden_limit
         notes.append(
@@ -44,6 +42,10 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
             "Some moves change nothing, so each is valued by its own reward alone. "
             "dead_moves=false turns this off."
         )
+    if "n_step" in settings.to_survey and changes.keys() & {"gamma", "dead_moves"}:
+        # A longer return would count the dead moves that an earlier policy took for its best.
+        least = 1 if "dead_moves" in changes else settings.longest_n_step
+        changes["n_step"] = _n_step(changes["gamma"], least) if "gamma" in changes else least
     return _settled(settings, changes)
 
 
@@ -85,8 +87,8 @@ def _gamma(horizon: float) -> float:
     return round(1 - float(f"{1 / horizon:.0e}"), 10)
 
 
-def _n_step(gamma: float, usual: int) -> int:
+def _n_step(gamma: float, least: int) -> int:
     """A reward travels n steps with each backup, so a long horizon needs long returns."""
     if gamma == 0:
         return 1
-    return max(usual, min(_LONGEST_RETURN, round(1 / (1 - gamma) / _HORIZON_PER_RETURN_STEP)))
+    return max(least, min(_LONGEST_RETURN, round(1 / (1 - gamma) / _HORIZON_PER_RETURN_STEP)))

@@ -41,7 +41,7 @@ def chosen(name, *overrides):
         ("Saving", {"gamma": 0.92, "hidden_limit": 12}),
         ("HonestSaving", {"gamma": 0.92}),
         ("TimedSaving", {}),
-        ("Corridor", {"dead_moves": True}),
+        ("Corridor", {"dead_moves": True, "n_step": 1}),
         ("SlipperyCorridor", {}),
         ("CartPole-v1", {}),
         ("MountainCar-v0", {}),

@@ -36,8 +36,8 @@ def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) ->
     """
     left = [key for key, value in dotted(config).items() if value == "auto"]
     config = with_dotted(config, {key: _UNSURVEYED[key] for key in _UNSURVEYED if key in left})
-    with_the_horizon = ["n_step"] if "gamma" in left else []
-    config["to_survey"] = [key for key in (*_UNSURVEYED, *with_the_horizon) if key in left]
+    following = ["n_step"] if {"gamma", "dead_moves"}.intersection(left) else []
+    config["to_survey"] = [key for key in (*_UNSURVEYED, *following) if key in left]
     flat = _resolved(config, preset or {}, factored=False)
     factored = flat if config.get("data") else _resolved(config, preset or {}, factored=True)
     return flat | {"if_factored": differences(flat, factored)}
