@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from dqn.common.bfloat16 import has_bfloat16
-from dqn.common.checks import Count, Fraction, Positive, checked
+from dqn.common.checks import Count, Fraction, NonNegative, Positive, checked
 
 # Jordan's polynomial multiplies a small singular value by 3.4, and keeps a large one near 1.
 _A, _B, _C = 3.4445, -4.775, 2.0315
@@ -43,6 +43,8 @@ class Muon(torch.optim.Optimizer):
         momentum: How much of the gradients' average is kept at each step. It is Nesterov's kind.
         iterations: Of Newton–Schulz. More of them bring weaker directions up to the rest.
         size: The root mean square of a matrix's step, in units of `lr`.
+        weight_decay: A matrix shrinks by the share `lr` times this at each step. Otherwise it
+            keeps the noise of all earlier steps, and grows until new ones hardly change it.
         eps: Adam's.
         bfloat16: Whether to orthogonalize in that precision, where the device is faster at it.
         orthogonal: If false, all weights take Adam's steps.
@@ -60,6 +62,7 @@ class Muon(torch.optim.Optimizer):
         momentum: Fraction = 0.9,
         iterations: Count = 3,
         size: Positive = 0.4,
+        weight_decay: NonNegative = 0.0,
         eps: Positive = 1e-5,
         bfloat16: bool = True,
         orthogonal: bool = True,
@@ -68,6 +71,7 @@ class Muon(torch.optim.Optimizer):
     ) -> None:
         weights = list(params)
         options = {"momentum": momentum, "iterations": iterations, "size": size, "eps": eps}
+        options["weight_decay"] = weight_decay
         # With `fused`, torch loads a step count onto its weight's device.
         super().__init__(weights, {"lr": lr, "fused": True, **options})
         self._seeds, self._bfloat16 = seeds, bfloat16 and has_bfloat16(weights[0].device)
@@ -91,7 +95,10 @@ class Muon(torch.optim.Optimizer):
         matrices = ahead.reshape(self._seeds, weight.shape[int(self._seeds > 1)], -1)
         direction = orthogonalized(matrices, group["iterations"], self._bfloat16)
         size = group["size"] * max(matrices.shape[1:]) ** 0.5
-        weight.addcmul_(direction.reshape(weight.shape), torch.as_tensor(group["lr"]), value=-size)
+        lr = torch.as_tensor(group["lr"])
+        if group["weight_decay"]:
+            weight.addcmul_(weight, lr, value=-group["weight_decay"])
+        weight.addcmul_(direction.reshape(weight.shape), lr, value=-size)
 
     def _adam(self, weights: list[Tensor], group: dict[str, Any]) -> None:
         states = [self.state[weight] for weight in weights]

@@ -60,6 +60,14 @@ def test_biases_and_last_layers_take_adams_steps(orthogonal):
     assert list(map(torch.equal, ours, adams)) == [True, True, not orthogonal]
 
 
+def test_only_hidden_matrices_decay():
+    weights = [torch.ones(shape, requires_grad=True) for shape in ((5,), (2, 5), (5, 5))]
+    for weight in weights:
+        weight.grad = torch.zeros_like(weight)
+    Muon(weights, lr=0.5, weight_decay=0.5, last_layers=weights[1:2]).step()
+    assert [weight.unique().item() for weight in weights] == [1, 1, 0.75]
+
+
 def test_each_seed_steps_as_it_would_alone():
     gradients = [
         torch.randn(3, 6, 4) * torch.tensor([1, 1e3, 1e-3]).view(3, 1, 1),

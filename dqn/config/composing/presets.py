@@ -19,7 +19,7 @@ READERS = {
     "head": "loss clip_weighted low high atoms quantiles samples eval_samples kappa mean_weight",
     "learner": "xavier images rollout_steps lambda visit_power initial_value",
     "offline": "by_repeats",
-    "optimizer": "adam_eps rmsprop_eps",
+    "optimizer": "adam_eps rmsprop_eps muon_decay",
     "replay": "capacity alpha beta_start beta_end uniform_share",
     "target": "munchausen_tau munchausen_alpha",
     "target_sync": "target_period target_tau",
