@@ -41,8 +41,8 @@ def test_so_are_inherited_files_files_of_other_groups_and_shipped_experiments(co
         composed("experiment=mine", "env=taxi", **files)
     with pytest.raises(UserError, match=r"replay, which env/mine.yaml sets"):
         composed("env=mine", "learner=pqn", env__mine="defaults: [acrobot]\nreplay: {capacity: 9}")
-    with pytest.raises(UserError, match=r"experiment/atari_fast.yaml sets. Set replay=none"):
-        composed("experiment=atari_fast", "learner=pqn")
+    with pytest.raises(UserError, match=r"experiment/atari_cpu.yaml sets. Set replay=none"):
+        composed("experiment=atari_cpu", "learner=pqn", "target=online")
     with pytest.raises(UserError, match="burn_in is for an agent with a memory"):
         composed("experiment=mine", experiment__mine="burn_in: 2")
 
