@@ -123,7 +123,7 @@ class Findings(NamedTuple):
         length: The mean length of an episode, if nearly all end by the task's own rules, and
             that length says how far ahead rewards lie.
         has_fixed_length: Whether those episodes are all about as long.
-        limit: The length of every episode, if a time limit ended them all.
+        limit: The length of every episode, if a time limit ended them all with no last payment.
         hidden_limit: The step at which episodes terminate, if no observation says that it is near.
         has_dead_moves: Some moves change nothing and earn nothing, however often they are made.
         unrelated: An action changes its own reward, and nothing after that.

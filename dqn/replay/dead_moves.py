@@ -37,7 +37,8 @@ class DeadMoves(Transform):
 
     def note(self, step: Timestep) -> dict[str, Tensor]:
         ring = self.ring
-        move = ring.take("action", (ring.next_rows() - ring.width) % ring.size)
+        rows = (ring.next_rows() - ring.width) % ring.size
+        move, mask = ring.take("action", rows), ring.mask(rows)
         reward, first, discount = (
             x.to(ring.device) for x in (step.reward, step.first, step.discount)
         )
@@ -46,6 +47,8 @@ class DeadMoves(Transform):
             before, now = self.get_buffer(name), frames.to(ring.device)
             dead &= (before == now).reshape(ring.width, -1).all(1)
             before.copy_(now)
+        if mask is not None and step.mask is not None:
+            dead &= (mask == step.mask.to(ring.device)).all(1)
         did_something = ~dead & ~first
         for flags, seen in ((self.refuted, move == self.dead_move), (self.has_costs, reward < 0)):
             flags.logical_or_((did_something & seen).view(ring.members, -1).any(1))

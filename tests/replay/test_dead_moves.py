@@ -40,3 +40,19 @@ def test_a_penalty_is_no_way_out_of_costs(tmp_path):
     best = -np.array([2.71, 1.9, 1])
     for seed in trained(Toll, tmp_path, dead_moves=True, seeds=2).seeds:
         assert values(seed) == pytest.approx(np.c_[0.9 * best - 1, best], abs=0.05)
+
+
+class Latch(tasks.Corridor):
+    """Action 0 unlocks action 1, which ends with the prize. Only the mask shows that."""
+
+    def action_masks(self):
+        return np.array([self.time == 0, self.time > 0])
+
+    def move(self, action):
+        self.level = 3 * action
+        return action
+
+
+def test_a_move_that_changes_only_the_mask_is_not_dead(tmp_path):
+    policy = trained(Latch, tmp_path, dead_moves=True).policy
+    assert policy.q_values(np.float32([0, 0]), [True, False])[0] == pytest.approx(0.9, abs=0.05)

@@ -104,3 +104,50 @@ class SlipperyCorridor(Corridor):
 
     def move(self, action):
         return super().move(self.coin)
+
+
+class SlowGrudge(Guessing):
+    """A wrong guess costs two steps later."""
+
+    wrong = (False, False)
+
+    def move(self, action):
+        reward = super().move(action) - self.wrong[0]
+        self.wrong = (self.wrong[1], action != self.coin and self.time < self.length - 2)
+        return reward
+
+
+class LateSeason(Guessing):
+    """Only in the second half of an episode does an action change what follows."""
+
+    length = 300
+
+    def move(self, action):
+        self.level += action * (self.time > 150)
+        return super().move(action)
+
+
+class Harvest(Task):
+    """Action 1 costs 1, and pays 1.5 when the time limit comes."""
+
+    endings, shown = HonestSaving.endings, LateBill.shown
+
+    def move(self, action):
+        self.level += action
+        return 1.5 * self.level * (self.time == self.length - 1) - action
+
+
+class Trading(LateBill):
+    """As long as that, but the position that an action takes lasts only until the next one."""
+
+    def move(self, action):
+        reward, self.level = self.level * self.coin, action
+        return reward
+
+
+class Upgrade(LateBill):
+    """At any time, 150 buy an income of 1."""
+
+    def move(self, action):
+        reward, self.level = self.level - 150 * (action > self.level), max(action, self.level)
+        return reward

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dqn.envs.backend import Backend, Findings, Step
-from dqn.envs.trials.clocks import ends_unforeseen, numbers_of
+from dqn.envs.trials.clocks import ends_unforeseen, has_a_ratchet, numbers_of, pays_at_the_end
 
 _ENOUGH_EPISODES = 20
 _ENOUGH_CUT_EPISODES, _ENOUGH_STEPS = 2, 300  # if a time limit has ended every episode
@@ -19,6 +19,7 @@ _REPEATS = 8  # of a move that changed nothing, to see whether it goes on doing 
 _MOST_REPEATED_MOVES = 30
 _LEAST_DEAD_SHARE = 0.02
 _LEAST_PAIRS = 20  # of each kind, before choices count as unrelated
+_FADING = 100  # An effect that is over within so many steps needs no long horizon.
 
 
 class Attempt(NamedTuple):
@@ -66,6 +67,12 @@ class _Player:
         np.put_along_axis(draws, action[..., None], 1.0, -1)
         return np.asarray(draws.argmax(-1))
 
+    def like(self, action: np.ndarray) -> np.ndarray:
+        """`action`, with a random legal option in place of each one that is illegal now."""
+        draws = self._draws()
+        is_legal = np.take_along_axis(draws, action[..., None], -1)[..., 0] >= 1
+        return np.where(is_legal, action, draws.argmax(-1))
+
     def _draws(self) -> np.ndarray:
         """A number for each option: from 1 to 2 if it is legal, and else below 1."""
         draws, mask = self._rng.random((1, *self.spaces.actions.options)), self.step.mask
@@ -84,11 +91,15 @@ def survey(backend: Backend, most_steps: int) -> Findings:
     player = _Player(backend)
     episodes = list(_episodes(player, most_steps * 3 // 4))
     moves = [move for episode in episodes for move in episode.moves]
-    found = _endings([episode for episode in episodes if episode.terminated or episode.truncated])
-    unrelated = any(episode.length > 1 for episode in episodes) and _are_unrelated(
-        player, moves[: (most_steps - player.steps) // 2]
-    )
+    whole = [episode for episode in episodes if episode.terminated or episode.truncated]
+    found, again = _endings(whole), moves[: (most_steps - player.steps) // 2]
+    # Actions may begin to matter only late in an episode.
+    can_tell = not whole or len(again) > whole[0].length
+    has_sequels = any(episode.length > 1 for episode in episodes)
+    unrelated = can_tell and has_sequels and _are_unrelated(player, again)
     dead = not unrelated and _has_dead_moves(player, episodes, most_steps)
+    if found.length and not unrelated and _effects_fade(player, whole, most_steps):
+        found = Findings()
     return found._replace(steps=player.steps, has_dead_moves=dead, unrelated=unrelated)
 
 
@@ -125,15 +136,39 @@ def _endings(episodes: list[Played]) -> Findings:
         is_fixed = len(lengths) > 1 and statistics.pstdev(lengths) <= _STEADY * longest
         length = statistics.mean(lengths) if is_fixed or len(on_the_way) > 1 else None
         return Findings(length=length, has_fixed_length=is_fixed)
-    return Findings(limit=longest if not terminated and min(lengths) == longest else None)
+    if terminated or min(lengths) < longest:
+        return Findings()
+    rewards = np.array([[move.reward for move in episode.moves[1:]] for episode in episodes])
+    return Findings(limit=None if pays_at_the_end(rewards) else longest)
+
+
+def _effects_fade(player: _Player, episodes: list[Played], most_steps: int) -> bool:
+    """Whether the first episode soon looks as it did, if its first actions are changed."""
+    moves, last = episodes[0].moves[1:], episodes[0].length - _FADING
+    if last < 1 or has_a_ratchet([episode.numbers for episode in episodes], player.step):
+        return False
+    faded = False
+    # Odd numbers of changes, since two may undo each other.
+    for changed in sorted({min(3**power, last) for power in range(10)}):
+        if player.steps + changed + _FADING > most_steps:
+            break
+        twin = player.reset(0)
+        for index, move in enumerate(moves[: changed + _FADING]):
+            if move.action is None or player.step.ended[0]:
+                return False
+            twin = player.move((player.other_than if index < changed else player.like)(move.action))
+        if not (faded := (twin.shown, twin.reward) == (move.shown, move.reward)):
+            break
+    return faded
 
 
 def _are_unrelated(player: _Player, moves: list[Attempt]) -> bool:
-    """Plays `moves` again: with another action at every step, and then at every second step."""
+    """Plays `moves` again: with another action at every step, and then at half of them."""
     same_rewards = other_rewards = 0
-    for period in (1, 2):
+    for always in (True, False):
         for index, move in enumerate(moves):
-            changes = index % period == 0
+            # With a regular pattern, a late reward could always fall on a step that was changed.
+            changes = always or index.bit_count() % 2 == 0
             if index and player.step.ended[0] != (move.action is None):
                 return False
             if move.action is None:
