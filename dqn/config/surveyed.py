@@ -59,7 +59,8 @@ def as_surveyed_for(stored: Settings, settings: Settings) -> Settings:
 
 def _settled(settings: Settings, changes: dict[str, Any]) -> Settings:
     config = with_dotted(settings.model_dump(), changes)
-    return Settings.of(config | {"to_survey": []}, settings.sources)
+    open_still = {key: value for key, value in settings.if_factored.items() if key not in changes}
+    return Settings.of(config | {"to_survey": [], "if_factored": open_still}, settings.sources)
 
 
 def _may_survey(settings: Settings, spec: EnvSpec) -> bool:

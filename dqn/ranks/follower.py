@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from dqn.common.errors import UserError
 from dqn.config.settings import Settings
+from dqn.config.surveyed import as_surveyed_for
 from dqn.ranks.group import RankLost, Ranks
 from dqn.ranks.shared_loop import SharedLoop
 from dqn.ranks.shares import require_same, share_of
@@ -56,6 +57,7 @@ def follow(
     of_rank_0 = ranks.broadcast()
     if isinstance(of_rank_0, Finished):
         return of_rank_0.result
+    settings = as_surveyed_for(Settings.of(of_rank_0), settings)  # as after a restart
     require_same(settings, of_rank_0, ranks.place.rank)
     settings = settings.changed(precision=of_rank_0["precision"])  # Its run stores it.
     with diverted(keep), build(share_of(settings, ranks.place)) as loop:

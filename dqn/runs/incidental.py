@@ -10,11 +10,11 @@ from dqn.runs import CHANGEABLE
 
 # A sweep's fingerprints leave these out, so a change here can cost old sweeps their folders.
 INCIDENTAL = {*CHANGEABLE, "run_dir", "env.threads", "env.workers", "eval.clip_steps"}
-INCIDENTAL |= {"choices.tuning", "if_factored", "to_survey"}  # They follow from the other keys.
+INCIDENTAL |= {"choices.tuning", "if_factored"}  # They follow from the other keys.
 INCIDENTAL |= {"env.max_rows"}  # Room that no row takes changes nothing.
 INCIDENTAL -= {"total_steps", "deterministic", "stop_at_return"}
 # A run stores these as they turned out: as many envs as there can be, and what `auto` chose.
-_SETTLED_AT_THE_START = ("num_envs", "precision")
+_SETTLED_AT_THE_START = ("num_envs", "precision", "to_survey")
 
 
 def was_begun_with(

@@ -7,12 +7,17 @@ import yaml
 from harness import settings
 
 import dqn
+from dqn.api.running.assembly import assembled
 from dqn.config.building.parts import build_env
 from dqn.config.surveyed import as_surveyed_for, surveyed
 from dqn.envs.stepping.hidden_limit import HiddenLimit
 from dqn.envs.trials.clocks import ends_unforeseen
+from dqn.runs.folder import RunFolder
+from dqn.sweeps.folders import job_folder
 
 USUAL = {"gamma": 0.99, "n_step": 2, "dead_moves": False, "hidden_limit": None}
+# Enough steps for a survey, and next to no learning.
+BRIEF = [*tasks.QUICK, "total_steps=2000", "warmup_steps=1950"]
 
 
 def asked_for(name, *overrides):
@@ -38,6 +43,10 @@ def chosen(name, *overrides):
         ("Guessing", {"gamma": 0, "n_step": 1}),
         ("Grudge", {"gamma": 0.92, "hidden_limit": 12}),
         ("LateBill", {"gamma": 0.999, "n_step": 7}),
+        ("SlowGrudge", {"gamma": 0.92, "hidden_limit": 12}),
+        ("Upgrade", {"gamma": 0.999, "n_step": 7}),
+        ("Trading", {}),
+        ("Harvest", {}),
         ("Saving", {"gamma": 0.92, "hidden_limit": 12}),
         ("HonestSaving", {"gamma": 0.92}),
         ("TimedSaving", {}),
@@ -72,11 +81,48 @@ def test_some_runs_make_no_survey(override):
     assert chosen("Guessing", override) == ({}, 0)
 
 
+def test_choices_are_unrelated_only_if_they_are_so_to_the_end_of_an_episode():
+    assert chosen("LateSeason", "total_steps=20000")[0]["gamma"] > 0
+
+
 def test_a_run_that_goes_on_keeps_what_its_start_found():
     asked = asked_for("Guessing")
     stored = asked.changed(gamma=0.5, n_step=4, to_survey=[])
     again = as_surveyed_for(stored, asked)
     assert (again.gamma, again.n_step, again.to_survey) == (0.5, 4, [])
+    assert again.suited(factored=True).n_step == 4
+
+
+def test_a_sweep_tells_a_given_gamma_from_one_that_is_left_to_the_survey(tmp_path):
+    asked = asked_for("Guessing")
+    folder = RunFolder(job_folder(tmp_path, "job", asked))
+    folder.path.mkdir()
+    folder.save_config(surveyed(asked, build_env(asked)).model_dump())
+    assert job_folder(tmp_path, "job", asked) == folder.path
+    given = job_folder(tmp_path, "job", asked_for("Guessing", "gamma=0.99"))
+    assert not given.name.startswith(folder.path.name)
+
+
+def test_seeds_that_run_in_turn_share_one_survey(tmp_path, capsys):
+    keys = ["seeds=2", "env.instances=one", "num_envs=1", "eval.num_envs=1"]
+    dqn.train(tasks.HonestSaving, run_dir=tmp_path, overrides=[*BRIEF, *keys])
+    configs = [yaml.safe_load(file.read_text()) for file in tmp_path.rglob("config.yaml")]
+    assert [config["gamma"] for config in configs] == [0.92] * 3
+    assert capsys.readouterr().out.count("so gamma=0.92") == 1
+
+
+def test_eval_env_has_the_limit_that_the_survey_found():
+    asked = asked_for("Saving", *tasks.QUICK, "+eval.env.max_episode_steps=50")
+    with assembled(asked, fresh=True) as parts:
+        assert parts.evaluator.envs.spec.hidden_limit == 12
+
+
+def test_a_run_says_if_its_first_weights_were_learnt_with_another_gamma(tmp_path, capsys):
+    first = dqn.train(tasks.HonestSaving, run_dir=tmp_path / "a", overrides=BRIEF)
+    for name, steps in (("b", 2000), ("c", 100)):  # The second is too short for a survey.
+        keys = [*BRIEF, f"total_steps={steps}"]
+        dqn.train(tasks.HonestSaving, run_dir=tmp_path / name, init_from=first, overrides=keys)
+        assert ("Add gamma=0.92" in capsys.readouterr().out) == (steps == 100)
 
 
 @pytest.mark.parametrize(

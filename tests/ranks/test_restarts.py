@@ -5,7 +5,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from harness import settings
 from rank_tools import STORES, at_step, die, free_port, guess, listen_on_loopback, on_ranks, results
+from surveyed_envs import QUICK
 
 from dqn.api.running.launch import start
 from dqn.common.ranks import Place
@@ -60,6 +62,16 @@ def test_a_restart_goes_on_with_the_run_whatever_the_store_holds(folder, restart
     assert all(summary["finished"] for (summary,) in results(endings))
     assert "from step 10" in endings[0].printed
     assert len(list(Path().rglob("config.yaml"))) == 1
+
+
+def test_after_a_restart_all_ranks_keep_what_the_survey_found():
+    keys = ("env.id=surveyed_envs:HonestSaving", *QUICK, "total_steps=2000", "warmup_steps=1950")
+    agent, config = Agent(), settings("env=gym", *keys).changed(run_dir="run", cpu_graphs=False)
+    assert agent.attempt(killed(config), [0, 0])[0] == -9
+    assert all(
+        each["finished"] for (each,) in results(agent.attempt(lambda _: start(config), [1, 1]))
+    )
+    assert RunFolder("run").load_config()["gamma"] == 0.92
 
 
 def test_a_restart_never_takes_over_a_run_that_an_earlier_job_began():

@@ -156,6 +156,13 @@ def _parts(
         say(f"Training with num_envs={fixed}, since that is how many of {spec.name} there can be.")
         settings = settings.changed(num_envs=fixed)
     settings = surveyed(settings, spec)
+    if "hidden_limit" not in settings.eval.env:
+        eval_spec.hidden_limit = spec.hidden_limit
+    if sources and (gamma := sources[0].gamma) != settings.final_gamma:
+        spec.notes.append(
+            f"The weights of init_from were learnt with gamma={gamma:g}, and their values now have "
+            f"to change for gamma={settings.final_gamma:g}. Add gamma={gamma:g} to keep them."
+        )
     envs, log = envs_and_log(settings, spec, stack)
     weights = [weights_for(settings, envs.spaces, source) for source in sources]
     log, holdout, split = (None,) * 3 if log is None else held_out(log, settings)

@@ -16,7 +16,7 @@ from dqn.config.building.network import (
     build_network,
     load_weights,
 )
-from dqn.config.settings import Settings
+from dqn.config.settings import Settings, final_value
 from dqn.data.matching import (
     InputSlot,
     listed_actions,
@@ -43,15 +43,15 @@ class StoredPolicy(NamedTuple):
     weights: Weights
     spaces: Spaces
     actions: list[str]
+    gamma: float
 
     @classmethod
     def read(cls, path: Path) -> "StoredPolicy":
         folder, best = RunFolder.of_policy(path)
         try:
-            stored, data = folder.load_policy(best), folder.load_config().get("data")
-            return cls(
-                stored["weights"], Spaces.from_description(stored["spaces"]), listed_actions(data)
-            )
+            stored, config = folder.load_policy(best), folder.load_config()
+            spaces, gamma = Spaces.from_description(stored["spaces"]), final_value(config["gamma"])
+            return cls(stored["weights"], spaces, listed_actions(config.get("data")), float(gamma))
         except UserError as error:
             raise UserError(f"init_from: {error}") from None
         except (AttributeError, KeyError, TypeError, ValueError) as error:

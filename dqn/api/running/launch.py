@@ -163,7 +163,12 @@ def _train_in_turn(settings: Settings, folder: RunFolder, versions: Versions) ->
     summaries = []
     for index, own in enumerate(of_seeds):
         folder.follow()
+        if index:  # All seeds learn with what the first one's survey found.
+            own = as_surveyed_for(Settings.of(folder.member(0).load_config()), own)
         summaries += _resume(folder.member(index), own, SingleProcess(), versions)
+    folder.follow()
+    settled = as_surveyed_for(Settings.of(folder.member(0).load_config()), settings)
+    save_config(settled.model_dump(), folder)
     return summaries
 
 
