@@ -104,6 +104,8 @@ class ScheduledOptimizer:
         options: dict[str, Any] = {
             key: on for key, on in wanted.items() if on and key in unset - set(chosen)
         }
+        if "seeds" in parameters:
+            options["seeds"] = members
         if "last_layers" in parameters:
             layers = (layer for readout in readouts for layer in readout.last_layers())
             options["last_layers"] = [weight for layer in layers for weight in layer.parameters()]

@@ -98,8 +98,6 @@ def build_learner(
     if isinstance(schedule, dict) and "_target_" in schedule:
         schedule = part(settings, "lr_schedule")
     optimizer = part_factory(settings, "optimizer")
-    if "seeds" in parameters_of(optimizer):
-        optimizer = functools.partial(optimizer, seeds=settings.seeds)
     if "lr" in optimizer.keywords:
         raise UserError("the learning rate is the key lr, not optimizer.lr.")
     for name, value in optimizer.keywords.items():
