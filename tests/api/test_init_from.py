@@ -48,7 +48,7 @@ def before_and_after(old, new, *overrides, old_names=(), new_names=(), **changes
     """A policy with random weights on the spaces `old`, and the one that starts from it."""
     config = settings(*SMALL, *overrides).changed(**changes)
     weights, with_data = random_weights(config, old), config.changed(data={"actions": [*new_names]})
-    moved = weights_for(with_data, new, StoredPolicy(weights, old, list(old_names)))
+    moved = weights_for(with_data, new, StoredPolicy(weights, old, list(old_names), 0.99))
     return policy_with(config, old, weights), policy_with(config, new, moved)
 
 

@@ -87,3 +87,10 @@ def test_a_table_in_the_shape_of_a_board_is_learnt_and_exported(tmp_path):
     cells = np.stack([Table().reset(seed=seed)[0] for seed in range(20)])
     [actions] = model.run(["action"], {model.get_inputs()[0].name: cells})
     assert actions.tolist() == list(run.policy.act_batch(cells))
+
+
+def test_weights_from_before_boards_are_refused_with_the_key_that_takes_them(tmp_path):
+    brief = {"total_steps": 20, "eval": {"every": 0, "final_episodes": 1}}
+    flat = dqn.train(Table, torso={"boards": False}, run_dir=tmp_path / "flat", **brief)
+    with pytest.raises(dqn.UserError, match=r"add torso\.boards=false"):
+        dqn.train(Table, init_from=flat, run_dir=tmp_path / "board", **brief)

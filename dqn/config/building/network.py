@@ -22,6 +22,7 @@ from dqn.networks.forms.candidates import ANCHORS, Candidates
 from dqn.networks.forms.factored import Factored
 from dqn.networks.forms.team import TeamEncoder, TeamNetwork
 from dqn.networks.goal_gaps import with_goal_gaps
+from dqn.networks.torsos.plain import BoardNet
 from dqn.networks.torsos.pooled import Pooled
 from dqn.training.precision import takes_bfloat16
 
@@ -124,7 +125,11 @@ def load_weights(network: nn.Module, weights: dict[str, torch.Tensor], source: s
         network.load_state_dict(weights)
     except RuntimeError as error:
         reason = str(error).splitlines()[1].strip()
-        if "scale." in reason and "Missing" in reason:
+        has_boards = any(isinstance(each, BoardNet) for each in network.modules())
+        missing = network.state_dict().keys() - weights.keys()
+        if has_boards and any(name.startswith("torso.") for name in missing):
+            reason = "their torso has other layers. If they are from 0.2, add torso.boards=false."
+        elif "scale." in reason and "Missing" in reason:
             reason = (
                 "they were trained without running statistics. Add scale_inputs=false "
                 "scale_values=false, and any head.low and head.high they had."
