@@ -9,6 +9,7 @@ from dqn.runs.incidental import INCIDENTAL
 
 _NO_EFFECT_ON_LEARNING = {*INCIDENTAL, "format_version", "seed", "seeds", "deterministic"}
 _NO_EFFECT_ON_LEARNING |= {"log_info", "env.instances", "env.seed_globals", "env.as_is"}
+_NO_EFFECT_ON_LEARNING |= {"to_survey"}  # A run stores what the survey found.
 _NAMES_THE_ENV = {"env", "env._target_", "env.id", "env.game", "env.file", "tuning"}
 _JSON = json.JSONEncoder(separators=(",", ":"), default=str, skipkeys=True)
 
