@@ -44,8 +44,10 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
         )
     if "n_step" in settings.to_survey and changes.keys() & {"gamma", "dead_moves"}:
         # A longer return would count the dead moves that an earlier policy took for its best.
-        least = 1 if "dead_moves" in changes else settings.longest_n_step
+        # But a rare reward needs one, to travel back before errors build a loop.
+        least = 1 if "dead_moves" in changes and found.pays_often else settings.longest_n_step
         changes["n_step"] = _n_step(changes["gamma"], least) if "gamma" in changes else least
+    spec.surveyed = changes
     return _settled(settings, changes)
 
 

@@ -1,9 +1,10 @@
 """The batched interface that every kind of env is put behind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
@@ -127,6 +128,7 @@ class Findings(NamedTuple):
         hidden_limit: The step at which episodes terminate, if no observation says that it is near.
         has_dead_moves: Some moves change nothing and earn nothing, however often they are made.
         unrelated: An action changes its own reward, and nothing after that.
+        pays_often: At least one step in ten has a positive reward.
     """
 
     steps: int = 0
@@ -136,6 +138,7 @@ class Findings(NamedTuple):
     hidden_limit: int | None = None
     has_dead_moves: bool = False
     unrelated: bool = False
+    pays_often: bool = False
 
 
 class EnvSpec(ABC):
@@ -150,6 +153,7 @@ class EnvSpec(ABC):
     max_episode_steps: int | None = None  # a time limit, if one is known
     hidden_limit: int | None = None  # a step at which a termination counts as a truncation
     reset_steps = 0  # a seeded reset takes as long as so many steps
+    surveyed: Mapping[str, Any] = MappingProxyType({})  # the settings that its survey changed
     shows_progress = False  # an episode that shows nothing new is stuck, not waiting for a clock
     vector_env: gymnasium.vector.VectorEnv | None = None  # the caller's own, if that is played
 

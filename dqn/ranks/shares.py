@@ -104,13 +104,15 @@ class Resources(NamedTuple):
     envs: int
     replay_bytes: int
     free_bytes: int
+    surveyed: str = ""  # the settings that a survey of its env changed
 
     @classmethod
     def of(cls, loop: Loop) -> "Resources":
         device = loop.learner.device
         to_fill = loop.learner.ring.nbytes if loop.playing else 0  # Logged data is in memory.
         gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
-        return cls(socket.gethostname(), gpu, loop.envs.count, to_fill, free_host_memory())
+        found = " ".join(f"{key}={value}" for key, value in loop.envs.spec.surveyed.items())
+        return cls(socket.gethostname(), gpu, loop.envs.count, to_fill, free_host_memory(), found)
 
 
 def require_room(ranks: list[Resources]) -> None:
@@ -125,6 +127,11 @@ def require_room(ranks: list[Resources]) -> None:
         )
     if len({rank.envs for rank in ranks}) > 1:
         raise UserError("the ranks were given different numbers of envs. Give each the same.")
+    if len(found := sorted({rank.surveyed or "none" for rank in ranks})) > 1:
+        raise UserError(
+            f"the ranks' envs call for different settings: {found[0]}, and {found[1]}. Give "
+            "those keys yourself, so that all ranks learn the same values."
+        )
     # A replay takes its memory only as it fills, so each rank alone has found enough.
     needed = Counter[str]()
     for rank in ranks:

@@ -99,6 +99,13 @@ class Corridor(Task):
         return self.level, 0
 
 
+class LongCorridor(Corridor):
+    """Its prize is rare."""
+
+    def move(self, action):
+        return super().move(action / 8)
+
+
 class SlipperyCorridor(Corridor):
     """Half of the steps slip, so they only look dead."""
 

@@ -13,7 +13,7 @@ from dqn.envs.trials.clocks import ends_unforeseen, has_a_ratchet, numbers_of, p
 
 _ENOUGH_EPISODES = 20
 _ENOUGH_CUT_EPISODES, _ENOUGH_STEPS = 2, 300  # if a time limit has ended every episode
-_MOSTLY = 0.9
+_MOSTLY, _OFTEN = 0.9, 0.1
 _STEADY = 0.1  # the spread of lengths that hardly depend on the play, as a share of the longest
 _REPEATS = 8  # of a move that changed nothing, to see whether it goes on doing so
 _MOST_REPEATED_MOVES = 30
@@ -100,7 +100,9 @@ def survey(backend: Backend, most_steps: int) -> Findings:
     dead = not unrelated and _has_dead_moves(player, episodes, most_steps)
     if found.length and not unrelated and _effects_fade(player, whole, most_steps):
         found = Findings()
-    return found._replace(steps=player.steps, has_dead_moves=dead, unrelated=unrelated)
+    often = statistics.fmean(move.reward > 0 for move in moves) >= _OFTEN
+    found = found._replace(has_dead_moves=dead, unrelated=unrelated, pays_often=often)
+    return found._replace(steps=player.steps)
 
 
 def _episodes(player: _Player, most_steps: int) -> Iterator[Played]:

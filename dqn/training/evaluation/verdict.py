@@ -13,8 +13,8 @@ _LARGE_FALL = 0.3  # of what the best policy had gained over random play
 _FAR_OFF = 4.0  # times
 _MANY_HORIZONS = 2.5  # An episode's last reward then counts for less than a tenth.
 _UNSTICK = (
-    "Try dead_moves=true if some moves change nothing, or memory=gru if different places look "
-    "alike."
+    "Try effort=4, or memory=gru if different places look alike. Moves that change nothing need a "
+    "mask or dead_moves=true."
 )
 
 
