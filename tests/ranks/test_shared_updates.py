@@ -135,5 +135,7 @@ def test_what_ranks_cannot_share_is_refused_with_the_reason():
     require_room([rank, rank._replace(machine="b")])
     with pytest.raises(UserError, match="replays of the ranks on a need"):
         require_room([rank, rank])
+    with pytest.raises(UserError, match="different settings: gamma=0, and none"):
+        require_room([rank, rank._replace(machine="b", surveyed="gamma=0")])
     with pytest.raises(UserError, match="the same GPU"):
         require_room([rank._replace(gpu="GPU-1"), rank._replace(gpu="GPU-1", machine="b")])

@@ -103,7 +103,7 @@ class LongCorridor(Corridor):
     """Its prize is rare."""
 
     def move(self, action):
-        return super().move(action / 8)
+        return super().move(action / 4)
 
 
 class SlipperyCorridor(Corridor):
