@@ -12,6 +12,9 @@ _SHARE, _LEAST_STEPS, _MOST_STEPS = 0.05, 100, 12_000  # The share is of the run
 _HORIZON_IN_EPISODES = 4  # The last reward of an episode then counts for e^(−1/4) = 78%.
 _SHORTEST_HORIZON = 10
 _HORIZON_PER_RETURN_STEP, _LONGEST_RETURN = 150, 10
+# Where places look alike, short returns let a loop borrow the value of the way to the reward.
+# Where rewards are frequent, long ones only add noise.
+_RETURN_TO_A_RARE_REWARD = 16
 
 
 def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
@@ -43,9 +46,9 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
             "dead_moves=false turns this off."
         )
     if "n_step" in settings.to_survey and changes.keys() & {"gamma", "dead_moves"}:
-        # A longer return would count the dead moves that an earlier policy took for its best.
-        # But a rare reward needs one, to travel back before errors build a loop.
-        least = 1 if "dead_moves" in changes and found.pays_often else settings.longest_n_step
+        least = settings.longest_n_step
+        if "dead_moves" in changes:
+            least = 1 if found.pays_often else _RETURN_TO_A_RARE_REWARD
         changes["n_step"] = _n_step(changes["gamma"], least) if "gamma" in changes else least
     spec.surveyed = changes
     return _settled(settings, changes)

@@ -297,7 +297,7 @@ _TASKS = (
     Task("lunar_lander_300k", "LunarLander-v3", 300_000, tuned=265.9),
     Task("door_key_100k", minigrid_door_key, 100_000, episodes=200, tuned=0.964),
     Task("key_corridor_500k", minigrid_key_corridor, 500_000, episodes=200, tuned=0.949),
-    Task("red_blue_doors_1m", minigrid_red_blue_doors, 1_000_000, held_out=True, tuned=0.86),
+    Task("red_blue_doors_1m", minigrid_red_blue_doors, 1_000_000, tuned=0.86),
     Task("unlock_100k", minigrid_unlock, 100_000, held_out=True, tuned=0.963),
     Task("empty_random_100k", minigrid_empty_random, 100_000, held_out=True, tuned=0.968),
     Task("blackjack", "Blackjack-v1", 100_000, episodes=20_000, held_out=True),

@@ -51,7 +51,7 @@ def chosen(name, *overrides):
         ("HonestSaving", {"gamma": 0.92}),
         ("TimedSaving", {}),
         ("Corridor", {"dead_moves": True, "n_step": 1}),
-        ("LongCorridor", {"dead_moves": True}),
+        ("LongCorridor", {"dead_moves": True, "n_step": 16}),
         ("SlipperyCorridor", {}),
         ("CartPole-v1", {}),
         ("MountainCar-v0", {}),
