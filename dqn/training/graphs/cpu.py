@@ -51,7 +51,7 @@ _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 # would only crowd the cache.
 _MOST_ALLOCATED = 128 << 20
 # In bytes for a call, and for its mean kernel. Smaller ones are over before another thread wakes.
-_LEAST_FOR_TWO_THREADS, _LEAST_PER_KERNEL = 8 << 20, 128 << 10
+_LEAST_FOR_TWO_THREADS, _LEAST_PER_KERNEL = 8 << 20, 64 << 10
 _LEAST_TO_HALVE = 1 << 17  # numbers in a tensor
 _GENERATOR, _INTERPRETER = -1, -2  # stand for the memory of the random generator, and of Python
 
