@@ -8,9 +8,11 @@ import io
 import os
 import shlex
 import signal
+import stat
 import sys
 import traceback
 from types import TracebackType
+from typing import Any
 
 from dqn.common.errors import Mendable, UserError, suggestion
 from dqn.common.terminal import printable
@@ -35,6 +37,27 @@ def usage() -> str:
     rows = "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
     more = "`dqn COMMAND --help` tells more, and `dqn --version` gives the version."
     return f"usage: dqn COMMAND [ARGUMENTS]\n\n{rows}\n\n{more}"
+
+
+class _Pipe(io.FileIO):
+    """Its reader, such as `head`, may have had enough. The command still does its work."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def _outlive_readers() -> None:
+    for name in ("stdout", "stderr"):
+        old = getattr(sys, name)
+        if old is getattr(sys, f"__{name}__") and stat.S_ISFIFO(os.fstat(old.fileno()).st_mode):
+            old.flush()
+            pipe = io.BufferedWriter(_Pipe(old.fileno(), "w", closefd=False))
+            at_once = old.line_buffering or old.write_through
+            new = io.TextIOWrapper(pipe, old.encoding, old.errors, line_buffering=at_once)
+            setattr(sys, name, new)
 
 
 def _open_standard_streams() -> None:
@@ -64,6 +87,7 @@ def _message(error: UserError, command: str, arguments: list[str]) -> str:
 
 def main() -> None:
     _open_standard_streams()
+    _outlive_readers()
     sys.excepthook = _show_traceback
     command, *arguments = sys.argv[1:] or ["--help"]
     if command in ("-h", "--help"):

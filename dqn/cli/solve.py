@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import io
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -51,11 +50,7 @@ def main(argv: list[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A Windows pipe's default has no arrows.
     text = json.dumps(as_data(mdp, solution)) if arguments.json else as_text(mdp, solution)
-    try:
-        print(printable(text), flush=True)
-    except BrokenPipeError:
-        # The reader, such as `head`, has enough. Python would flush again at exit, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    print(printable(text))
 
 
 def load_model(source: str) -> MDP:

@@ -1,6 +1,7 @@
 """Commands import only what they use, since importing is most of a short command's time."""
 
 import json
+import os
 import subprocess
 import sys
 from importlib.metadata import version
@@ -64,3 +65,17 @@ def test_with_its_output_closed_a_run_trains_and_no_file_gets_the_text(tmp_path)
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "policy.pt").exists()
     assert not any(b"stray text" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("lines", [1, 10_000])  # The first fails only in the flush at exit.
+def test_a_command_finishes_quietly_when_its_reader_has_left(lines):
+    code = (
+        "import sys; from dqn.cli import export; from dqn.cli.main import main;"
+        f"export.main = lambda _: [*map(print, range({lines})), sys.stderr.write('done')]; main()"
+    )
+    reader, writer = os.pipe()
+    os.close(reader)
+    line = [sys.executable, "-c", code, "export"]
+    done = subprocess.run(line, stdout=writer, stderr=subprocess.PIPE, text=True, timeout=300)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, "done")
