@@ -9,6 +9,7 @@ import torch
 from test_policy_threads import stacking
 
 from dqn.acting import Stepper
+from dqn.training.graphs.proof import UndoLog
 
 OBSERVATIONS = np.random.default_rng(0).normal(size=(60, 2)).astype(np.float32)
 
@@ -66,3 +67,22 @@ def test_it_may_be_recorded_in_inference_mode_and_used_outside():
     with torch.inference_mode():
         inside = [policy.act(obs) for obs in OBSERVATIONS[:32]]
     assert [policy.act(obs) for obs in OBSERVATIONS[:32]] == inside
+
+
+def test_recording_a_graph_takes_back_nothing_that_another_thread_does_meanwhile(monkeypatch):
+    policy, draws = stacking(1), []
+    weight = next(policy.q_function.parameters())
+    start, disproves = weight.clone(), UndoLog.disproves
+
+    def meanwhile():
+        draws.append(torch.rand(()).item())
+        weight.add_(1)
+
+    def interrupted(log, launch, tolerance):
+        return disproves(log, lambda: [launch(), meanwhile()], tolerance)
+
+    monkeypatch.setattr(UndoLog, "disproves", interrupted)
+    for obs in OBSERVATIONS:
+        policy.act(obs)
+    assert len(draws) == 1 and torch.rand(()).item() != draws[0]
+    assert weight.equal(start + 1)

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from dqn.acting import QFunction, State, Stepper
 from dqn.envs import Spaces
-from dqn.training.graphs import graphed
+from dqn.training.graphs import Graphed
+from dqn.training.graphs.cpu import CpuRecorder
 
 _CALLS_BEFORE_A_GRAPH = 30  # with the same shapes, so that a few calls do not pay for recording
 # A graph keeps every tensor that it makes, and saves nothing on large inputs.
@@ -47,7 +48,9 @@ class _Graph:
             for kept, new in zip(outputs, _see(q_function, inputs), strict=True):
                 kept.copy_(new)
 
-        self._run = graphed(see, "Acting", lambda: [q_function], inputs[0].device, lambda _: None)
+        self._run = Graphed(
+            see, "Acting", lambda: [q_function], CpuRecorder(), lambda _: None, shared=True
+        )
 
     def __call__(self, arrays: Arrays) -> Arrays:
         for kept, new in zip(self._inputs, arrays, strict=True):

@@ -28,27 +28,40 @@ class _Region(NamedTuple):
 
 
 class UndoLog(Trace):
-    """A trace that also keeps what its call overwrites, in tensors and in random generators."""
+    """A trace that also keeps what its call overwrites, in tensors and in random generators.
 
-    def __init__(self, device: torch.device) -> None:
+    Args:
+        device: Where the call's tensors are.
+        shared: Other threads may change what the call only reads, and draw from torch's generator.
+            So that is not taken back, unless the call itself draws.
+    """
+
+    def __init__(self, device: torch.device, shared: bool = False) -> None:
         super().__init__(device)
+        self._shared = shared
         self._regions: list[_Region] = []
         self._before: list[Tensor] = []
         self._whole: set[int] = set()
+        if not shared:
+            self._keep_generators()
+
+    def _keep_generators(self) -> None:
         self._keep(_Region(torch.get_rng_state, torch.set_rng_state))
-        if device.type == "cuda":
+        if (device := self.device).type == "cuda":
             write = functools.partial(torch.cuda.set_rng_state, device=device)
             self._keep(_Region(functools.partial(torch.cuda.get_rng_state, device), write))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         names = (argument.name for argument in func._schema.arguments)
         given = dict(zip(names, args, strict=False)) | (kwargs or {})
+        if self._shared and torch.Tag.nondeterministic_seeded in func.tags:
+            self._keep_generators()
         for argument in func._schema.arguments:
             written = argument.alias_info is not None and argument.alias_info.is_write
             for value in tree_leaves(given.get(argument.name)):
                 if isinstance(value, torch.Generator):
                     self._keep(_Region(value.get_state, value.set_state))
-                elif isinstance(value, Tensor):
+                elif isinstance(value, Tensor) and (written or not self._shared):
                     self._keep_tensor(value, func if written else None, args)
         return super().__torch_dispatch__(func, types, args, kwargs)
 

@@ -40,6 +40,7 @@ class Graphed:
     """Three calls run eagerly and are watched, the fourth proves the graph, later ones launch it.
 
     Those four are real work rather than a warm-up, so capturing leaves no trace in a run.
+    `shared` is as for `UndoLog`, and the other arguments as for `graphed`.
     """
 
     def __init__(
@@ -49,9 +50,10 @@ class Graphed:
         parts: Callable[[], Iterable[object]],
         recorder: GraphRecorder,
         say: Callable[[str], None],
+        shared: bool = False,
     ) -> None:
         self._function, self._name, self._parts = function, name, parts
-        self._recorder, self._say = recorder, say
+        self._recorder, self._say, self._shared = recorder, say, shared
         self._said: set[str] = set()
         self._traces: list[Trace] = []
         self._graph: tuple[Call, Assumptions] | None = None
@@ -114,7 +116,7 @@ class Graphed:
             self._function()
             return
         gradients = [(weight, weight.grad) for weight in parts.weights]
-        with recorder.eager(), UndoLog(recorder.device) as journal:
+        with recorder.eager(), UndoLog(recorder.device, self._shared) as journal:
             self._function()
         obstacle = obstacle_to_capture(watched, journal) or journal.disproves(
             launch, recorder.tolerance
