@@ -1,6 +1,7 @@
 """The one training loop: take a tick from a source, and run the updates that are due."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -50,7 +51,7 @@ class Loop:
         self.check: Callable[[], None] = lambda: None  # may interrupt a playback
         self.sources = list(sources or [Playing(clip_rewards)])
         self.playing = next((each for each in self.sources if isinstance(each, EnvSource)), None)
-        self.say = say
+        self.say, self._say_once = say, functools.cache(say)
         self._uses_graphs = cuda_graphs if learner.device.type == "cuda" else cpu_graphs
         self._update: Callable[[], None] = learner.update
         if learner.update_fits_a_graph:
@@ -74,7 +75,7 @@ class Loop:
         """`function`, as a graph if this run uses them. See `graphs.graphed` for the arguments."""
         if not self._uses_graphs:
             return function
-        return graphed(function, name, parts, self.learner.device, self.say)
+        return graphed(function, name, parts, self.learner.device, self._say_once)
 
     def tick(self) -> list[Episode]:
         """Make some steps, and the updates that they earn. Returns the episodes that ended."""

@@ -204,6 +204,31 @@ def test_a_capturable_env_runs_as_a_graph_and_gives_the_same_weights(monkeypatch
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+def test_a_graph_follows_an_attribute_of_the_env_that_is_set_during_the_run():
+    loop = loop_on(env := TensorCartPole(8, max_steps=4), cpu_graphs=True, warmup_steps=1500)
+    for _ in range(12):
+        loop.tick()
+    env.max_steps = 2
+    assert [episode.length for episode in loop.run()] == [4] * 3 * 8 + [2] * 94 * 8
+
+
+def test_it_is_said_only_once_that_an_env_has_no_graph():
+    said = []
+    loop = loop_on(Wheel(), say=said.append, cpu_graphs=True)
+    for _ in range(2):
+        loop.playing.lend()
+        loop.tick()
+    assert sum("The env runs without a graph" in line for line in said) == 1
+
+
+def test_masks_that_come_with_steps_alone_are_not_ignored():
+    env, info = Wheel(mode="lost"), {"action_mask": torch.ones(8, 2, dtype=torch.bool)}
+    env.step = lambda actions: (*Wheel.step(env, actions)[:4], info)
+    with pytest.raises(UserError, match=r"step\(\) gave .* but reset\(\) gave none"):
+        TensorEnv(env).make(8)
+    assert not TensorEnv(env, action_mask=False).make(8).spaces.has_masks
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_the_env_runs_as_a_graph_and_no_tick_waits():
     said, config = [], settings(*SMALL).changed(device="cuda")

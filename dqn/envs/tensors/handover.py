@@ -53,11 +53,15 @@ class Handover:
         env: The vector env.
         spaces: Its spaces.
         mask_source: Where its masks are, if `spaces` has any.
+        ignores_masks: Whether the user has asked to train without the masks that it may give.
     """
 
-    def __init__(self, env: VectorEnv, spaces: Spaces, mask_source: MaskSource | None) -> None:
+    def __init__(
+        self, env: VectorEnv, spaces: Spaces, mask_source: MaskSource | None, ignores_masks: bool
+    ) -> None:
         self.env, self.spaces, self.count = env, spaces, env.num_envs
         self._mask_source = mask_source if spaces.masked else None
+        self._expects_no_mask = not (spaces.masked or ignores_masks)
         self._method = mask_method(env) if mask_source == "method" else None
         self._decoder, self._unjoiner = Decoder(spaces.actions), Unjoiner(spaces.actions)
 
@@ -81,6 +85,11 @@ class Handover:
         result = self.env.step(nested(list(zip(paths, arrays, strict=True))))
         require_results(result, "step")
         observation, info = result[0], result[4]
+        if self._expects_no_mask and info.get("action_mask") is not None:
+            raise UserError(
+                'step() gave info["action_mask"], but reset() gave none. Give one there too, or '
+                "set env.action_mask=false to ignore them."
+            )
         names = "reward", "terminated", "truncated"
         reward, *flags = (self._rows(result, (at,), name, ()) for at, name in enumerate(names, 1))
         last_info = info["final_info"] if isinstance(info.get("final_info"), dict) else {}

@@ -123,7 +123,7 @@ class TensorEnv(EnvSpec):
         spaces, source, endings, _ = self._tried
         env = self._new(count) if self._only is None else self._only
         require_free(self.name, env)
-        handover = Handover(env, spaces, source)
+        handover = Handover(env, spaces, source, not self.action_mask)
         backend = TensorBackend(handover, endings, owned=env is not self.id)
         hold(backend, borrowed=env)
         return backend
@@ -184,7 +184,7 @@ class TensorEnv(EnvSpec):
         spaces, source = find_masks(env, plain, self.mask_source if self.action_mask else None)
         if self.action_mask is True and source is None:
             raise UserError("env.action_mask=true, but reset() gave no mask.")
-        endings = find_endings(Handover(env, spaces, source), self.may_step)
+        endings = find_endings(Handover(env, spaces, source, not self.action_mask), self.may_step)
         if self.final_obs != "auto":
             endings = endings._replace(gives_final=self.final_obs and endings.same_step)
         return _Tried(spaces, source, endings, isinstance(env, Stateful))

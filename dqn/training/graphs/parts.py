@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+from gymnasium.vector import VectorEnv
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
@@ -95,6 +96,9 @@ class GraphParts:
             own = [*optimizer.param_groups, *optimizer.state.values()]
             if any(map(used, own)):
                 tables += [vars(optimizer), optimizer.state, *own]
+        # A curriculum sets an env's attributes.
+        envs = [part for part in self._all if isinstance(part, VectorEnv)]
+        tables += [vars(each) for env in envs for each in (env, env.unwrapped)]
         weights = [weight for weight in self.weights if address(weight) in inputs]
         return Assumptions(tables, self._modules, weights)
 
