@@ -1,6 +1,9 @@
 import gc
 import os
+import tempfile
+from unittest import mock
 
+import hydra_cache
 import pytest
 import torch
 
@@ -20,10 +23,23 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device, and pytest -m gpu")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def without_waste():
+    # Only a power cut shows whether a file has reached the disk. A bad handle still raises.
+    with hydra_cache.caching(), mock.patch.object(os, "fsync", os.fstat):
+        yield
+
+
+@pytest.fixture(scope="session")
+def accounts(tmp_path_factory):
+    """pytest lists its whole folder to name each new one, so thousands must not go in there."""
+    return tmp_path_factory.mktemp("accounts")
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path_factory, monkeypatch):
+def isolated(accounts, monkeypatch):
     """One thread, a fixed seed, and no notes of trusted runs or folders of modules left behind."""
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+    monkeypatch.setenv("XDG_DATA_HOME", tempfile.mkdtemp(dir=accounts))
     torch.set_num_threads(1)
     torch.manual_seed(0)
     with keeping_import_path():

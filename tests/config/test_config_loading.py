@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import hydra
+import hydra_cache
 import pytest
 import yaml
 from harness import command
@@ -16,6 +17,7 @@ from omegaconf import OmegaConf
 
 from dqn.cli.train import main
 from dqn.common.errors import UserError
+from dqn.config.composing.compose import compose
 from dqn.config.composing.loading import composed
 from dqn.config.composing.presets import READERS, refuse_unread_presets
 
@@ -33,6 +35,13 @@ def resolved(folder, *overrides, name="config"):
     with composed(overrides, [folder], name) as (config, _):
         refuse_unread_presets(config)
         return OmegaConf.to_container(config, resolve=True)
+
+
+def test_the_cache_of_these_tests_changes_no_setting(monkeypatch):
+    lines = ["head=quantile n_step=3", "head=quantile head.quantiles=5", "env=taxi", "lr=0.1"]
+    cached = [compose(*line.split()) for line in lines * 2]
+    monkeypatch.setattr(hydra_cache, "_FIXED_SOURCES", None)
+    assert cached == [compose(*line.split()) for line in lines] * 2
 
 
 def test_another_hydra_app_is_undisturbed(tmp_path, capsys):
