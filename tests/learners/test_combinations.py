@@ -28,7 +28,9 @@ def assert_it_learns_something(loop):
 
 @pytest.mark.parametrize("choices", every("head", "target"), ids=label)
 def test_every_head_and_rule_updates_with_every_dueling_replay_and_n_step(choices):
-    for others in every("dueling", "replay", "n_step"):
+    # Each pair takes a third. So it meets every option, and each head and rule every combination.
+    third = sum(options(group).index(option) for group, option in choices.items()) % 3
+    for others in every("dueling", "replay", "n_step")[third::3]:
         assert_it_learns_something(loop_of(brief(**choices, **others)))
 
 

@@ -25,7 +25,7 @@ QUICK = {
 
 
 def share_of_range(config, reference):
-    loop = loop_of(config)
+    loop = loop_of(config, cpu_graphs=True)
     loop.run()
     return np.abs(learnt_q(loop) - reference).max() / np.ptp(reference)
 

@@ -57,7 +57,7 @@ def test_a_failing_env_is_named_and_costs_nothing(
     fault, workers, kind, message, tmp_path, unbroken, capsys
 ):
     earlier = psutil.Process().children()
-    config = fragile(tmp_path, workers)
+    config = fragile(tmp_path, workers, cpu_graphs=fault == "raise")
     with cued(tmp_path, fault), pytest.raises(kind, match=message):
         start(config)
     assert capsys.readouterr().out.endswith(f"To go on: dqn resume {tmp_path / 'run'}\n")

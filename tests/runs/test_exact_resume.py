@@ -62,7 +62,7 @@ def kill_while_writing_at(step):
 def test_a_run_that_was_stopped_and_killed_ends_as_one_that_never_was(agent, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     start(tiny(whole, *PERIODIC, *AGENTS[agent]))
-    stopped_run(tiny(broken, *PERIODIC, *AGENTS[agent]), 90)
+    stopped_run(tiny(broken, *PERIODIC, *AGENTS[agent], cpu_graphs=True), 90)
 
     def killed():
         with kill_while_writing_at(210):

@@ -131,7 +131,8 @@ def test_by_default_a_save_waits_a_minute_or_100_times_what_the_last_took(tmp_pa
 
 
 def test_weights_that_diverged_are_never_saved(tmp_path):
-    config = tiny(tmp_path, "eval.every=120", lr=1e30, warmup_steps=150, checkpoint_every=100)
+    config = tiny(tmp_path, "eval.every=120", "cpu_graphs=true")
+    config = config.changed(lr=1e30, warmup_steps=150, checkpoint_every=100)
     with pytest.raises(UserError, match="diverged"):
         start(config)
     assert RunFolder(tmp_path).load_policy()["step"] < 150

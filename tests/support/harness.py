@@ -27,7 +27,7 @@ TINY = (
 
 @functools.cache
 def settings(*overrides):
-    """Composing takes a good part of a second; vary the result with `.changed(key=value)`."""
+    """Composing takes up to a tenth of a second; vary the result with `.changed(key=value)`."""
     return compose("device=cpu", "threads=1", *overrides)
 
 
@@ -36,12 +36,16 @@ def train(folder, *overrides, **changes):
     return start(settings(*overrides).changed(run_dir=str(folder), **changes))[0]
 
 
-def loop_of(config, spec=None, say=print):
-    """The bare loop for `config`, on the env `spec` if one is given."""
+def loop_of(config, spec=None, say=print, cpu_graphs=False):
+    """The bare loop for `config`, on the env `spec` if one is given.
+
+    Graphs change no bit, and save time from about a hundred updates on.
+    """
     seeds = range(config.seed, config.seed + config.seeds)
     envs = Envs(spec or build_env(config), config.num_envs, seeds)
     learner = build_learner(config, envs.spaces, torch.device(config.device))
-    return Loop(envs, learner, config.total_steps, config.clip_rewards, config.cuda_graphs, say)
+    steps, clip = config.total_steps, config.clip_rewards
+    return Loop(envs, learner, steps, clip, config.cuda_graphs, say, cpu_graphs)
 
 
 def command(*arguments, **options):

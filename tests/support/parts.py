@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 
 from harness import TINY, settings
+from scripted import pictures
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 BRIEF = {
@@ -30,8 +31,17 @@ def brief(**choices):
             option = getattr(settings(*TINY, f"{group}={option}"), group)
         if group == "replay" and "capacity" in option:
             option = option | {"capacity": 20}
+        if group == "torso" and "hidden" in option:
+            option = option | {"hidden": [8]}
+        if group == "exploration" and "members" in option:
+            option = option | {"members": 3}
         changes[group] = option
     return settings(*TINY, "replay.capacity=20", "torso.hidden=[8]").changed(**changes)
+
+
+def on_small_pictures(**choices):
+    """Settings and an env with one cheap convolution, where the torso is not the point."""
+    return brief(torso="minatar", **choices), pictures(side=10)
 
 
 def every(*groups):

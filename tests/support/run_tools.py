@@ -27,7 +27,8 @@ class Unbatchable(nn.Flatten):
 
 
 def tiny(folder, *overrides, **changes):
-    return settings(*TINY, *overrides).changed(run_dir=str(folder), **changes)
+    """Graphs are off unless asked for: in so short a run they cost more than they save."""
+    return settings(*TINY, "cpu_graphs=false", *overrides).changed(run_dir=str(folder), **changes)
 
 
 def own_env(folder, env, **changes):

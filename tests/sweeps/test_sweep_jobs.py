@@ -32,6 +32,7 @@ from dqn.sweeps.folders import job_folder
 from dqn.sweeps.supervisor import STOPPED, handling
 
 CONFIGS = Path(__file__).parents[2] / "configs"
+QUICK = ("cpu_graphs=false", "torso=linear")
 TROUBLED = ("env=gym", "env.id=sweep_envs:Troubled", "env.workers=0")
 
 
@@ -42,7 +43,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def sweep(*overrides):
-    main(["--multirun", *TINY, "device=cpu", "threads=1", *TROUBLED, *overrides])
+    main(["--multirun", *TINY, "device=cpu", "threads=1", *QUICK, *TROUBLED, *overrides])
 
 
 def summaries(root="runs/sweep"):

@@ -68,7 +68,7 @@ class Listener(Callback):
 
 def test_a_callback_hears_what_each_seed_logs_and_adds_to_it(tmp_path, using):
     using(listener=(listener := Listener()))
-    summaries, heard = start(tiny(tmp_path, *PERIODIC, seeds=2)), listener.heard
+    summaries, heard = start(tiny(tmp_path, *PERIODIC, seeds=2, cpu_graphs=True)), listener.heard
     assert (heard["start"], heard["end"]) == ([0], [True])
     assert heard["update"] == list(range(1, summaries[0]["updates"] + 1))
     for member, summary in enumerate(summaries):

@@ -1,51 +1,17 @@
-"""A CPU shows that acting and updating could be CUDA graphs."""
+"""A trace on a CPU shows what could not be a graph. `test_cpu_graphs.py` tries whole agents."""
 
 import pytest
 import torch
-from harness import loop_of
-from parts import brief, every_pair, label, options
-from scripted import pictures
 
 from dqn.training.graphs.trace import Trace, obstacle_to_capture
 
 CPU = torch.device("cpu")
-GROUPS = ("head", "dueling", "target", "replay", "n_step", "exploration", "augmentation", "seeds")
-CHOICES = every_pair(*GROUPS) + [{"torso": torso} for torso in options("torso")]
 
 
 def traced(function):
     with Trace(CPU) as trace:
         function()
     return trace
-
-
-def refuse(*arguments, **options):
-    raise AssertionError("a tensor was read on the host")
-
-
-@pytest.mark.parametrize("choices", CHOICES, ids=label)
-def test_acting_and_updating_have_fixed_shapes_and_read_nothing_back(choices, monkeypatch):
-    loop = loop_of(brief(**choices), pictures())
-    loop.run()
-    traces = {"acting": [], "update": []}
-
-    def watched(name, function):
-        def call():
-            with monkeypatch.context() as patch:
-                # These two do not pass through the dispatcher.
-                patch.setattr(torch.Tensor, "tolist", refuse)
-                patch.setattr(torch.Tensor, "numpy", refuse)
-                traces[name].append(traced(function))
-
-        return call
-
-    loop.playing.actor.choose = watched("acting", loop.playing.actor.choose)
-    loop._update = watched("update", loop._update)
-    while len(traces["update"]) < 2:
-        loop.tick()
-    for first, *_, last in traces.values():
-        assert len(first.calls) > 10
-        assert obstacle_to_capture(first, last) is None
 
 
 def counter():

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from harness import TINY, settings
-from parts import brief, every_pair, label, options
+from parts import brief, every_pair, label, on_small_pictures, options
 from scripted import pictures
 from torch import nn
 
@@ -13,9 +13,9 @@ from dqn.envs import Envs
 from dqn.targets import Network
 from dqn.training.graphs import cpu as cpu_graph
 from dqn.training.graphs import graphed
+from dqn.training.graphs.runner import Graphed
 
 GROUPS = ("head", "dueling", "target", "replay", "n_step", "exploration", "augmentation", "seeds")
-CHOICES = every_pair(*GROUPS) + [{"torso": torso} for torso in options("torso")]
 # Constant while the graph is recorded, and different afterwards.
 LATE_CHANGE = {"start": 1.0, "end": 0.1, "after": 40, "over": 10}
 
@@ -39,10 +39,35 @@ def graphed_like_eager(config, spec=None):
     return loop.playing.actor.choose.captured and getattr(loop._update, "captured", False)
 
 
-@pytest.mark.parametrize("choices", CHOICES, ids=label)
-def test_any_two_parts_give_the_same_bits_in_a_graph(choices, monkeypatch):
-    monkeypatch.setattr(cpu_graph, "_MOST_ALLOCATED", 10**9)  # for the large torsos
-    config = brief(**choices).changed(total_steps=60, lr_schedule=LATE_CHANGE)
+@pytest.fixture
+def no_reads_on_the_host(monkeypatch):
+    """A CUDA graph allows none, and a trace cannot see these two, which pass by the dispatcher."""
+
+    def refuse(*arguments, **options):
+        raise AssertionError("a tensor was read on the host")
+
+    def watch(graph, original=Graphed._watch):
+        with monkeypatch.context() as patch:
+            if graph._traces:  # The first call makes the optimizer's state.
+                patch.setattr(torch.Tensor, "tolist", refuse)
+                patch.setattr(torch.Tensor, "numpy", refuse)
+            original(graph)
+
+    monkeypatch.setattr(Graphed, "_watch", watch)
+
+
+@pytest.mark.usefixtures("no_reads_on_the_host")
+@pytest.mark.parametrize("choices", every_pair(*GROUPS), ids=label)
+def test_any_two_parts_give_the_same_bits_in_a_graph(choices):
+    config, spec = on_small_pictures(**choices)
+    assert graphed_like_eager(config.changed(total_steps=60, lr_schedule=LATE_CHANGE), spec)
+
+
+@pytest.mark.usefixtures("no_reads_on_the_host")
+@pytest.mark.parametrize("torso", options("torso"))
+def test_every_torso_gives_the_same_bits_in_a_graph(torso, monkeypatch):
+    monkeypatch.setattr(cpu_graph, "_MOST_ALLOCATED", 10**9)  # for the large ones
+    config = brief(torso=torso).changed(total_steps=60, lr_schedule=LATE_CHANGE)
     assert graphed_like_eager(config, pictures())
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from parts import brief, every_pair, label
-from scripted import pictures
+from parts import every_pair, label, on_small_pictures
 
 from dqn.config.building.build import build_loop
 from dqn.envs import Envs
@@ -16,8 +15,9 @@ from dqn.training.evaluation.graphed_q import GraphedQ
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("choices", every_pair("head", "exploration", "seeds")[::3], ids=label)
 def test_it_gives_the_figures_of_an_eager_one_as_the_weights_move_on(choices, device):
-    config = brief(**choices).changed(device=device, total_steps=24)
-    envs = Envs(pictures(), config.num_envs, range(config.seeds))
+    config, spec = on_small_pictures(**choices)
+    config = config.changed(device=device, total_steps=24)
+    envs = Envs(spec, config.num_envs, range(config.seeds))
     loop = build_loop(config, envs, torch.device(device), say=pytest.fail)
     protocol = Protocol(**config.eval.model_dump(exclude={"env", "clip_steps", "baseline"}))
     eager, graphed = (Evaluator(loop, protocol, 0.9) for _ in range(2))

@@ -4,10 +4,10 @@ import threading
 import pytest
 import torch
 from harness import settings
+from scripted import pictures
 from torch import nn
 
 from dqn.config.building.build import build_loop
-from dqn.config.building.parts import build_env
 from dqn.envs import Envs
 from dqn.training.device import using_device
 from dqn.training.graphs import cpu, graphed
@@ -80,12 +80,12 @@ def test_independent_kernels_run_at_once_and_a_failure_reaches_the_caller():
     ],
 )
 def test_two_threads_give_the_weights_of_an_eager_run(parts, launches, monkeypatch):
-    small = "env=atari env.screen_size=36 torso=small num_envs=2 batch_size=4 steps_per_update=2"
+    small = "env=atari torso=small num_envs=2 batch_size=4 steps_per_update=2"
     short = "total_steps=60 warmup_steps=20 replay.capacity=100 augmentation=random_shift"
 
     def weights(graphs):
         config = settings(*f"{small} {short} {parts}".split()).changed(cpu_graphs=graphs)
-        envs = Envs(build_env(config), config.num_envs)
+        envs = Envs(pictures(side=36), config.num_envs)
         loop = build_loop(config, envs, CPU, say=pytest.fail)
         loop.run()
         envs.close()

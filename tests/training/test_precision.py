@@ -9,7 +9,8 @@ from dqn.runs.folder import RunFolder
 from dqn.sweeps.folders import job_folder
 from dqn.training import precision
 
-SHORT = ("experiment=atari_cpu", *TINY, "total_steps=80", "num_envs=2", "replay.capacity=200")
+PICTURES = ("env=gym", "env.id=scripted:Pictures", "env.workers=0", "torso=small")
+SHORT = (*PICTURES, *TINY, "total_steps=80", "num_envs=2", "replay.capacity=200")
 SHORT += ("eval.num_envs=1", "eval.final_episodes=1", "eval.max_steps=3")
 
 

@@ -18,6 +18,7 @@ from dqn.api.service.journal import Kind, row_type
 
 uvicorn = pytest.importorskip("uvicorn")
 pytest.importorskip("fastapi")
+anyio = pytest.importorskip("anyio")
 EXAMPLE = Path(__file__).parents[3] / "docs" / "examples" / "server.py"
 CLIENTS, KILLS, LENGTH = 8, 20, 4
 SETTINGS = {"checkpoint_every": 20, "n_step": 1}
@@ -67,6 +68,8 @@ def test_no_answered_call_is_lost_or_counted_twice_under_twenty_kills(tmp_path):
     make_app = runpy.run_path(EXAMPLE)["make_app"]
     with agent_in(tmp_path, **SETTINGS) as agent:  # Each server then has all its imports.
         kind = row_type(agent.policy.spaces)
+    uvicorn.Config(lambda scope: None, log_config=None).load()
+    anyio.run(anyio.to_thread.run_sync, int)
 
     def serve(listener):
         config = uvicorn.Config(make_app(tmp_path, **SMALL), log_level="warning")
