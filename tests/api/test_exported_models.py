@@ -129,11 +129,15 @@ def test_masks_are_taken_as_the_env_gives_them(tmp_path, place, stack):
     for form in (batch, observations)[: 3 - stack]:
         np.testing.assert_array_equal(policy.act_batch(form, masks), only_legal)
 
-    export(policy, tmp_path / "agent.onnx")
     inputs = {field.name: field.pick(batch).astype(field.dtype) for field in policy.spaces.fields}
     inputs |= {} if masks is None else {"action_mask": masks}
-    [actions] = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(["action"], inputs)
-    np.testing.assert_array_equal(actions, only_legal)
+    agent = ExportedAgent(policy)
+    assert list(agent.sample_inputs(1)) == list(inputs)
+    np.testing.assert_array_equal(agent(*map(torch.from_numpy, inputs.values()))[1], only_legal)
+    if place == "joined":  # An export takes seconds, and other tests have masks as an input.
+        export(policy, tmp_path / "agent.onnx")
+        [actions] = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(["action"], inputs)
+        np.testing.assert_array_equal(actions, only_legal)
 
 
 def test_a_table_exports(tmp_path):

@@ -223,7 +223,7 @@ def test_demonstrations_teach_a_continuous_action_by_the_margin_alone():
 
 
 def test_a_recorded_run_is_read_back_with_no_keys():
-    run = dqn.train(Mixed, total_steps=64, run_dir="played", overrides=BRIEF)
+    run = dqn.train(Mixed, total_steps=64, run_dir="played", overrides=BRIEF, cpu_graphs=False)
     frame = pd.read_csv(dqn.record(run, "play.csv", 30, epsilon=1))
     earned = frame["action_gear"] + frame["action_pedals_0_0"] - frame["action_pedals_1_1"]
     np.testing.assert_allclose(frame["reward"], earned, atol=1e-6)
@@ -240,7 +240,7 @@ def test_what_no_log_can_hold_is_refused_before_any_work(env, name, tmp_path):
     with pytest.raises(UserError, match=f"^learner=tabular cannot go with {name}: a table"):
         dqn.train(env, learner="tabular", run_dir="run")
     assert not list(tmp_path.iterdir())
-    run = dqn.train(env, total_steps=16, run_dir="run", overrides=BRIEF)
+    run = dqn.train(env, total_steps=16, run_dir="run", overrides=BRIEF, cpu_graphs=False)
     with pytest.raises(UserError, match=f"^dqn record cannot go with {name}: a log"):
         dqn.record(run, "play.csv")
     with pytest.raises(UserError, match=f"^dqn estimate cannot go with {name}: a log"):

@@ -213,8 +213,11 @@ def offers(count, cities):
 
 def test_blanks_serve_in_training_use_export_and_the_next_nights_run(tmp_path):
     keys = {"experiment": "offline", "holdout": {"choose": 0, "estimate": 0}}
+    keys |= {"torso": {"hidden": [32, 32]}}
     data = offers(600, ["Köln", "Wien", None])
-    run = dqn.train(data=data, total_steps=3000, run_dir=tmp_path / "one", **keys)
+    run = dqn.train(
+        data=data, total_steps=3000, steps_per_update=4, run_dir=tmp_path / "one", **keys
+    )
     policy, row = dqn.load(run), {"age": 49, "x": 0.5, "city": "Wien"}
     assert policy.act(row) == "wait"
     for blank in (None, np.nan, "", pd.NA):

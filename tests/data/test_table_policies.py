@@ -29,7 +29,8 @@ def run(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(folder))
         data, run_dir = str(folder / "shop.csv"), folder / "run"
-        return dqn.train(experiment="offline", data=data, total_steps=64, run_dir=run_dir).path
+        keys = {"total_steps": 64, "cpu_graphs": False}
+        return dqn.train(experiment="offline", data=data, run_dir=run_dir, **keys).path
 
 
 @pytest.fixture(scope="module")

@@ -42,7 +42,7 @@ def test_a_run_follows_its_file_and_takes_its_row_with_an_env(tmp_path, monkeypa
 def test_a_strangers_run_does_not_start_on_a_file_that_it_names(tmp_path, monkeypatch, consent):
     STATES.to_csv("mine.csv")
     keys = {"experiment": "offline", "total_steps": 8, "eval": {"every": 0, "episodes": 1}}
-    dqn.train("FrozenLake-v1", data="mine.csv", run_dir="run", **keys)
+    dqn.train("FrozenLake-v1", data="mine.csv", run_dir="run", cpu_graphs=False, **keys)
     if consent != "own":
         monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "another account"))
     if not consent:  # Loading opens no data.

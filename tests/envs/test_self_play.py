@@ -79,7 +79,7 @@ def test_a_training_episode_is_logged_with_the_first_players_return():
     ids=" ".join,
 )
 def test_a_table_finds_the_minimax_values(changes):
-    loop = loop_of(settings(*NIM, *TABLE, *changes))
+    loop = loop_of(settings(*NIM, *TABLE, *changes), cpu_graphs=True)
     assert largest_error(loop, again="again" not in changes[0]) < 0.005
 
 
@@ -94,13 +94,14 @@ def test_a_table_finds_the_minimax_values(changes):
     ids=" ".join,
 )
 def test_a_network_finds_the_minimax_values(changes):
-    assert largest_error(loop_of(settings(*NIM, *DEEP, *changes))) < 0.1
+    assert largest_error(loop_of(settings(*NIM, *DEEP, *changes), cpu_graphs=True)) < 0.1
 
 
 def test_pqn_finds_the_minimax_values_once_it_has_stopped_exploring():
     pqn = ("learner=pqn", "learner.rollout_steps=128", "total_steps=12000", "torso.hidden=[32]")
     cadence = ("batch_size=64", "steps_per_update=32", "lr=0.01", "exploration.epsilon.end=1")
-    assert largest_error(loop_of(settings(*NIM, *pqn, *cadence, "learner.lambda_=0"))) < 0.1
+    config = settings(*NIM, *pqn, *cadence, "learner.lambda_=0")
+    assert largest_error(loop_of(config, cpu_graphs=True)) < 0.1
 
 
 def test_pqns_whole_returns_change_sign_with_the_turn():

@@ -173,7 +173,7 @@ def test_the_path_of_an_opponent_is_stored_whole(tmp_path, monkeypatch):
 @pytest.mark.parametrize("make", [tictactoe.env, lambda: lambda: Nim(), small_games.Unrepeatable])
 def test_a_game_or_its_maker_can_be_passed_and_passed_again(make, tmp_path):
     game = make()
-    run = dqn.train(game, run_dir=tmp_path / "a", torso={"hidden": [8]}, **BRIEF)
+    run = dqn.train(game, run_dir=tmp_path / "a", torso={"hidden": [8]}, cpu_graphs=False, **BRIEF)
     run = dqn.resume(run.path, env=game, total_steps=400)
     assert run.policy.spaces.two_player
     assert len(dqn.evaluate(run.policy, game, 2)) == 2
@@ -182,7 +182,7 @@ def test_a_game_or_its_maker_can_be_passed_and_passed_again(make, tmp_path):
 
 def test_a_resumed_run_of_two_seeds_ends_as_an_unbroken_one(tmp_path):
     keys = BRIEF | {"seeds": 2, "torso": {"hidden": [8]}, "overrides": NIM[:2]}
-    whole = dqn.train(run_dir=tmp_path / "whole", **keys)
+    whole = dqn.train(run_dir=tmp_path / "whole", cpu_graphs=False, **keys)
     with stopped_at(200):
         dqn.train(run_dir=tmp_path / "broken", **keys)
     broken = dqn.resume(tmp_path / "broken")

@@ -135,6 +135,6 @@ RESUMED = {
 def test_a_stopped_run_ends_as_one_that_never_stopped(tmp_path, logs, case):
     task, *overrides = case
     config = settings(*overrides, *([logs[task]] if task else []), "total_steps=192")
-    start(config.changed(run_dir=str(tmp_path / "whole")))
+    start(config.changed(run_dir=str(tmp_path / "whole"), cpu_graphs=False))
     go_on(stopped_run(config.changed(run_dir=str(tmp_path / "stopped")), 100).path)
     assert outcome(tmp_path / "stopped") == outcome(tmp_path / "whole")

@@ -60,7 +60,7 @@ def test_a_two_peaked_return_is_learnt_through_the_bootstrap(head):
         *(("head.high=10", "head.atoms=21") if head == "categorical" else ()),
         *(("head.mean_weight=0",) if head == "implicit" else ()),
     )
-    loop = loop_of(config, GymEnv(TwoPeaks, workers=0))
+    loop = loop_of(config, GymEnv(TwoPeaks, workers=0), cpu_graphs=True)
     loop.run()
     starts = loop.learner.encoder((torch.zeros(200, 1, dtype=torch.int64),))
     atoms = loop.learner.acting.values(starts).atoms_of(torch.arange(200) % 2)

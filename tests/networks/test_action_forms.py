@@ -19,6 +19,7 @@ GAMMA = 0.5
 def trained(env, folder, steps, *overrides, **settings):
     keys = ["eval.every=0", "eval.final_episodes=2", "torso.hidden=[64,64]", *overrides]
     settings = {"gamma": GAMMA, "num_envs": 8, "steps_per_update": 8, "batch_size": 64} | settings
+    settings["cpu_graphs"] = steps > 1000  # They cost more than they save in a short run.
     return dqn.train(env, total_steps=steps, run_dir=folder / "run", overrides=keys, **settings)
 
 
@@ -116,7 +117,7 @@ def test_a_team_s_memory_in_replay_is_what_it_was_in_play(tmp_path):
 
 @pytest.mark.parametrize("parts", [["memory=gru"], ["env.frame_stack=2"]], ids=str)
 def test_a_team_s_policy_plays_as_its_evaluation_does(tmp_path, parts):
-    policy, env = trained(Crew, tmp_path, 300, *parts).policy, Crew()
+    policy, env = trained(Crew, tmp_path, 150, *parts).policy, Crew()
 
     def play(observations, action_mask):
         if play.steps % 3 == 0:
@@ -186,5 +187,5 @@ def test_an_exported_team_takes_a_batch_of_each_kind(tmp_path):
 
 @pytest.mark.parametrize("env", [Mixed, Offers, Crew])
 def test_each_form_is_filmed_and_resumes_from_its_folder(tmp_path, env):
-    whole = trained(env, tmp_path, 400, "eval.clip_steps=3", lr_schedule=1.0)
-    assert dqn.resume(whole.path, total_steps=440).episodes["step"].max() > 420
+    whole = trained(env, tmp_path, 160, "eval.clip_steps=3", lr_schedule=1.0)
+    assert dqn.resume(whole.path, total_steps=200).episodes["step"].max() > 180

@@ -101,6 +101,24 @@ class Interrupt(dqn.Callback):
             raise InterruptedError
 
 
+def train(folder, overrides, at=0):
+    overrides = [*TINY, "seeds=3", "torso.hidden=[8]", "device=cpu", *overrides]
+    overrides += [f"+callbacks.extra._target_={__name__}.Interrupt", f"+callbacks.extra.at={at}"]
+    return dqn.train(overrides=overrides, run_dir=folder)
+
+
+def digests(folder):
+    summaries = sorted(folder.glob("seed_*/summary.json"))
+    return [json.loads(file.read_text())["weights_sha256"] for file in summaries]
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("account")))
+        return train(tmp_path_factory.mktemp("plain"), []).path
+
+
 @pytest.mark.parametrize(
     ("module", "name", "group", "arguments"),
     [
@@ -110,32 +128,19 @@ class Interrupt(dqn.Callback):
     ],
 )
 def test_an_example_changes_three_seeds_and_resumes_exactly(
-    module, name, group, arguments, tmp_path, monkeypatch, capsys
+    module, name, group, arguments, plain, tmp_path, monkeypatch, capsys
 ):
     assert len((EXAMPLES / f"{module}.py").read_text().splitlines()) < 40
     monkeypatch.syspath_prepend(EXAMPLES)
     part = [f"+{group}.own._target_={module}.{name}"]
     part += [f"+{group}.own.{key}={value}" for key, value in arguments.items()]
 
-    def train(folder, overrides, at=0):
-        overrides = [*TINY, "seeds=3", "torso.hidden=[8]", "device=cpu", *overrides]
-        overrides += [
-            f"+callbacks.extra._target_={__name__}.Interrupt",
-            f"+callbacks.extra.at={at}",
-        ]
-        return dqn.train(overrides=overrides, run_dir=tmp_path / folder)
-
-    def digests(folder):
-        summaries = sorted((tmp_path / folder).glob("seed_*/summary.json"))
-        return [json.loads(file.read_text())["weights_sha256"] for file in summaries]
-
-    train("plain", [])
-    train("whole", part)
+    train(tmp_path / "whole", part)
     with pytest.raises(InterruptedError):
-        train("broken", part, at=200)
+        train(tmp_path / "broken", part, at=200)
     dqn.resume(tmp_path / "broken")
-    assert digests("broken") == digests("whole")
-    assert len({*digests("whole"), *digests("plain")}) == 6
+    assert digests(tmp_path / "broken") == digests(tmp_path / "whole")
+    assert len({*digests(tmp_path / "whole"), *digests(plain)}) == 6
     shown = capsys.readouterr().out
     assert "one after another" not in shown
     assert "graph" not in shown

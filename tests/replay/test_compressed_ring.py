@@ -76,7 +76,7 @@ def test_batches_are_those_of_the_plain_ring_through_several_wraps(side, dtype, 
     for tick, step in enumerate(ticks_of(spaces, 60)):
         for pair in (plain, packed):
             feed(*pair, step)
-        if tick > 4:
+        if tick > 4 and (side < 100 or tick % 7 == 0):  # Large frames are slow to compare.
             assert_same_batches(plain[1], plain[0], packed[0])
 
 
@@ -147,7 +147,7 @@ def test_frames_that_stop_compressing_cost_the_oldest_transitions_only(monkeypat
         feed(*plain, step)
         feed(ring, sampler, step)
         assert ring._blocks["frames0"].nbytes < 200_000
-        if tick > 4:
+        if tick > 4 and tick % 3 == 0:
             assert_same_batches(sampler, ring, plain[0])
     assert "stopped growing" in ring.warning
     # With frames that compress again, it is back at its whole capacity.

@@ -13,7 +13,7 @@ from dqn.networks import MLP
 
 # A few hundred steps with dozens of updates, and one brief evaluation.
 QUICK = {"total_steps": 300, "num_envs": 4, "batch_size": 8, "steps_per_update": 8}
-QUICK |= {"warmup_steps": 50, "device": "cpu", "threads": 1}
+QUICK |= {"warmup_steps": 50, "device": "cpu", "threads": 1, "cpu_graphs": False}
 QUICK["eval"] = {"every": 0, "final_episodes": 2, "episodes": 2, "max_steps": 30}
 
 
