@@ -28,6 +28,7 @@ import argparse
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
 
 from benchmarks.checkouts import crowd, versions
 from benchmarks.goals import deep_sea, goals
@@ -114,6 +115,7 @@ def atari(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
+    functions: list[Callable[[argparse.Namespace], object]]
     functions = [speed, versions, crowd, replay, ranks, score, atari, pong, breakout, der, suite]
     functions += [interfaces, overhead, loading, two_player]
     functions += [memory, goals, deep_sea, tensors]

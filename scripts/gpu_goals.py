@@ -16,6 +16,7 @@ from benchmarks.whole_runs import train
 PARTS = ("rates", "tensors", "pong", "breakout", "sticky_breakout")
 _SHARE_OF_EMULATOR = 0.85
 _BTR_STEPS_PER_SECOND = 3 * 3292  # three times what it made in float32 on an H100
+_TENSOR_STEPS_PER_SECOND = 2_000_000
 _SECONDS_PER_WINDOW = 0.5
 # The learning rate falls to the end of a run, so each has the steps that should fit into its time.
 _PONG = ["total_steps=8e5", "eval.every=2e5"]
@@ -78,8 +79,9 @@ def main() -> None:
     if "rates" in options.only:
         rates(options)
     if "tensors" in options.only:
-        print("Goal: 2,000,000 steps/s with env=tensor_cartpole")
-        tensors(argparse.Namespace(**vars(options) | {"seed": [first]}))
+        speed = tensors(argparse.Namespace(**vars(options) | {"seed": [first]}))
+        goal = f"{_TENSOR_STEPS_PER_SECOND:,} steps/s with env=tensor_cartpole"
+        _say(speed >= _TENSOR_STEPS_PER_SECOND, goal)
     if "pong" in options.only:
         for seed in options.seed:
             score([*_PONG, f"seed={seed}"], 18, 60, options)

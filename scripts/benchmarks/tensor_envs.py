@@ -39,7 +39,8 @@ class Stopwatch(dqn.Callback):
         self.times.setdefault(run.step, self._clock())
 
 
-def tensors(options: argparse.Namespace) -> None:
+def tensors(options: argparse.Namespace) -> float:
+    """Print the speeds, and return that of the tensors in training."""
     results: dict[str, list[Result]] = {env: [] for env in ENVS}
     for seed in options.seed:
         for env in ENVS:
@@ -54,6 +55,7 @@ def tensors(options: argparse.Namespace) -> None:
         f"  env={TENSORS} makes {training[TENSORS] / training[DEFAULT]:.1f}x the default's steps/s "
         f"in training, and {whole[TENSORS] / whole[DEFAULT]:.1f}x with evaluations"
     )
+    return training[TENSORS]
 
 
 def _run(env: str, seed: int, options: argparse.Namespace) -> Result:

@@ -304,16 +304,16 @@ def test_a_fault_on_the_device_is_reported_when_the_host_next_looks():
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
-        ((), (4096, 1024, 40_960, 1_024_000)),
-        (("total_steps=1e6",), (500, 125, 5000, 125_000)),
-        (("total_steps=2e6", "num_envs=4096"), (4096, 250, 40_960, 1_024_000)),
-        (("num_envs=64", "effort=2"), (64, 512, 40_960, 1_024_000)),
+        ((), (4096, 2048, 40_960, 1_024_000)),
+        (("total_steps=1e6",), (500, 250, 5000, 125_000)),
+        (("total_steps=2e6", "num_envs=4096"), (4096, 500, 40_960, 1_024_000)),
+        (("num_envs=64", "effort=2"), (64, 1024, 40_960, 1_024_000)),
     ],
 )
 def test_the_budget_follows_the_steps_and_a_chosen_number_of_envs(overrides, expected):
     run = settings("env=tensor", "env.id=dqn.envs.tensors:TensorCartPole", *overrides)
     found = run.num_envs, run.steps_per_update, run.warmup_steps, run.replay["capacity"]
-    assert found == expected
+    assert found == expected and run.n_step == 5
 
 
 def test_what_has_no_meaning_is_refused():

@@ -9,7 +9,9 @@ from dqn.envs.tensors.spec import has_tensor_env
 _FULL_RUN, _FULL_WIDTH = 8_192_000, 4096
 # Each env must live through several episodes, so a shorter run has fewer envs, and no fewer ticks.
 _TICKS = _FULL_RUN // _FULL_WIDTH
-_UPDATES_PER_TICK, _TICKS_PER_ROLLOUT, _TICKS_PER_LOG = 4, 16, 20
+_UPDATES_PER_TICK, _TICKS_PER_ROLLOUT, _TICKS_PER_LOG = 2, 16, 20
+# With two-step returns and twice the updates, a cart that had learnt to balance often lost that.
+_N_STEP = 5
 # The envs start together, so a replay of only a few ticks would hold one phase of their episodes.
 _LEAST_CAPACITY, _TICKS_KEPT = 50_000, 250
 _TICKS_OF_WARMUP, _MOST_WARMUP = 10, 0.05  # The second is a share of the run.
@@ -33,6 +35,7 @@ def with_tensor_budget(config: dict[str, Any]) -> dict[str, Any]:
         found |= {
             "num_envs": width,
             "steps_per_update": math.ceil(width / _UPDATES_PER_TICK),
+            "n_step": _N_STEP,
             "warmup_steps": min(_TICKS_OF_WARMUP * tick, int(total * _MOST_WARMUP)),
             "replay.capacity": max(_LEAST_CAPACITY, _TICKS_KEPT * tick),
             "learner.rollout_steps": _TICKS_PER_ROLLOUT * tick,
