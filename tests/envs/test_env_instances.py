@@ -118,6 +118,22 @@ def test_instances_that_share_a_simulator_get_a_process_each():
     assert_same(steps, expected)
 
 
+def test_an_env_that_only_now_and_then_fails_to_repeat_is_not_taken_for_a_shared_one():
+    class Lapsing(Count):
+        """It starts differently the third time that it gets a seed, which is beside a neighbour."""
+
+        seeds = ()
+
+        def reset(self, *, seed=None, options=None):
+            self.seeds += (seed,)
+            lapses = seed is not None and self.seeds.count(seed) == 3
+            return super().reset(seed=seed + 1 if lapses else seed, options=options)
+
+    spec = GymEnv(Lapsing)
+    assert (spec.fixed_count, spec.repeats) == (None, False)
+    assert not any("process of its own" in note for note in spec.notes)
+
+
 def test_a_simulator_shared_between_processes_is_used_alone(tmp_path):
     spec = GymEnv(OnOneFile, {"file": tmp_path / "state"})
     assert spec.fixed_count == 1 and "disturb each other" in spec.notes[0]

@@ -15,6 +15,7 @@ from dqn.envs.trials.trial import REPEATED_STEPS, Trial, trace_of
 Instances = Literal["many", "one_per_process", "one"]
 
 _DISTURBED = "its instances disturb each other, as if they shared a simulator"
+_SECOND_LOOKS = 2
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,7 @@ def check_sharing(maker: Maker, first: gymnasium.Env[Any, Any], trial: Trial) ->
         elif not _plays_alike(trial.backend(second), trial):
             return only_one("a copy of it plays differently")
         problem = _disturbance(trial.backend(first), trial.backend(second), trial)
-        # An env that changes as its episodes go by is not disturbed by its neighbour.
-        drifts = problem == _DISTURBED and not _plays_alike(trial.backend(first), trial)
+        drifts = problem == _DISTURBED and _drifts(first, second, trial)
         if problem is None or drifts:
             if is_object:  # only now, as an entangled copy could close what the original holds
                 second.close()
@@ -59,6 +59,18 @@ def check_sharing(maker: Maker, first: gymnasium.Env[Any, Any], trial: Trial) ->
             if _disturbance(trial.backend(first), apart, trial) is None:
                 return Sharing("one_per_process", problem)
     return only_one(problem)
+
+
+def _drifts(first: gymnasium.Env[Any, Any], second: gymnasium.Env[Any, Any], trial: Trial) -> bool:
+    """Whether `first` differs because of its own past, as Box2D's reused worlds now and then do.
+
+    A neighbour would disturb it every time, and it would always repeat when alone.
+    """
+    return any(
+        not _plays_alike(trial.backend(first), trial)
+        or _disturbance(trial.backend(first), trial.backend(second), trial) is None
+        for _ in range(_SECOND_LOOKS)
+    )
 
 
 def _plays_alike(backend: Backend, trial: Trial) -> bool:
