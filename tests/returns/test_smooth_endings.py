@@ -108,6 +108,15 @@ def test_a_sure_ending_among_lucky_ones_keeps_its_full_cost():
     assert learnt == pytest.approx(exact_values(chances), rel=0.1)
 
 
+def test_an_action_too_rare_to_judge_keeps_its_outcomes():
+    log = log_with(CHANCES, 300)
+    rare = (log.first.cumsum() <= 3) & ~log.last
+    log.action[:] = rare
+    chances = with_ending_chances(log).ending_chance
+    np.testing.assert_array_equal(chances[rare], np.roll(log.terminal, -1)[rare])
+    assert 0 < np.median(chances[~rare]) < 0.2
+
+
 def test_held_out_endings_have_no_say_in_the_chances():
     def chances(other_ending):
         log = log_with(CHANCES, 300)

@@ -40,8 +40,9 @@ def with_ending_chances(log: Log) -> Log:
         return log
     encoder = Encoder(log.spaces)
     shape = encoder.shape
-    is_small_vector = isinstance(shape, tuple) and len(shape) == 1 and shape[0] <= _MOST_INPUTS
-    if not is_small_vector or len(rows) > _MOST_STEPS:
+    if not isinstance(shape, tuple) or len(shape) != 1:
+        return as_they_happened(log, "their chances can be checked only for rows of numbers")
+    if shape[0] > _MOST_INPUTS or len(rows) > _MOST_STEPS:
         return as_they_happened(log, "the log is too large to check their chances")
     # A goal's reward makes up for the future that it costs, and both would have to be smoothed.
     if np.square(reward[ended] - reward.mean()).mean() > _MOST_UNUSUAL * reward.var():
@@ -51,6 +52,7 @@ def with_ending_chances(log: Log) -> Log:
     nearest = _nearest(encoder(data.stacks(rows)), data.action[rows], data.piece[rows])
     # A step's own outcome has no say in this, or those that are left would end too seldom.
     foretold = ended[nearest].all(1)
+    foretold |= nearest[:, 0] == np.arange(len(rows))  # With no neighbours, it keeps its outcome.
     if foretold[ended].mean() <= _MOST_FORETOLD:
         logits = fit_endings(data, rows[~foretold], _UPDATES, _SEED)
         chance = data.read(logits, rows, data.action[rows]).value.sigmoid().numpy()
