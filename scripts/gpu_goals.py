@@ -44,8 +44,8 @@ def score(overrides: list[str], goal: float, allowed: float, options: argparse.N
     if limit <= 0:
         print(f"UNDECIDED: no time is left for {name}")
         return
-    agent = ["experiment=atari_fast", f"device={options.device}", f"stop_at_return={goal}"]
-    seconds, evaluations, _ = train([*agent, *overrides, *options.overrides], limit)
+    agent = ["experiment=atari_fast", f"device={options.device}"]
+    seconds, evaluations, _ = train([*agent, *overrides, *options.overrides], limit, goal)
     for row in evaluations:
         print(f"  step {row['step']:>9}  {row['seconds']:>4} s  {row['return_mean']}")
     reached = any(float(row["return_mean"]) >= goal for row in evaluations)

@@ -13,7 +13,7 @@ env:
   max_episode_steps: 27_000
   screen_size: 84
   threads: 0
-  workers: 0
+  workers: auto
   reseed_after: 10_000
   terminal_on_life_loss: false
 # Clipped rewards and bytes have known scales, and every published score rests on them.

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import hydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from dqn.common.errors import UserError
 from dqn.common.ranks import Place
@@ -19,6 +19,8 @@ from dqn.config.composing.loading import VERSION_BASE, composed, config_loader, 
 from dqn.config.composing.mistakes import explained, refuse_misused_groups
 from dqn.config.composing.syntax import quoted
 from dqn.sweeps.outline import outline, plugin_defaults
+
+_MOST_EMULATORS_AHEAD = 1024  # More may be a slip, which the checks should see first.
 
 
 def main(argv: list[str]) -> None:
@@ -87,19 +89,33 @@ def _is_sweep(overrides: list[str], options: argparse.Namespace) -> bool:
 
 def _lone_run(overrides: list[str], options: argparse.Namespace) -> bool:
     """Train, unless the config asks for a sweep. Returns whether it trained."""
-    with _importing_torch():  # here, so that --help and --cfg need not
-        from dqn.api.running.launch import start
-        from dqn.config.composing.compose import settings_of
-
     with composed(overrides, options.config_dir, options.config_name) as (config, own):
         if own.mode == RunMode.MULTIRUN:
             return False
         for group in ("hydra/launcher", "hydra/sweeper"):
             if (option := own.runtime.choices[group]) != "basic":
                 raise UserError(f"{group}={option} is for sweeps. Add --multirun.")
+        _start_emulators(config)
+        with _importing_torch():  # here, so that --help and --cfg need not
+            from dqn.api.running.launch import start
+            from dqn.config.composing.compose import settings_of
+
         settings = settings_of(config, own)
     start(settings)
     return True
+
+
+def _start_emulators(config: DictConfig) -> None:
+    """They need no torch, so other processes can make them while it loads."""
+    with contextlib.suppress(Exception):  # Any mistake is explained once the config is checked.
+        if config.env._target_ != "dqn.envs.AtariEnv" or Place.here().size > 1:
+            return
+        from dqn.envs import AtariEnv
+
+        spec = AtariEnv(**{key: config.env[key] for key in config.env if key != "_target_"})
+        spec.planned_steps = config.total_steps * config.seeds
+        if 0 < (count := config.num_envs * config.seeds) <= _MOST_EMULATORS_AHEAD:
+            spec.make_ahead(count)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The batched interface that every kind of env is put behind."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -150,11 +151,14 @@ class EnvSpec(ABC):
     name: str
     may_step = True  # False allows no step outside training. Set it before the spec is used.
     device = "cpu"  # the run's setting, for an env that can live there. Set it as early.
+    planned_steps: float = math.inf  # the run's, for all seeds together. Set it as early.
     max_episode_steps: int | None = None  # a time limit, if one is known
     hidden_limit: int | None = None  # a step at which a termination counts as a truncation
     reset_steps = 0  # a seeded reset takes as long as so many steps
     surveyed: Mapping[str, Any] = MappingProxyType({})  # the settings that its survey changed
     shows_progress = False  # an episode that shows nothing new is stuck, not waiting for a clock
+    # Its backends release the GIL and use no global generator, so another thread can play them.
+    runs_on_a_thread = False
     vector_env: gymnasium.vector.VectorEnv | None = None  # the caller's own, if that is played
 
     # These are for an env that is only evaluated on.

@@ -129,12 +129,18 @@ class LiveRun:
         self.member, self._scalars = member, scalars
         if evaluation is not None:
             self.emit("on_evaluation", evaluation)
-        self.emit("on_log", self.step, scalars)
+        self.emit("on_log", self.step if evaluation is None else evaluation.step, scalars)
         self.member = self._scalars = None
 
     def listens_to(self, event: str) -> bool:
         """Whether any callback has a method for `event`."""
         return bool(self._listeners[event])
+
+    def is_watched_at(self, *events: str) -> bool:
+        """Whether a callback may look at the agent in any of `events`, as a user's always may."""
+        names = {name for event in events for name, _ in self._listeners[event]}
+        looks = (getattr(self._callbacks[name], "watches", False) for name in names)
+        return any(looks) or not all(name.startswith(OURS) for name in names)
 
     def emit(self, event: str, *arguments: Any) -> None:
         """Call every listener. An error waits for `check`, so that a checkpoint can be exact."""

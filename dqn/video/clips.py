@@ -23,6 +23,7 @@ class Clips(Callback):
     """
 
     show: Callable[[int, int, bytes], None]
+    watches = True  # It films the weights that have just been scored.
 
     def __init__(self, spec: EnvSpec, q_function: QFunction, steps: int, epsilon: float) -> None:
         from dqn.video.camera import Camera

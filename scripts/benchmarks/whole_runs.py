@@ -20,10 +20,13 @@ _CLASSIC = {"cartpole_50k": [], "mountain_car_120k": [], "acrobot_100k": ["effor
 Table = list[dict[str, str]]
 
 
-def train(overrides: list[str], limit: float = math.inf) -> tuple[float, Table, Table]:
-    """Seconds, evaluations and training episodes of `dqn train`, killed after `limit` seconds.
+def train(
+    overrides: list[str], limit: float = math.inf, goal: float = math.inf
+) -> tuple[float, Table, Table]:
+    """Seconds, evaluations and training episodes of `dqn train`.
 
-    Each evaluation also gets `seconds`, which count from the launch and so include the start-up.
+    It is killed after `limit` seconds, or once an evaluation has the score `goal`. Each evaluation
+    also gets `seconds`, which count from the launch and so include the start-up.
     """
     with tempfile.TemporaryDirectory() as folder:
         started, seen_at = time.perf_counter(), list[float]()
@@ -33,7 +36,8 @@ def train(overrides: list[str], limit: float = math.inf) -> tuple[float, Table, 
                 ended, seconds = process.poll() is not None, time.perf_counter() - started
                 evaluations = _table(Path(folder, "evaluations.csv"))
                 seen_at += [seconds] * (len(evaluations) - len(seen_at))
-                if ended or seconds >= limit:
+                reached = any(float(row["return_mean"]) >= goal for row in evaluations)
+                if ended or reached or seconds >= limit:
                     break
                 time.sleep(_SECONDS_PER_LOOK)
             if process.returncode:

@@ -1,5 +1,6 @@
 import contextlib
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from sample_envs import assert_same, play, tick
 
 from dqn.common.errors import UserError
 from dqn.envs import AtariEnv, Envs
+from dqn.envs.builtin import atari
 
 FIRE = 1
 
@@ -158,3 +160,26 @@ def test_workers_give_what_one_pool_of_emulators_does():
     alone = steps(0)
     assert alone[1] == [42] * 3
     np.testing.assert_equal(steps(2), alone)
+
+
+def test_emulators_that_were_made_ahead_go_only_to_an_equal_spec():
+    with mock.patch.object(atari, "WorkerBackend", side_effect=lambda *_: mock.Mock()) as started:
+        AtariEnv("pong", workers=2).make_ahead(3)
+        AtariEnv("pong", workers=2, screen_size=42).make(3)
+        AtariEnv("pong", workers=2).make(4)
+        assert started.call_count == 3
+        AtariEnv("Pong", workers=2).make(3)
+        assert started.call_count == 3
+        AtariEnv("pong", workers=2).make(3)
+        assert started.call_count == 4
+
+
+@pytest.mark.parametrize(
+    ("count", "steps", "wanted"), [(96, 1e6, True), (96, 1e7, False), (16, 1e3, False)]
+)
+def test_workers_make_many_emulators_for_a_short_run(count, steps, wanted):
+    spec = AtariEnv(workers="auto")
+    spec.planned_steps = steps
+    with mock.patch.multiple(atari, WorkerBackend=mock.DEFAULT, AtariBackend=mock.DEFAULT) as made:
+        spec.make(count)
+    assert (made["WorkerBackend"].called, made["AtariBackend"].called) == (wanted, not wanted)

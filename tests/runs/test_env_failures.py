@@ -14,7 +14,7 @@ from dqn.api.running.launch import start
 from dqn.common.errors import UserError
 from dqn.runs.folder import RunFolder
 from dqn.training import signals
-from dqn.training.evaluation.evaluator import Evaluator
+from dqn.training.evaluation.scorer import Scorer
 
 
 def fragile(folder, workers=0, **changes):
@@ -83,12 +83,12 @@ def test_envs_for_evaluation_that_cannot_be_made_cost_nothing(tmp_path, unbroken
 def test_other_envs_of_a_simulator_that_has_gone_do_not_hide_the_error(
     instances, evaluating, tmp_path, monkeypatch
 ):
-    def measure(evaluator, episodes, original=Evaluator.measure):
+    def measure(scorer, episodes, original=Scorer.measure):
         if evaluating:
             (tmp_path / "cue").write_text("raise")
-        return original(evaluator, episodes)
+        return original(scorer, episodes)
 
-    monkeypatch.setattr(Evaluator, "measure", measure)
+    monkeypatch.setattr(Scorer, "measure", measure)
     config = fragile(tmp_path)
     env = config.env | {"id": "fragile_envs:Remote", "instances": instances}
     with cued(tmp_path, "raise"), pytest.raises(ConnectionError, match="hung up"):
@@ -131,11 +131,11 @@ def test_a_save_from_within_a_hung_evaluation_has_the_random_streams_of_training
     tmp_path, unbroken, monkeypatch
 ):
     def work():
-        def measure(evaluator, episodes, original=Evaluator.measure):
+        def measure(scorer, episodes, original=Scorer.measure):
             (tmp_path / "cue").write_text("stick in C")
-            return original(evaluator, episodes)
+            return original(scorer, episodes)
 
-        Evaluator.measure = measure
+        Scorer.measure = measure
         start(fragile(tmp_path))
 
     assert terminated_when_hung(tmp_path, work, monkeypatch) == 128 + signal.SIGTERM

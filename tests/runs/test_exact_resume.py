@@ -26,7 +26,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import (
 from dqn.api.running.launch import start
 from dqn.common.errors import UserError
 from dqn.runs.folder import RunFolder
-from dqn.training.evaluation.evaluator import Evaluator
+from dqn.training.evaluation.scorer import Scorer
 from dqn.training.signals import Stopped
 
 PERIODIC = ("eval.every=130", "log_every=40", "checkpoint_every=100")
@@ -113,12 +113,12 @@ def test_five_resumes_leave_the_config_as_it_was(tmp_path, unbroken):
 
 
 def test_a_stop_during_the_final_evaluation_keeps_it_due(tmp_path, unbroken):
-    def measure(evaluator, episodes, original=Evaluator.measure):
-        if evaluator._loop.finished:
+    def measure(scorer, episodes, original=Scorer.measure):
+        if scorer.budget.at_the_end:
             signal.raise_signal(signal.SIGTERM)
-        return original(evaluator, episodes)
+        return original(scorer, episodes)
 
-    with mock.patch.object(Evaluator, "measure", measure), pytest.raises(Stopped):
+    with mock.patch.object(Scorer, "measure", measure), pytest.raises(Stopped):
         start(tiny(tmp_path, *PERIODIC))
     summary = RunFolder(tmp_path).load_summary()
     assert (summary["finished"], summary["env_steps"] >= 400) == (False, True)

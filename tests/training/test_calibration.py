@@ -95,5 +95,5 @@ def test_an_evaluation_finds_the_true_value_whatever_cuts_it_short(limit, cap, c
     loop = loop_of(config.changed(env=config.env | {"max_episode_steps": limit}))
     loop.learner.network.network.table.fill_(10)
     protocol = Protocol(0, 3, 3, num_envs=2, epsilon=0, max_steps=cap)
-    _, logged = Evaluator(loop, protocol, 0.5, clip).measure(3)
+    _, logged = Evaluator(loop, protocol, 0.5, clip).scorer.measure(3)
     assert (logged["value/predicted"], logged["value/obtained"]) == ([10], [pytest.approx(truth)])

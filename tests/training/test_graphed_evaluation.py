@@ -20,10 +20,10 @@ def test_it_gives_the_figures_of_an_eager_one_as_the_weights_move_on(choices, de
     envs = Envs(spec, config.num_envs, range(config.seeds))
     loop = build_loop(config, envs, torch.device(device), say=pytest.fail)
     protocol = Protocol(**config.eval.model_dump(exclude={"env", "clip_steps", "baseline"}))
-    eager, graphed = (Evaluator(loop, protocol, 0.9) for _ in range(2))
-    eager._player = eager.q_function
+    eager, graphed = (Evaluator(loop, protocol, 0.9).scorer for _ in range(2))
+    eager.player = eager.q_function
     if device == "cpu":
-        graphed._player = GraphedQ(graphed.q_function, loop)
+        graphed.player = GraphedQ(graphed.q_function, loop)
     predicted = []
     for ticks in (6, 6):
         for _ in range(ticks):
@@ -31,5 +31,5 @@ def test_it_gives_the_figures_of_an_eager_one_as_the_weights_move_on(choices, de
         ours, wanted = graphed.measure(12)[1], eager.measure(12)[1]
         np.testing.assert_allclose(list(ours.values()), list(wanted.values()), rtol=1e-4)
         predicted.append(ours["value/predicted"])
-    assert graphed._player.compute.captured
+    assert graphed.player.compute.captured
     assert predicted[0] != predicted[1]

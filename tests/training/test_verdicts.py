@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dqn.training.evaluation import Scores
-from dqn.training.evaluation.final import earlier_is_better
+from dqn.training.evaluation.final import earlier_is_better, is_far_behind
 from dqn.training.evaluation.results import Moments
 from dqn.training.evaluation.verdict import Outcome, verdict
 
@@ -97,3 +97,11 @@ def test_steady_weights_are_not_given_up_for_later_ones_that_sometimes_fail():
     erratic = np.where(np.arange(12) < 2, -500, steady)
     assert earlier_is_better(scores(steady), scores(erratic))
     assert not earlier_is_better(scores(erratic), scores(steady))
+
+
+def test_earlier_weights_need_not_play_again_if_even_their_lucky_score_is_behind():
+    # Each mean has a standard error of 0.707, so their difference has one of 1.
+    earlier = [0.0, 1.0, 2.0, 3.0, 4.0]
+    assert is_far_behind(earlier, scores(np.add(earlier, 1.01)))
+    assert not is_far_behind(earlier, scores(np.add(earlier, 0.99)))
+    assert not is_far_behind(earlier[:4], scores(np.add(earlier, 100)))

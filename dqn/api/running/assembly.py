@@ -29,6 +29,7 @@ from dqn.config.building.parts import (
 from dqn.config.settings import Settings
 from dqn.config.surveyed import surveyed
 from dqn.data.holdout import Holdout
+from dqn.envs import EnvSpec
 from dqn.networks.population import CannotBatch
 from dqn.runs import CHANGEABLE
 from dqn.runs.checkpoints import Checkpoints
@@ -42,6 +43,7 @@ from dqn.training.console import say
 from dqn.training.device import choose_device, using_device
 from dqn.training.estimation.chooser import Chooser, CriticsOfBest
 from dqn.training.estimation.estimator import Estimator
+from dqn.training.evaluation.background import BackgroundEvaluator
 from dqn.training.evaluation.budget import Protocol
 from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.evaluation.truth import truth_gauges
@@ -184,7 +186,7 @@ def _parts(
     scored_on = json.dumps([env, settings.eval.env, protocol.epsilon], default=str)
     task = hashlib.sha256(scored_on.encode()).hexdigest()  # An env node may hold a whole MDP.
     baseline = build_baseline(settings)
-    evaluator = (Evaluator if settings.extra_steps else Unscored)(
+    evaluator = _kind_of_evaluator(settings, loop, eval_spec)(
         loop,
         protocol,
         settings.final_gamma,
@@ -200,6 +202,12 @@ def _parts(
         clips = Clips(evaluator.envs.spec, evaluator.q_function, steps, protocol.epsilon)
         stack.callback(clips.close)
     return Parts(settings, loop, evaluator, clips, callbacks, chooser, holdout)
+
+
+def _kind_of_evaluator(settings: Settings, loop: Loop, spec: EnvSpec) -> type[Evaluator]:
+    if not settings.extra_steps:
+        return Unscored
+    return BackgroundEvaluator if spec.runs_on_a_thread and loop.playing else Evaluator
 
 
 def _with_its_precision(settings: Settings, loop: Loop) -> Settings:

@@ -73,6 +73,7 @@ def build_env(settings: Settings) -> EnvSpec:
     made = settings.sources.recognised.pop(repr(settings.env), None) or part(settings, "env")
     spec: EnvSpec = of_kind(made, "env", EnvSpec)
     spec.may_step, spec.device = settings.extra_steps, settings.device
+    spec.planned_steps = settings.total_steps * settings.seeds
     return spec
 
 

@@ -1,7 +1,9 @@
 """Atari games on ale-py's threaded vector env."""
 
 import copy
+import inspect
 import math
+import os
 import re
 from typing import Annotated, Literal
 
@@ -24,6 +26,11 @@ FRAME_SKIP = 4
 FRAME_STACK = 4
 PICTURE = (210, 160)
 MAX_FRAMES = 2**30  # the emulator counts them in 32 bits
+
+# Making an emulator takes as long as workers add to so many ticks.
+_TICKS_PER_EMULATOR = 150
+_LEAST_FOR_WORKERS, _MOST_WORKERS = 32, 4
+_AHEAD: dict[tuple[object, ...], WorkerBackend] = {}
 
 
 def rom_name(game: str) -> str:
@@ -48,11 +55,12 @@ class AtariEnv(EnvSpec):
     the first action of each life, in games that have it.
 
     Making an emulator takes as long as a seeded reset, and holds up all of Python. With `workers`,
-    so many processes make them side by side, and then share the `threads`.
+    so many processes make them side by side, and then share the `threads`. `auto` has them where
+    they save more at the start than they cost at each step.
     """
 
     max_episode_steps: int
-    shows_progress = True
+    shows_progress = runs_on_a_thread = True
     reset_steps = 200
 
     @checked
@@ -68,20 +76,39 @@ class AtariEnv(EnvSpec):
         terminal_on_life_loss: bool = False,
         noop_max: Annotated[int, Field(ge=0, le=1000)] | None = None,
         auto_fire: bool = False,
-        workers: CountOrZero = 0,
+        workers: CountOrZero | Literal["auto"] = 0,
     ) -> None:
         self.game, self.protocol = rom_name(game), protocol
         self.name = f"ALE/{self.game}"
         self.terminal_on_life_loss = terminal_on_life_loss or protocol == "classic"
         self.full_action_space, self.max_episode_steps = full_action_space, max_episode_steps
-        self.screen = (screen_size, screen_size)
+        self.screen_size, self.screen = screen_size, (screen_size, screen_size)
         self.threads, self.workers, self.reseed_after = threads, workers, reseed_after
         usual_noops = 30 if protocol == "classic" else 0
         self.noop_max, self.auto_fire = usual_noops if noop_max is None else noop_max, auto_fire
 
     def make(self, count: int) -> Backend:
-        if not (workers := min(self.workers, count)):
-            return AtariBackend(self, count)
+        started = _AHEAD.pop(self._recipe(count), None) or self._start_workers(count)
+        return started.ready() if started else AtariBackend(self, count)
+
+    def make_ahead(self, count: int) -> None:
+        """Have any workers start now. The next `make(count)` of an equal spec takes them over."""
+        if started := self._start_workers(count):
+            _AHEAD[self._recipe(count)] = started
+
+    def _recipe(self, count: int) -> tuple[object, ...]:
+        return count, *(getattr(self, name) for name in inspect.signature(AtariEnv).parameters)
+
+    def _workers(self, count: int) -> int:
+        if self.workers != "auto":
+            return min(self.workers, count)
+        ticks = self.planned_steps / count
+        pays = count >= _LEAST_FOR_WORKERS and ticks < _TICKS_PER_EMULATOR * count
+        return min(_MOST_WORKERS, usable_cores()) if pays and os.name == "posix" else 0
+
+    def _start_workers(self, count: int) -> WorkerBackend | None:
+        if not (workers := self._workers(count)):
+            return None
         share = copy.copy(self)
         share.threads = math.ceil((self.threads or usable_cores()) / workers)
         return WorkerBackend(self.name, share._make_part, count, workers)

@@ -18,7 +18,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class _Worker:
 
 
 class WorkerBackend:
-    """Gives just what one backend of all `count` envs would.
+    """Gives just what one backend of all `count` envs would, once it is `ready`.
 
     Args:
         name: The env's, for messages.
@@ -82,8 +82,12 @@ class WorkerBackend:
         except BaseException:
             self._stop()
             raise
+
+    def ready(self) -> Self:
+        """Wait until the workers have made their envs."""
         description, self.reseed_after = self._replies()[0]
         self.spaces = Spaces.from_description(description)
+        return self
 
     @property
     def closed(self) -> bool:
@@ -152,7 +156,7 @@ def in_workers(
             f"{name} cannot be sent to a worker process ({error}). Set env.workers=0."
         ) from None
     make = functools.partial(_serial, recipe, frame_stack, masks, handling)
-    return WorkerBackend(name, make, len(makers), workers)
+    return WorkerBackend(name, make, len(makers), workers).ready()
 
 
 def _serial(

@@ -37,7 +37,7 @@ class Budget:
     """Numbers of episodes, from the lengths of earlier ones."""
 
     def __init__(self, protocol: Protocol, total_steps: int, spec: EnvSpec) -> None:
-        self._protocol, self._total = protocol, total_steps
+        self._protocol, self.total_steps = protocol, total_steps
         every = Duration(protocol.every)
         self.period = every.steps(total_steps)
         self.may_skip = every.is_share  # A number of steps is honoured.
@@ -61,7 +61,7 @@ class Budget:
         protocol = self._protocol
         counts = [n for n in (protocol.episodes, protocol.final_episodes) if isinstance(n, int)]
         if len(counts) < 2:  # A short run suggests a simulator that is costly to start too.
-            counts.append(min(self._most_final, max(in_training, self._total // 1000)))
+            counts.append(min(self._most_final, max(in_training, self.total_steps // 1000)))
         return min(protocol.num_envs, max(counts))
 
     def episodes(self, step: int) -> int:
@@ -69,11 +69,11 @@ class Budget:
         if isinstance(self._protocol.episodes, int):
             return self._protocol.episodes
         length, earned = self._length, _DURING * step - self._spent
-        room = (_DURING * self._total - self._spent) / length
+        room = (_DURING * self.total_steps - self._spent) / length
         if self.may_skip and (earned < 0 or room < 1):
             return 0
         # Until it has been seen to end its episodes, a greedy policy may well go round in circles.
-        if not self._greedy_length and self._most * self.cap.steps > self._total:
+        if not self._greedy_length and self._most * self.cap.steps > self.total_steps:
             return self._cases
         episodes = self._in_rounds(min(self._most, earned / length))
         # Means over the same instances make a curve that can be read, so the number seldom changes.
@@ -105,7 +105,7 @@ class Budget:
     def to_try_first(self, episodes: int) -> int:
         """Of the final `episodes`: only a few, if all would be too many for a player that loops."""
         is_auto = self._protocol.final_episodes == "auto"
-        is_risky = is_auto and episodes * self.cap.steps > self._total
+        is_risky = is_auto and episodes * self.cap.steps > self.total_steps
         return min(episodes, self._in_rounds(2)) if is_risky else episodes
 
     def episodes_beside(
@@ -126,7 +126,7 @@ class Budget:
 
     @property
     def _left(self) -> float:
-        return _FINAL * self._total + max(0, _DURING * self._total - self._spent)
+        return _FINAL * self.total_steps + max(0, _DURING * self.total_steps - self._spent)
 
     @property
     def _length(self) -> float:
@@ -163,7 +163,7 @@ class Budget:
             text += f" and {count} every {self.period:,} steps"
         text = text.removesuffix(",") + where
         if final == "auto" and (episodes == "auto" or not self.period):
-            text += f", on a budget of {(_DURING + _FINAL) * self._total:,.0f} steps"
+            text += f", on a budget of {(_DURING + _FINAL) * self.total_steps:,.0f} steps"
         if cap.steps < self._reach:
             return f"{text}; those that do not end are cut at {cap.steps:,} steps"
         return f"{text}; episodes last at most {cap.steps:,} steps"
@@ -175,14 +175,14 @@ class Budget:
         count = (3 + has_baseline) * (final if isinstance(final, int) else 2)
         share = 0 if isinstance(final, int) else _FINAL + _DURING * (episodes == "auto")
         if self.period and isinstance(episodes, int):
-            count += self._total // self.period * episodes
+            count += self.total_steps // self.period * episodes
         elif self.period and not share:
             share = _DURING
         played = f"{count:,} episodes of up to {max(self.cap.steps, self._reach):,} steps"
         if not share:
             return played
         link = "or more to finish" if final == episodes == "auto" else "and"
-        return f"about {share * self._total:,.0f} steps, {link} {played}"
+        return f"about {share * self.total_steps:,.0f} steps, {link} {played}"
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -16,6 +16,8 @@ from dqn.training.evaluation.players import Player, Rule
 from dqn.training.evaluation.results import Scores
 from dqn.training.loop import Loop
 
+Play = Callable[..., list[Scores]]  # as `EvaluationEnvs.play`
+
 
 @contextlib.contextmanager
 def envs_for(agent: Spaces | None, spec: EnvSpec, count: int, seed: int) -> Iterator[Envs]:
@@ -40,6 +42,7 @@ class EvaluationEnvs:
         self.count = self._per_seed * len(training.seeds)
         # With eval.env too, which may be a wrapper around the very same thing.
         self.cuts_episodes = bool(training.spec.fixed_count)
+        self.of_self_play = training.spaces.two_player
         self._own: Envs | None = None
         if spec is not None:
             self._own = Envs(spec, self._per_seed, training.seeds)
@@ -71,14 +74,18 @@ class EvaluationEnvs:
                 if not isinstance(player, Rule) or self._fixed:
                     return play(player, envs, stream, episodes, cap, epsilon)
                 scores = []
-                for (
-                    seed
-                ) in envs.seeds:  # A function may remember, so it gets one episode at a time.
+                for seed in envs.seeds:  # A function may remember, so it plays one at a time.
                     with envs_for(None, self.spec, 1, seed) as one:
                         scores += play(player, one, stream, episodes, cap, epsilon)
                 return scores
         finally:
             loop.envs.in_doubt |= envs.in_doubt  # One simulator may be behind both.
+
+    def on_a_thread(self, check: Callable[[], None]) -> Play:
+        """A `play` that leaves the loop and torch's generators alone. `check` may interrupt it."""
+
+        play: Play = functools.partial(evaluate, check=check, seeds_torch=False)
+        return lambda player, *rest, **options: play(player, self._envs(), *rest, **options)
 
     def _envs(self) -> Envs:
         training = self._loop.envs

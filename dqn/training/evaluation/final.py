@@ -1,10 +1,13 @@
 """What the episodes at the end of a run say of one seed, as `summary.json` has it."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from dqn.training.evaluation.results import Moments, Scores
 
 _CLEAR = 2.0  # standard errors
+_LEAST_EPISODES = 5  # for a standard error that can be trusted
 
 
 def earlier_is_better(earlier: Scores, final: Scores) -> bool:
@@ -13,6 +16,14 @@ def earlier_is_better(earlier: Scores, final: Scores) -> bool:
     # A few disasters of the last weights widen the gain's error as much as they add to the gain.
     error = min(gain.error or 0, Moments.of(earlier.returns).error or 0)
     return gain.mean > _CLEAR * error
+
+
+def is_far_behind(earlier: Sequence[float], final: Scores) -> bool:
+    """Whether the returns that won during training, luck and all, leave nothing to play for."""
+    theirs, ours = Moments.of(earlier), Moments.of(final.returns)
+    if min(theirs.size, ours.size) < _LEAST_EPISODES:
+        return False
+    return ours.mean - theirs.mean > math.hypot(theirs.error or 0, ours.error or 0)
 
 
 def final_summary(final: Scores, random: Scores, baseline: Scores | None) -> dict[str, Any]:

@@ -40,6 +40,7 @@ def evaluate(
     watch: Callable[[Move], None] = lambda move: None,
     check: Callable[[], None] = lambda: None,
     most_steps: float = math.inf,
+    seeds_torch: bool = True,
 ) -> list[Scores]:
     """The first `episodes` instances of `stream`, for each seed of `envs`.
 
@@ -57,6 +58,7 @@ def evaluate(
         watch: Sees each move of the scored episodes.
         check: Called at every tick. It may raise an interrupt.
         most_steps: Episodes that prove long are played in smaller number, to fit in this.
+        seeds_torch: Whether the player gets torch's generators, seeded for this stream.
     """
 
     def play(numbers: Sequence[Sequence[int]], cap: Cap, scored: bool) -> list[Scores]:
@@ -72,10 +74,11 @@ def evaluate(
         return schedule.scores
 
     gpus = [player.device] if player.device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), torch.no_grad():
-        torch.default_generator.manual_seed(seed := derive_seed(*envs.seeds, *stream))
-        if gpus:
-            torch.cuda.manual_seed(seed)
+    with torch.random.fork_rng(gpus, enabled=seeds_torch), torch.no_grad():
+        if seeds_torch:
+            torch.default_generator.manual_seed(seed := derive_seed(*envs.seeds, *stream))
+            if gpus:
+                torch.cuda.manual_seed(seed)
         while True:
             scores = play([range(episodes)] * len(envs.seeds), cap, scored=True)
             if not (cap.scouts and cap.steps < cap.reach and any(each.cut for each in scores)):

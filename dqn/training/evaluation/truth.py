@@ -14,7 +14,7 @@ import torch
 from dqn.acting import QFunction
 from dqn.common.errors import UserError
 from dqn.exploration import EpsilonGreedy
-from dqn.training.evaluation.evaluator import Figures, Gauge
+from dqn.training.evaluation.scorer import Figures, Gauge
 from dqn.training.loop import Loop
 
 if TYPE_CHECKING:

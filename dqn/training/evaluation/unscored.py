@@ -17,15 +17,15 @@ class Unscored(Evaluator):
     def on_tick(self, run: LiveRun) -> None:
         self._considered_at = run.step
 
-    on_start = on_tick
-
     def on_training_end(self, run: LiveRun) -> None:
         self._loop.check_weights()
         summaries = []
         for member, best in enumerate(self.best):
             if best is None or best["return_mean"] is None:  # Weights that have a score stay.
                 no_score = {"return_mean": None, "capped": 0, "cap": 0, "task": ""}
-                self.best[member] = self._present(member) | no_score | {"returns": []}
+                self.best[member] = (
+                    self.scorer.present(member, run.step) | no_score | {"returns": []}
+                )
             latest = list(self._returns[member])[-LATEST_EPISODES:]
             summaries.append({"train_return_mean": statistics.fmean(latest) if latest else None})
         self._final = {"step": run.step, "members": summaries}
