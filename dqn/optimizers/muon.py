@@ -43,8 +43,8 @@ class Muon(torch.optim.Optimizer):
         momentum: How much of the gradients' average is kept at each step. It is Nesterov's kind.
         iterations: Of Newton–Schulz. More of them bring weaker directions up to the rest.
         size: The root mean square of a matrix's step, in units of `lr`.
-        weight_decay: A matrix shrinks by the share `lr` times this at each step. Otherwise it
-            keeps the noise of all earlier steps, and grows until new ones hardly change it.
+        weight_decay: A hidden matrix shrinks by the share `lr` times this at each step. Otherwise
+            it keeps the noise of all earlier steps, and grows until new ones hardly change it.
         eps: Adam's.
         bfloat16: Whether to orthogonalize in that precision, where the device is faster at it.
         orthogonal: If false, all weights take Adam's steps.
@@ -76,12 +76,17 @@ class Muon(torch.optim.Optimizer):
         super().__init__(weights, {"lr": lr, "fused": True, **options})
         self._seeds, self._bfloat16 = seeds, bfloat16 and has_bfloat16(weights[0].device)
         matrices = {weight for weight in weights if weight.ndim > 1 + (seeds > 1)}
-        self._matrices = matrices - set(last_layers) if orthogonal else set()
+        self._hidden = matrices - set(last_layers)
+        self._matrices = self._hidden if orthogonal else set()
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             moved = [weight for weight in group["params"] if weight.grad is not None]
+            for weight in moved if group["weight_decay"] else ():
+                if weight in self._hidden:
+                    lr = torch.as_tensor(group["lr"])
+                    weight.addcmul_(weight, lr, value=-group["weight_decay"])
             self._adam([weight for weight in moved if weight not in self._matrices], group)
             for weight in moved:
                 if weight in self._matrices:
@@ -95,10 +100,7 @@ class Muon(torch.optim.Optimizer):
         matrices = ahead.reshape(self._seeds, weight.shape[int(self._seeds > 1)], -1)
         direction = orthogonalized(matrices, group["iterations"], self._bfloat16)
         size = group["size"] * max(matrices.shape[1:]) ** 0.5
-        lr = torch.as_tensor(group["lr"])
-        if group["weight_decay"]:
-            weight.addcmul_(weight, lr, value=-group["weight_decay"])
-        weight.addcmul_(direction.reshape(weight.shape), lr, value=-size)
+        weight.addcmul_(direction.reshape(weight.shape), torch.as_tensor(group["lr"]), value=-size)
 
     def _adam(self, weights: list[Tensor], group: dict[str, Any]) -> None:
         states = [self.state[weight] for weight in weights]

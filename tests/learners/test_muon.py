@@ -60,11 +60,12 @@ def test_biases_and_last_layers_take_adams_steps(orthogonal):
     assert list(map(torch.equal, ours, adams)) == [True, True, not orthogonal]
 
 
-def test_only_hidden_matrices_decay():
+@pytest.mark.parametrize("orthogonal", [True, False])
+def test_only_hidden_matrices_decay(orthogonal):
     weights = [torch.ones(shape, requires_grad=True) for shape in ((5,), (2, 5), (5, 5))]
     for weight in weights:
         weight.grad = torch.zeros_like(weight)
-    Muon(weights, lr=0.5, weight_decay=0.5, last_layers=weights[1:2]).step()
+    Muon(weights, lr=0.5, weight_decay=0.5, orthogonal=orthogonal, last_layers=weights[1:2]).step()
     assert [weight.unique().item() for weight in weights] == [1, 1, 0.75]
 
 
