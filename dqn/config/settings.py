@@ -121,10 +121,15 @@ _FollowsTheActions = Literal[
     "lr",
     "n_step",
     "target_sync.period",
+    "replay.capacity",
     "exploration.held",
+    "exploration.epsilon.end",
+    "exploration.epsilon.over",
+    "optimizer.weight_decay",
     "optimizer.orthogonal",
     "warmup_steps",
 ]
+_Share = Annotated[str, Field(pattern=r"^\d+%$")]
 
 
 class Settings(_Strict):
@@ -132,7 +137,7 @@ class Settings(_Strict):
     experiment: str | None = None
     choices: dict[str, str] = {}  # the option of each config group, for people and reports
     # Values for other keys, if the env turns out to have factored actions. The start empties it.
-    if_factored: dict[_FollowsTheActions, bool | int | float] = {}
+    if_factored: dict[_FollowsTheActions, bool | int | float | _Share] = {}
     # The keys that were left to a survey of the env. The start empties this too.
     to_survey: list[Literal["gamma", "n_step", "dead_moves", "env.hidden_limit"]] = []
 

@@ -11,6 +11,7 @@ from dqn.envs.backend import Findings
 _SHARE, _LEAST_STEPS, _MOST_STEPS = 0.05, 100, 12_000  # The share is of the run's steps.
 _HORIZON_IN_EPISODES = 4  # The last reward of an episode then counts for e^(−1/4) = 78%.
 _SHORTEST_HORIZON = 10
+_GAMMA_OF_TRADE = 0.997  # At 0.99, what is held for ten steps has to gain a tenth of its price.
 _HORIZON_PER_RETURN_STEP, _LONGEST_RETURN = 150, 10
 # Where places look alike, short returns let a loop borrow the value of the way to the reward.
 # Where rewards are frequent, long ones only add noise.
@@ -46,7 +47,8 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
             "dead_moves=false turns this off."
         )
     if "n_step" in settings.to_survey and changes.keys() & {"gamma", "dead_moves"}:
-        least = settings.longest_n_step
+        # A longer return would add the luck of more prices.
+        least = 1 if found.trades and "gamma" in changes else settings.longest_n_step
         if "dead_moves" in changes:
             least = 1 if found.pays_often else _RETURN_TO_A_RARE_REWARD
         changes["n_step"] = _n_step(changes["gamma"], least) if "gamma" in changes else least
@@ -79,6 +81,8 @@ def _horizon(found: Findings, usual: float) -> tuple[float, str] | None:
     """A γ that suits the task better than the `usual` one, and the reason."""
     if found.unrelated:
         return 0.0, "An action changes nothing but its own reward"
+    if found.trades:
+        return _GAMMA_OF_TRADE, "Costs come back as later gains, on which discounting is interest"
     # Where the play decides the length, looking beyond one episode only adds noise.
     episodes = _HORIZON_IN_EPISODES if found.has_fixed_length else 1
     if found.length and (gamma := _gamma(episodes * found.length)) > usual:

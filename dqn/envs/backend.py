@@ -130,6 +130,7 @@ class Findings(NamedTuple):
         has_dead_moves: Some moves change nothing and earn nothing, however often they are made.
         unrelated: An action changes its own reward, and nothing after that.
         pays_often: At least one step in ten has a positive reward.
+        trades: Costs come back as later gains, and no episode ends by the task's own rules.
     """
 
     steps: int = 0
@@ -140,6 +141,7 @@ class Findings(NamedTuple):
     has_dead_moves: bool = False
     unrelated: bool = False
     pays_often: bool = False
+    trades: bool = False
 
 
 class EnvSpec(ABC):

@@ -46,7 +46,9 @@ def chosen(name, *overrides):
         ("SlowGrudge", {"gamma": 0.92, "hidden_limit": 12}),
         ("Upgrade", {"gamma": 0.999, "n_step": 7}),
         ("Trading", {}),
-        ("Harvest", {}),
+        ("Harvest", {"gamma": 0.997}),
+        ("Store", {"gamma": 0.997}),
+        ("Gambling", {"gamma": 0.98}),
         ("Saving", {"gamma": 0.92, "hidden_limit": 12}),
         ("HonestSaving", {"gamma": 0.92}),
         ("TimedSaving", {}),
@@ -68,6 +70,8 @@ def test_a_survey_changes_only_what_the_task_calls_for(name, changes):
     ("name", "override", "changes"),
     [
         ("Guessing", "gamma=0.99", {}),
+        # Too short a survey to see a trade, but the last payment keeps the usual horizon.
+        ("Harvest", "total_steps=20000", {}),
         ("LateBill", "n_step=2", {"gamma": 0.999}),
         ("Saving", "env.hidden_limit=null", {"gamma": 0.92}),
         ("Corridor", "dead_moves=false", {}),

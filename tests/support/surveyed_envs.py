@@ -158,3 +158,24 @@ class Upgrade(LateBill):
     def move(self, action):
         reward, self.level = self.level - 150 * (action > self.level), max(action, self.level)
         return reward
+
+
+class Store(Task):
+    """Action 1 buys a unit for 10 and action 0 sells one for 9, within room for three."""
+
+    length = 48
+
+    def endings(self):
+        return False, self.time == self.length
+
+    def move(self, action):
+        before, self.level = self.level, min(3, max(0, self.level + 2 * action - 1))
+        return {1: -10, 0: 0, -1: 9}[self.level - before]
+
+
+class Gambling(Store):
+    """Its gains and losses cancel too, but only by chance."""
+
+    def move(self, action):
+        super().move(action)
+        return self.np_random.normal()

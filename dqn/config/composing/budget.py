@@ -11,7 +11,7 @@ _FULL_RUN, _FULL_STRIDE = 200_000, 24
 _FACTORED_STRIDE = 8
 # A run of a hundredth of those steps then makes an update at every step.
 _GROWTH = 0.7
-_UPDATES_PER_TARGET = 8
+_UPDATES_PER_TARGET, _FACTORED_UPDATES_PER_TARGET = 8, 32
 _SHORTEST_PERIOD = 50  # Targets that follow faster than new data arrives chase their own errors.
 # The fewer steps there are to an update, the more a high rate learns them by heart.
 _LR_PER_STEP, _HIGHEST_LR, _HIGHEST_FACTORED_LR = 4e-4, 2e-3, 1e-3
@@ -23,6 +23,10 @@ _MEMORY_BATCHES = 4
 _PRETRAINING = 0.1  # of a run with demonstrations
 # The poor play of a run's start is worth forgetting: fitting it costs precision where it matters.
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
+# Factored actions have more combinations to tell apart, so all of their steps are worth keeping.
+_MOST_FACTORED_CAPACITY = 500_000
+# Weight decay is this over the run's steps, so that weights forget over a set share of the run.
+_DECAY_STEPS, _MOST_DECAY = 150_000, 1.0
 # What holds unless a survey of the env finds otherwise.
 _UNSURVEYED = {"gamma": 0.99, "dead_moves": False, "env.hidden_limit": None}
 
@@ -45,7 +49,8 @@ def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) ->
 
 def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) -> dict[str, Any]:
     full_stride = _number(preset.get("full_stride"), _FACTORED_STRIDE if factored else _FULL_STRIDE)
-    updates_per_target = _number(preset.get("updates_per_target"), _UPDATES_PER_TARGET)
+    usual = _FACTORED_UPDATES_PER_TARGET if factored else _UPDATES_PER_TARGET
+    updates_per_target = _number(preset.get("updates_per_target"), usual)
     total = _number(config.get("total_steps"), _FULL_RUN)
     stride = max(1, round(full_stride * min(1, total / _FULL_RUN) ** _GROWTH))
     warmup = min(_LONGEST_WARMUP, int(total) // 20)
@@ -68,25 +73,39 @@ def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) ->
             backups = _HORIZONS_OFFLINE / max(1 - gamma, 1e-9)
             period = max(period, int(total / max(backups, _FEWEST_BACKUPS)))
         config["target_sync"] = sync | {"period": period}
-    if isinstance(replay := config.get("replay"), dict) and replay.get("capacity") == "auto":
-        capacity = min(max(int(total) // 4, _LEAST_CAPACITY), _MOST_CAPACITY)
-        config["replay"] = replay | {"capacity": capacity}
-    if isinstance(choice := config.get("exploration"), dict) and choice.get("held") == "auto":
-        # One dimension that is stuck for long spoils what the others do.
-        config["exploration"] = choice | {"held": 0.0 if factored else 0.5}
-    if isinstance(rule := config.get("optimizer"), dict) and rule.get("orthogonal") == "auto":
-        config["optimizer"] = rule | {"orthogonal": not factored}
+    given, wanted = dotted(config), _of_parts(int(total), factored)
+    config = with_dotted(config, {key: wanted[key] for key in wanted if given.get(key) == "auto"})
     if isinstance(encoder := config.get("encoder"), dict) and encoder.get("rescale") == "auto":
         config["encoder"] = encoder | {"rescale": not config.get("scale_inputs")}
     if isinstance(encoder := config.get("encoder"), dict) and encoder.get("boards") == "auto":
         # Any other torso gets the vector that it expects. A log has columns, and goals have gaps.
-        wanted = isinstance(torso := config.get("torso"), dict) and torso.get("boards") is True
+        takes = isinstance(torso := config.get("torso"), dict) and torso.get("boards") is True
         is_plain = not (config.get("data") or config.get("hindsight"))
-        config["encoder"] = encoder | {"boards": wanted and is_plain}
+        config["encoder"] = encoder | {"boards": takes and is_plain}
     shown = config.get("demonstrations")
     if isinstance(shown, dict) and shown.get("pretrain_steps") == "auto":
         config["demonstrations"] = shown | {"pretrain_steps": int(total * _PRETRAINING)}
     return config
+
+
+def _of_parts(total: int, factored: bool) -> dict[str, Any]:
+    if not factored:
+        return {
+            "replay.capacity": min(max(total // 4, _LEAST_CAPACITY), _MOST_CAPACITY),
+            "exploration.held": 0.5,
+            "exploration.epsilon.end": 0.02,
+            "exploration.epsilon.over": "20%",
+            "optimizer.orthogonal": True,
+            "optimizer.weight_decay": 0.0,
+        }
+    return {
+        "replay.capacity": min(max(total, _LEAST_CAPACITY), _MOST_FACTORED_CAPACITY),
+        "exploration.held": 0.0,  # One dimension that is stuck for long spoils what the others do.
+        "exploration.epsilon.end": 0.05,
+        "exploration.epsilon.over": "10%",
+        "optimizer.orthogonal": False,
+        "optimizer.weight_decay": round(min(_MOST_DECAY, _DECAY_STEPS / max(total, 1)), 3),
+    }
 
 
 def _number(value: Any, otherwise: float) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from dqn.envs.backend import Backend, Findings, Step
 from dqn.envs.trials.clocks import ends_unforeseen, has_a_ratchet, numbers_of, pays_at_the_end
+from dqn.envs.trials.trading import STEPS_TO_TELL, costs_come_back, nearly_cancel
 
 _ENOUGH_EPISODES = 20
 _ENOUGH_CUT_EPISODES, _ENOUGH_STEPS = 2, 300  # if a time limit has ended every episode
@@ -102,12 +103,14 @@ def survey(backend: Backend, most_steps: int) -> Findings:
         found = Findings()
     often = statistics.fmean(move.reward > 0 for move in moves) >= _OFTEN
     found = found._replace(has_dead_moves=dead, unrelated=unrelated, pays_often=often)
-    return found._replace(steps=player.steps)
+    goes_on = not any(episode.terminated for episode in episodes) or bool(found.hidden_limit)
+    trades = goes_on and costs_come_back([move.reward for e in episodes for move in e.moves[1:]])
+    return found._replace(trades=trades, steps=player.steps)
 
 
 def _episodes(player: _Player, most_steps: int) -> Iterator[Played]:
     """The last one may be unfinished."""
-    any_terminated = False
+    any_terminated, rewards = False, list[float]()
     for count in range(1, most_steps + 1):
         episode = Played([player.reset(0 if count == 1 else None)], [numbers_of(player.step)])
         while not player.step.ended[0] and player.steps < most_steps:
@@ -117,7 +120,10 @@ def _episodes(player: _Player, most_steps: int) -> Iterator[Played]:
         episode.truncated = bool(player.step.truncated[0]) and not episode.terminated
         yield episode
         any_terminated |= episode.terminated
+        rewards += [move.reward for move in episode.moves[1:]]
         enough = count >= (_ENOUGH_EPISODES if any_terminated else _ENOUGH_CUT_EPISODES)
+        if not any_terminated and len(rewards) < STEPS_TO_TELL and nearly_cancel(rewards):
+            enough = False
         if player.steps >= (min(_ENOUGH_STEPS, most_steps) if enough else most_steps):
             return
 
