@@ -27,3 +27,18 @@ def test_it_multiplies_the_updates_and_lowers_an_automatic_rate(overrides, steps
 def test_an_impossible_effort_is_refused(effort):
     with pytest.raises(UserError, match="effort"):
         settings(f"effort={effort}")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "capacity", "period", "decay", "end"),
+    [
+        (["total_steps=2e4"], 50_000, 64, 1.0, 0.05),
+        (["total_steps=3e5"], 300_000, 256, 0.5, 0.05),
+        (["total_steps=3e6"], 500_000, 256, 0.05, 0.05),
+        (["replay.capacity=9", "optimizer.weight_decay=0", "+preset.epsilon_end=0"], 9, 256, 0, 0),
+    ],
+)
+def test_factored_actions_change_only_what_was_left_open(overrides, capacity, period, decay, end):
+    run = settings("env=gym", "env.id=Pendulum-v1", *overrides).suited(factored=True)
+    assert (run.replay["capacity"], run.target_sync["period"]) == (capacity, period)
+    assert (run.optimizer["weight_decay"], run.exploration["epsilon"]["end"]) == (decay, end)
