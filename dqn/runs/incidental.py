@@ -25,7 +25,9 @@ def was_begun_with(
     tried = (key for key in ("candidates", "final_obs") if asked["env"].get(key) == "auto")
     settled |= {f"env.{key}": stored["env"].get(key) for key in tried}
     settled |= {key: dotted(stored).get(key) for key in asked.get("to_survey", ())}
-    begun = with_dotted(asked, settled), with_dotted(asked, asked.get("if_factored", {}) | settled)
+    factored = asked.get("if_factored", {})
+    with_pictures = {key: value for key, value in factored.items() if key != "replay.capacity"}
+    begun = (with_dotted(asked, changes | settled) for changes in ({}, factored, with_pictures))
     return any(fingerprint(each, swept) == fingerprint(stored, swept) for each in begun)
 
 

@@ -127,9 +127,10 @@ class LiveRun:
     def report(self, member: int, scalars: dict[str, float], evaluation: Any = None) -> None:
         """Hand `scalars` to `on_log`, after `on_evaluation` if they come from an evaluation."""
         self.member, self._scalars = member, scalars
+        step = self.step if evaluation is None else evaluation.step
         if evaluation is not None:
-            self.emit("on_evaluation", evaluation)
-        self.emit("on_log", self.step if evaluation is None else evaluation.step, scalars)
+            self.emit("on_evaluation", evaluation, is_late=step < self.step)
+        self.emit("on_log", step, scalars, is_late=step < self.step)
         self.member = self._scalars = None
 
     def listens_to(self, event: str) -> bool:
@@ -138,13 +139,19 @@ class LiveRun:
 
     def is_watched_at(self, *events: str) -> bool:
         """Whether a callback may look at the agent in any of `events`, as a user's always may."""
-        names = {name for event in events for name, _ in self._listeners[event]}
-        looks = (getattr(self._callbacks[name], "watches", False) for name in names)
-        return any(looks) or not all(name.startswith(OURS) for name in names)
+        return any(self._watches(name) for event in events for name, _ in self._listeners[event])
 
-    def emit(self, event: str, *arguments: Any) -> None:
-        """Call every listener. An error waits for `check`, so that a checkpoint can be exact."""
+    def _watches(self, name: str) -> bool:
+        return not name.startswith(OURS) or getattr(self._callbacks[name], "watches", False)
+
+    def emit(self, event: str, *arguments: Any, is_late: bool = False) -> None:
+        """Call every listener. An error waits for `check`, so that a checkpoint can be exact.
+
+        An event that `is_late` is about earlier weights, and would mislead those that watch.
+        """
         for name, method in self._listeners[event]:
+            if is_late and self._watches(name):
+                continue
             try:
                 if name.startswith(OURS):
                     stop = method(self, *arguments)

@@ -3,7 +3,9 @@
 import pytest
 from harness import settings
 
+from dqn.api.running.assembly import assembled
 from dqn.common.errors import UserError
+from dqn.runs.incidental import was_begun_with
 
 UNTUNED = ("env=gym", "env.id=Acrobot-v1")
 
@@ -42,3 +44,12 @@ def test_factored_actions_change_only_what_was_left_open(overrides, capacity, pe
     run = settings("env=gym", "env.id=Pendulum-v1", *overrides).suited(factored=True)
     assert (run.replay["capacity"], run.target_sync["period"]) == (capacity, period)
     assert (run.optimizer["weight_decay"], run.exploration["epsilon"]["end"]) == (decay, end)
+
+
+@pytest.mark.parametrize(("numbers", "capacity"), [(1000, 200_000), (1001, 50_000)])
+def test_large_observations_keep_the_usual_replay(numbers, capacity):
+    asked = settings("env=gym", "env.id=surveyed_envs:Wide", f"+env.kwargs.numbers={numbers}")
+    asked = asked.changed(to_survey=[])
+    with assembled(asked, fresh=True) as parts:
+        assert parts.settings.replay["capacity"] == capacity
+        assert was_begun_with(parts.settings.model_dump(), asked.model_dump())

@@ -48,6 +48,7 @@ def chosen(name, *overrides):
         ("Trading", {}),
         ("Harvest", {"gamma": 0.997}),
         ("Store", {"gamma": 0.997}),
+        ("Approach", {"gamma": 0.98}),
         ("Gambling", {"gamma": 0.98}),
         ("Saving", {"gamma": 0.92, "hidden_limit": 12}),
         ("HonestSaving", {"gamma": 0.92}),
@@ -70,6 +71,7 @@ def test_a_survey_changes_only_what_the_task_calls_for(name, changes):
     ("name", "override", "changes"),
     [
         ("Guessing", "gamma=0.99", {}),
+        ("Betting", "total_steps=20000", {"gamma": 0, "n_step": 1}),
         # Too short a survey to see a trade, but the last payment keeps the usual horizon.
         ("Harvest", "total_steps=20000", {}),
         ("LateBill", "n_step=2", {"gamma": 0.999}),

@@ -179,3 +179,39 @@ class Gambling(Store):
     def move(self, action):
         super().move(action)
         return self.np_random.normal()
+
+
+class Approach(Store):
+    """It pays for each step towards a goal, so steps away from it come back as gains too."""
+
+    def reset(self, **arguments):
+        super().reset(**arguments)
+        self.level = int(self.np_random.integers(-4, 5))
+        return np.float32(self.shown()), {}
+
+    def move(self, action):
+        before, self.level = self.level, self.level + 2 * action - 1
+        self.level += (self.level < -4) * 2 - (self.level > 4) * 2
+        return abs(before) - abs(self.level)
+
+
+class Betting(Store):
+    """Guessing, with a loss for a wrong guess."""
+
+    length = 200
+
+    def move(self, action):
+        return 1 if action == self.coin else -1
+
+
+class Wide(gymnasium.Env):
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, numbers):
+        self.observation_space = Box(0, 1, (numbers,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(self.observation_space.shape, np.float32), {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, False, True, {}

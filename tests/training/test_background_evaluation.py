@@ -1,5 +1,6 @@
 """Atari runs evaluate on a thread. Nothing that they store may show when that thread ran."""
 
+import shutil
 import threading
 from unittest import mock
 
@@ -9,10 +10,12 @@ from run_tools import at_step, go_on, outcome, stopped_at, tiny
 
 import dqn
 from dqn.api.running.launch import start
+from dqn.common.errors import UserError
 from dqn.envs import AtariEnv
 from dqn.runs.folder import RunFolder
 from dqn.training.evaluation.background import BackgroundEvaluator
 from dqn.training.evaluation.scorer import Scorer
+from dqn.training.loop import Loop
 
 PERIOD, TOTAL = 80, 240
 SMALL = [
@@ -79,7 +82,7 @@ def test_a_gpu_gives_the_same_on_a_stream_of_its_own(tmp_path, threads):
     assert outcome(tmp_path / "beside") == outcome(tmp_path / "in_turn")
 
 
-def test_a_stop_keeps_the_evaluation_that_is_under_way(tmp_path, in_turn):
+def test_a_stop_keeps_the_evaluation_that_is_under_way(tmp_path, tmp_path_factory, in_turn):
     closing = threading.Event()
 
     def close(evaluator, original=BackgroundEvaluator.close):
@@ -91,8 +94,26 @@ def test_a_stop_keeps_the_evaluation_that_is_under_way(tmp_path, in_turn):
         start(tiny(tmp_path, *SMALL))
     job = RunFolder(tmp_path).load_checkpoint()["callbacks"]["dqn.evaluator"]["under_way"]
     assert (job["step"], len(job["lengths"])) == (PERIOD, 2)
+    shutil.copytree(tmp_path, other := tmp_path_factory.mktemp("copy") / "run")
     go_on(tmp_path)
     assert stored(tmp_path) == in_turn
+    # That score is of earlier weights, so it cannot stop the run.
+    assert go_on(other, trust=True, stop_at_return=0)[0]["env_steps"] == 2 * PERIOD
+
+
+def test_a_run_that_diverges_meanwhile_keeps_those_weights_as_its_best(tmp_path):
+    failed = threading.Event()
+
+    def check_weights(loop, original=Loop.check_weights):
+        if loop.clock.steps > PERIOD:
+            next(loop.learner.network.parameters()).data.fill_(torch.nan)
+            failed.set()
+        original(loop)
+
+    spoils = mock.patch.object(Loop, "check_weights", check_weights)
+    with held_until(failed), spoils, pytest.raises(UserError, match="diverged"):
+        start(tiny(tmp_path, *SMALL, "log_every=100"))
+    assert RunFolder(tmp_path).load_policy(best=True)["step"] == PERIOD
 
 
 def test_a_stop_at_a_score_keeps_the_weights_that_earned_it(tmp_path, threads):

@@ -102,6 +102,6 @@ def test_steady_weights_are_not_given_up_for_later_ones_that_sometimes_fail():
 def test_earlier_weights_need_not_play_again_if_even_their_lucky_score_is_behind():
     # Each mean has a standard error of 0.707, so their difference has one of 1.
     earlier = [0.0, 1.0, 2.0, 3.0, 4.0]
-    assert is_far_behind(earlier, scores(np.add(earlier, 1.01)))
-    assert not is_far_behind(earlier, scores(np.add(earlier, 0.99)))
+    assert is_far_behind(earlier, scores(np.add(earlier, 3.01)))
+    assert not is_far_behind(earlier, scores(np.add(earlier, 2.99)))
     assert not is_far_behind(earlier[:4], scores(np.add(earlier, 100)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from dqn.envs.backend import Backend, Findings, Step
 from dqn.envs.trials.clocks import ends_unforeseen, has_a_ratchet, numbers_of, pays_at_the_end
-from dqn.envs.trials.trading import STEPS_TO_TELL, costs_come_back, nearly_cancel
+from dqn.envs.trials.trading import STEPS_TO_TELL, is_trade, may_be_trade
 
 _ENOUGH_EPISODES = 20
 _ENOUGH_CUT_EPISODES, _ENOUGH_STEPS = 2, 300  # if a time limit has ended every episode
@@ -104,13 +104,13 @@ def survey(backend: Backend, most_steps: int) -> Findings:
     often = statistics.fmean(move.reward > 0 for move in moves) >= _OFTEN
     found = found._replace(has_dead_moves=dead, unrelated=unrelated, pays_often=often)
     goes_on = not any(episode.terminated for episode in episodes) or bool(found.hidden_limit)
-    trades = goes_on and costs_come_back([move.reward for e in episodes for move in e.moves[1:]])
+    trades = goes_on and not unrelated and _trades(player, episodes, most_steps)
     return found._replace(trades=trades, steps=player.steps)
 
 
 def _episodes(player: _Player, most_steps: int) -> Iterator[Played]:
     """The last one may be unfinished."""
-    any_terminated, rewards = False, list[float]()
+    any_terminated = False
     for count in range(1, most_steps + 1):
         episode = Played([player.reset(0 if count == 1 else None)], [numbers_of(player.step)])
         while not player.step.ended[0] and player.steps < most_steps:
@@ -120,10 +120,7 @@ def _episodes(player: _Player, most_steps: int) -> Iterator[Played]:
         episode.truncated = bool(player.step.truncated[0]) and not episode.terminated
         yield episode
         any_terminated |= episode.terminated
-        rewards += [move.reward for move in episode.moves[1:]]
         enough = count >= (_ENOUGH_EPISODES if any_terminated else _ENOUGH_CUT_EPISODES)
-        if not any_terminated and len(rewards) < STEPS_TO_TELL and nearly_cancel(rewards):
-            enough = False
         if player.steps >= (min(_ENOUGH_STEPS, most_steps) if enough else most_steps):
             return
 
@@ -188,6 +185,20 @@ def _are_unrelated(player: _Player, moves: list[Attempt]) -> bool:
                 return False
             other_rewards += twin.reward != move.reward
     return min(same_rewards, other_rewards) >= _LEAST_PAIRS
+
+
+def _trades(player: _Player, episodes: list[Played], most_steps: int) -> bool:
+    """Plays on, if the `episodes` look like trade but are too few to tell it from noise."""
+    rewards = [[move.reward for move in episode.moves[1:]] for episode in episodes]
+    missing = STEPS_TO_TELL - sum(map(len, rewards))
+    if player.steps + missing > most_steps or not may_be_trade(rewards):
+        return False
+    for step in range(missing):
+        if not step or player.step.ended[0]:
+            player.reset(None if step else 2)
+            rewards.append([])
+        rewards[-1].append(player.move().reward)
+    return is_trade(rewards)
 
 
 def _is_dead(before: Attempt, move: Attempt) -> bool:

@@ -35,6 +35,14 @@ class _Job:
     lengths: list[int] = field(default_factory=list)  # of the training episodes since
 
 
+def _set_thread_up(flush_denormals: bool, stream: torch.cuda.Stream | None) -> None:
+    """Each thread has these settings for itself."""
+    torch.set_flush_denormal(flush_denormals)
+    if stream is not None:
+        torch.cuda.set_device(stream.device)
+        torch.cuda.set_stream(stream)
+
+
 class BackgroundEvaluator(Evaluator):
     """Gives just what an `Evaluator` would, however long the thread takes.
 
@@ -44,19 +52,23 @@ class BackgroundEvaluator(Evaluator):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        device = self.scorer.device
+        # On training's stream, each step of an evaluation would wait for the updates.
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._thread = futures.ThreadPoolExecutor(
-            1, "dqn evaluation", torch.set_flush_denormal, (flushes_denormals(),)
+            1, "dqn evaluation", _set_thread_up, (flushes_denormals(), self._stream)
         )
         self._closing = threading.Event()
         self._job: _Job | None = None
         self._playing: tuple[Scorer, futures.Future[Result]] | None = None
 
     def on_start(self, run: LiveRun) -> None:
+        self._first_update = run.updates
         is_watched = run.is_watched_at(*_EVENTS_OF_A_SCORE)
         self._overlaps = not (is_watched or self.scorer.baseline or self._draws())
         if self._job:
             self._start(self._job)
-            self._take_in(run)
+            self._take_in(run, run.check)
         episodes = self.scorer.protocol.final_episodes
         if self._overlaps and isinstance(episodes, int) and not run.finished:
             # If this fails, the end plays them again, and reports why.
@@ -67,7 +79,7 @@ class BackgroundEvaluator(Evaluator):
         if self._job and self._playing:
             if not (self._playing[1].done() or self._is_due(run) or run.finished):
                 return
-            self._take_in(run)
+            self._take_in(run, run.check)
         super().on_tick(run)
         if self._overlaps and run.finished and not (self.done or self._playing or run.error):
             self._loop.check_weights()  # The last checkpoint is written meanwhile.
@@ -77,8 +89,14 @@ class BackgroundEvaluator(Evaluator):
     def on_training_end(self, run: LiveRun) -> None:
         self.on_tick(run)  # A later callback may have stopped the run in its last tick.
         if self._playing:
-            self._take_in(run)
+            self._take_in(run, run.check)
         super().on_training_end(run)
+
+    def on_end(self, run: LiveRun) -> None:
+        # After a divergence, these may be the only good weights, and there is nothing to resume.
+        if self._job and self._playing and isinstance(run.error, Exception):
+            with contextlib.suppress(Exception):  # The run's own error is the one to pass on.
+                self._take_in(run, run.signals.check)
 
     def _note_length(self, length: int) -> None:
         if self._job:
@@ -94,20 +112,20 @@ class BackgroundEvaluator(Evaluator):
         weights = list(map(self.q_function.network.weights, range(len(self.best))))
         self._job, self._considered_at = _Job(run.step, episodes, weights), run.step
         self._start(self._job)
-        if run.updates < _FIRST_UPDATES:
-            self._take_in(run)
+        if run.updates - self._first_update < _FIRST_UPDATES:
+            self._take_in(run, run.check)
 
     def _start(self, job: _Job) -> None:
         scorer = self._apart(job.weights)
         future = self._submit(scorer, lambda own: own.choose_best(job.step, job.episodes))
         self._playing = scorer, future
 
-    def _take_in(self, run: LiveRun) -> None:
-        """Wait for the thread, and report what it found."""
+    def _take_in(self, run: LiveRun, check: Callable[[], None]) -> None:
+        """Wait for the thread, and report what it found. `check` may interrupt the wait."""
         assert self._playing
         (scorer, future), started = self._playing, time.monotonic()
         while futures.wait([future], _SECONDS_PER_LOOK).not_done:
-            run.check()
+            check()
         result, job = future.result(), self._job
         self.scorer.budget, self.scorer.best = scorer.budget, scorer.best
         self._playing = self._job = None
@@ -120,17 +138,9 @@ class BackgroundEvaluator(Evaluator):
         return self.scorer.apart(q_function, self.envs.on_a_thread(self._check))
 
     def _submit(self, scorer: Scorer, work: Callable[[Scorer], Answer]) -> futures.Future[Answer]:
-        stream: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
-        if scorer.device.type == "cuda":  # On training's stream, each step would wait for updates.
-            own = torch.cuda.Stream(scorer.device)
-            own.wait_stream(torch.cuda.current_stream(scorer.device))
-            stream = torch.cuda.stream(own)
-
-        def on_the_stream() -> Answer:
-            with stream:
-                return work(scorer)
-
-        return self._thread.submit(on_the_stream)
+        if self._stream is not None:  # The weights may still be on their way.
+            self._stream.wait_stream(torch.cuda.current_stream(scorer.device))
+        return self._thread.submit(work, scorer)
 
     def _check(self) -> None:
         if self._closing.is_set():

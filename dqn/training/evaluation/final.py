@@ -6,7 +6,7 @@ from typing import Any
 
 from dqn.training.evaluation.results import Moments, Scores
 
-_CLEAR = 2.0  # standard errors
+_CLEAR, _FAR = 2.0, 3.0  # standard errors
 _LEAST_EPISODES = 5  # for a standard error that can be trusted
 
 
@@ -23,7 +23,7 @@ def is_far_behind(earlier: Sequence[float], final: Scores) -> bool:
     theirs, ours = Moments.of(earlier), Moments.of(final.returns)
     if min(theirs.size, ours.size) < _LEAST_EPISODES:
         return False
-    return ours.mean - theirs.mean > math.hypot(theirs.error or 0, ours.error or 0)
+    return ours.mean - theirs.mean > _FAR * math.hypot(theirs.error or 0, ours.error or 0)
 
 
 def final_summary(final: Scores, random: Scores, baseline: Scores | None) -> dict[str, Any]:
