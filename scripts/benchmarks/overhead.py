@@ -44,7 +44,7 @@ def _seconds(folder: Path, overrides: list[str]) -> float:
 
 def overhead(options: argparse.Namespace) -> None:
     """Two runs in turn, since evaluations beside training would slow its ticks."""
-    usual = ["experiment=atari_cpu", f"device={options.device}"]
+    usual = ["experiment=atari_cpu", f"device={options.device}", f"seed={options.seed[0]}"]
     usual += [f"total_steps={options.steps}"] if options.steps else []
     alone = ["extra_steps=false", f"+callbacks.stopwatch._target_={__name__}.Stopwatch"]
     with tempfile.TemporaryDirectory() as folder:

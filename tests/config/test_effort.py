@@ -35,8 +35,8 @@ def test_an_impossible_effort_is_refused(effort):
     ("overrides", "capacity", "period", "decay", "end"),
     [
         (["total_steps=2e4"], 50_000, 64, 1.0, 0.05),
-        (["total_steps=3e5"], 300_000, 256, 0.5, 0.05),
-        (["total_steps=3e6"], 500_000, 256, 0.05, 0.05),
+        (["total_steps=4e5"], 400_000, 256, 0.25, 0.05),
+        (["total_steps=2e6"], 500_000, 256, 0.05, 0.05),
         (["replay.capacity=9", "optimizer.weight_decay=0"], 9, 256, 0, 0.05),
     ],
 )

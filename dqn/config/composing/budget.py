@@ -26,7 +26,7 @@ _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
 # Factored actions have more combinations to tell apart, so all of their steps are worth keeping.
 _MOST_FACTORED_CAPACITY = 500_000
 # Weight decay is this over the run's steps, so that weights forget over a set share of the run.
-_DECAY_STEPS, _MOST_DECAY = 150_000, 1.0
+_DECAY_STEPS, _MOST_DECAY = 100_000, 1.0
 # What holds unless a survey of the env finds otherwise.
 _UNSURVEYED = {"gamma": 0.99, "dead_moves": False, "env.hidden_limit": None}
 
