@@ -52,7 +52,7 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
         if "dead_moves" in changes:
             least = 1 if found.pays_often else _RETURN_TO_A_RARE_REWARD
         changes["n_step"] = _n_step(changes["gamma"], least) if "gamma" in changes else least
-    spec.surveyed = changes
+    spec.surveyed, spec.goes_on = changes, found.goes_on
     return _settled(settings, changes)
 
 
@@ -61,7 +61,8 @@ def as_surveyed_for(stored: Settings, settings: Settings) -> Settings:
     found = dotted(stored.model_dump())
     if stored.to_survey:
         return settings
-    return _settled(settings, {key: found[key] for key in settings.to_survey if key in found})
+    keys = [*settings.to_survey, *({"replay.capacity"} & settings.if_factored.keys())]
+    return _settled(settings, {key: found[key] for key in keys if key in found})
 
 
 def _settled(settings: Settings, changes: dict[str, Any]) -> Settings:

@@ -130,7 +130,8 @@ class Findings(NamedTuple):
         has_dead_moves: Some moves change nothing and earn nothing, however often they are made.
         unrelated: An action changes its own reward, and nothing after that.
         pays_often: At least one step in ten has a positive reward.
-        trades: Costs come back as later gains, and no episode ends by the task's own rules.
+        goes_on: No episode ended by the task's own rules.
+        trades: It goes on, and costs come back as later gains.
     """
 
     steps: int = 0
@@ -141,6 +142,7 @@ class Findings(NamedTuple):
     has_dead_moves: bool = False
     unrelated: bool = False
     pays_often: bool = False
+    goes_on: bool = False
     trades: bool = False
 
 
@@ -158,6 +160,7 @@ class EnvSpec(ABC):
     hidden_limit: int | None = None  # a step at which a termination counts as a truncation
     reset_steps = 0  # a seeded reset takes as long as so many steps
     surveyed: Mapping[str, Any] = MappingProxyType({})  # the settings that its survey changed
+    goes_on = False  # its survey saw no episode end by the task's own rules
     shows_progress = False  # an episode that shows nothing new is stuck, not waiting for a clock
     # Its backends release the GIL and use no global generator, so another thread can play them.
     runs_on_a_thread = False

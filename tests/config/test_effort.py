@@ -5,6 +5,7 @@ from harness import settings
 
 from dqn.api.running.assembly import assembled
 from dqn.common.errors import UserError
+from dqn.config.surveyed import as_surveyed_for
 from dqn.runs.incidental import was_begun_with
 
 UNTUNED = ("env=gym", "env.id=Acrobot-v1")
@@ -53,3 +54,13 @@ def test_large_observations_keep_the_usual_replay(numbers, capacity):
     with assembled(asked, fresh=True) as parts:
         assert parts.settings.replay["capacity"] == capacity
         assert was_begun_with(parts.settings.model_dump(), asked.model_dump())
+
+
+def test_so_does_a_task_with_no_ending_to_remember_and_a_sweep_that_resumes_it():
+    asked = settings("env=gym", "env.id=Pendulum-v1")
+    with assembled(asked, fresh=True) as parts:
+        stored = parts.settings
+    assert stored.replay["capacity"] == 50_000
+    assert as_surveyed_for(stored, asked).suited(factored=True) == stored.changed(
+        precision="auto", env=asked.env
+    )

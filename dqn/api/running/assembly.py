@@ -58,7 +58,8 @@ from dqn.video.clips import Clips
 # These may differ from a checkpoint's. An env that no longer repeats is dealt with on restoring.
 _NOT_THE_AGENT = {*CHANGEABLE, "run_dir", "init_from", "experiment", "choices", "eval", "env"}
 _NOT_THE_AGENT |= {"log_info", "callbacks", "data", "format_version", "if_factored", "to_survey"}
-# In an observation. With more, the longer replay of factored actions would take gigabytes.
+# The long replay of factored actions is for remembering failures, so a task that goes on needs
+# none. With more numbers than these in an observation, it would take gigabytes.
 _NUMBERS_FOR_A_LONG_REPLAY = 1000
 
 
@@ -170,7 +171,8 @@ def _parts(
             f"to change for gamma={settings.final_gamma:g}. Add gamma={gamma:g} to keep them."
         )
     envs, log = envs_and_log(settings, spec, stack)
-    if sum(math.prod(field.shape) for field in envs.spaces.fields) > _NUMBERS_FOR_A_LONG_REPLAY:
+    numbers = sum(math.prod(field.shape) for field in envs.spaces.fields)
+    if spec.goes_on or numbers > _NUMBERS_FOR_A_LONG_REPLAY:
         settings = settings.changed(replay=usual_replay)
     weights = [weights_for(settings, envs.spaces, source) for source in sources]
     log, holdout, split = (None,) * 3 if log is None else held_out(log, settings)

@@ -23,7 +23,7 @@ _MEMORY_BATCHES = 4
 _PRETRAINING = 0.1  # of a run with demonstrations
 # The poor play of a run's start is worth forgetting: fitting it costs precision where it matters.
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
-# Factored actions have more combinations to tell apart, so all of their steps are worth keeping.
+# With factored actions, an agent that forgets its early falls keeps falling.
 _MOST_FACTORED_CAPACITY = 500_000
 # Weight decay is this over the run's steps, so that weights forget over a set share of the run.
 _DECAY_STEPS, _MOST_DECAY = 100_000, 1.0

@@ -105,7 +105,7 @@ def survey(backend: Backend, most_steps: int) -> Findings:
     found = found._replace(has_dead_moves=dead, unrelated=unrelated, pays_often=often)
     goes_on = not any(episode.terminated for episode in episodes) or bool(found.hidden_limit)
     trades = goes_on and not unrelated and _trades(player, episodes, most_steps)
-    return found._replace(trades=trades, steps=player.steps)
+    return found._replace(goes_on=goes_on, trades=trades, steps=player.steps)
 
 
 def _episodes(player: _Player, most_steps: int) -> Iterator[Played]:
