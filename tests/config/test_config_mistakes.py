@@ -76,6 +76,8 @@ def assert_refused(arguments, message, folder, capsys):
         ("+gama=0.9", "unknown key 'gama'. Did you mean 'gamma'"),
         ("replay.capacty=5", "Did you mean 'replay.capacity'"),
         ("gamma=2", "gamma=2 is impossible"),
+        ("env=atari env.workers=atuo", "workers='atuo' is .* 'auto', or a whole number"),
+        ("head=hl_gauss head.low=x", "head.low='x' is .* 'auto', or a number"),
         ("env=cartpol", "unknown env 'cartpol'. Did you mean 'cartpole'"),
         ("env=gym", "env.id needs a value"),
         (f"env=gym env.id=no_{'such_' * 60}module:Env", "there is no module"),
