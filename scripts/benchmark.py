@@ -12,6 +12,7 @@ parts:
   ranks   two ranks on two cores against one process, and the cost of their exchange
   tensors steps/s of 4,096 envs of tensors against the default run, for each --seed
   score   wall time of whole CartPole runs, ours against the SB3 zoo's
+  continuous   Pendulum and the continuous lander, against the SB3 zoo's SAC, until the --cutoff
   two_player   self-play at tic-tac-toe and connect four, with its plot
   goals   bit flipping with hindsight, beside Stable-Baselines3, with its plot
   memory  memory=gru on POPGym and a T-maze, beside RecurrentPPO, with its plot
@@ -31,6 +32,7 @@ import sys
 from collections.abc import Callable
 
 from benchmarks.checkouts import crowd, versions
+from benchmarks.continuous import continuous
 from benchmarks.goals import deep_sea, goals
 from benchmarks.interfaces import interfaces
 from benchmarks.loading import loading
@@ -118,7 +120,7 @@ def main() -> None:
     functions: list[Callable[[argparse.Namespace], object]]
     functions = [speed, versions, crowd, replay, ranks, score, atari, pong, breakout, der, suite]
     functions += [interfaces, overhead, loading, two_player]
-    functions += [memory, goals, deep_sea, tensors]
+    functions += [continuous, memory, goals, deep_sea, tensors]
     functions += [offline_mdp, offline_peer, offline_narrow, offline_coverage, demonstrations]
     functions += [offline_decisions]
     parts = {part.__name__: part for part in functions}
