@@ -25,6 +25,12 @@ def with_dotted(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[s
     return changed
 
 
+def with_autos(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """As `with_dotted`, but only for the keys that `config` has, and leaves at "auto"."""
+    given = dotted(config)
+    return with_dotted(config, {key: x for key, x in values.items() if given.get(key) == "auto"})
+
+
 def differences(config: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
     """The dotted keys in which `other` differs from `config`, with its values."""
     own = dotted(config)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dqn.acting import QFunction, Stepper
 from dqn.common.errors import UserError
@@ -27,10 +26,10 @@ from dqn.data.matching import (
 from dqn.data.names import has_keys, listed
 from dqn.envs import Spaces
 from dqn.networks import Encoder, Population, QNetwork
+from dqn.networks.population import Weights
 from dqn.networks.rearrange import Moves, move_actions, move_inputs
 from dqn.runs.folder import RunFolder
 
-Weights = dict[str, Tensor]
 Pairs = Sequence[tuple[InputSlot, InputSlot]]  # the source's entry, and the new run's
 
 _TRIAL_ROWS = 16

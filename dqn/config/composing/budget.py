@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from dqn.common.dotted import differences, dotted, with_dotted
+from dqn.common.dotted import differences, dotted, with_autos
 from dqn.config.settings import final_value
 
 _FULL_RUN, _FULL_STRIDE = 200_000, 24
@@ -39,7 +39,7 @@ def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) ->
     and `to_survey` those that a survey of it may change.
     """
     left = [key for key, value in dotted(config).items() if value == "auto"]
-    config = with_dotted(config, {key: _UNSURVEYED[key] for key in _UNSURVEYED if key in left})
+    config = with_autos(config, _UNSURVEYED)
     following = ["n_step"] if {"gamma", "dead_moves"}.intersection(left) else []
     config["to_survey"] = [key for key in (*_UNSURVEYED, *following) if key in left]
     flat = _resolved(config, preset or {}, factored=False)
@@ -57,7 +57,7 @@ def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) ->
     size = _MEMORY_BATCHES if config.get("memory") else 1
     found = {"num_envs": stride, "steps_per_update": size * stride, "warmup_steps": warmup}
     found["n_step"] = 3 if factored else 2
-    config = config | {key: value for key, value in found.items() if config.get(key) == "auto"}
+    config = with_autos(config, found)
     steps = _number(config.get("steps_per_update"), stride)
     effort = _number(config.get("effort"), 1)
     if config.get("lr") == "auto":
@@ -73,19 +73,14 @@ def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) ->
             backups = _HORIZONS_OFFLINE / max(1 - gamma, 1e-9)
             period = max(period, int(total / max(backups, _FEWEST_BACKUPS)))
         config["target_sync"] = sync | {"period": period}
-    given, wanted = dotted(config), _of_parts(int(total), factored)
-    config = with_dotted(config, {key: wanted[key] for key in wanted if given.get(key) == "auto"})
-    if isinstance(encoder := config.get("encoder"), dict) and encoder.get("rescale") == "auto":
-        config["encoder"] = encoder | {"rescale": not config.get("scale_inputs")}
-    if isinstance(encoder := config.get("encoder"), dict) and encoder.get("boards") == "auto":
-        # Any other torso gets the vector that it expects. A log has columns, and goals have gaps.
-        takes = isinstance(torso := config.get("torso"), dict) and torso.get("boards") is True
-        is_plain = not (config.get("data") or config.get("hindsight"))
-        config["encoder"] = encoder | {"boards": takes and is_plain}
-    shown = config.get("demonstrations")
-    if isinstance(shown, dict) and shown.get("pretrain_steps") == "auto":
-        config["demonstrations"] = shown | {"pretrain_steps": int(total * _PRETRAINING)}
-    return config
+    # Any other torso gets the vector that it expects. A log has columns, and goals have gaps.
+    takes_boards = isinstance(torso := config.get("torso"), dict) and torso.get("boards") is True
+    of_any_actions = {
+        "encoder.rescale": not config.get("scale_inputs"),
+        "encoder.boards": takes_boards and not (config.get("data") or config.get("hindsight")),
+        "demonstrations.pretrain_steps": int(total * _PRETRAINING),
+    }
+    return with_autos(config, of_any_actions | _of_parts(int(total), factored))
 
 
 def _of_parts(total: int, factored: bool) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from dqn.common.dotted import dotted, with_dotted
+from dqn.common.dotted import with_autos
 from dqn.envs.tensors.spec import has_tensor_env
 
 _FULL_RUN, _FULL_WIDTH = 8_192_000, 4096
@@ -40,5 +40,4 @@ def with_tensor_budget(config: dict[str, Any]) -> dict[str, Any]:
             "replay.capacity": max(_LEAST_CAPACITY, _TICKS_KEPT * tick),
             "learner.rollout_steps": _TICKS_PER_ROLLOUT * tick,
         }
-    given = dotted(config)
-    return with_dotted(config, {key: x for key, x in found.items() if given.get(key) == "auto"})
+    return with_autos(config, found)

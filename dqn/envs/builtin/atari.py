@@ -1,7 +1,6 @@
 """Atari games on ale-py's threaded vector env."""
 
 import copy
-import inspect
 import math
 import os
 import re
@@ -86,18 +85,16 @@ class AtariEnv(EnvSpec):
         self.threads, self.workers, self.reseed_after = threads, workers, reseed_after
         usual_noops = 30 if protocol == "classic" else 0
         self.noop_max, self.auto_fire = usual_noops if noop_max is None else noop_max, auto_fire
+        self._recipe = type(self), *vars(self).values()  # What a run sets later changes no game.
 
     def make(self, count: int) -> Backend:
-        started = _AHEAD.pop(self._recipe(count), None) or self._start_workers(count)
+        started = _AHEAD.pop((self._recipe, count), None) or self._start_workers(count)
         return started.ready() if started else AtariBackend(self, count)
 
     def make_ahead(self, count: int) -> None:
         """Have any workers start now. The next `make(count)` of an equal spec takes them over."""
         if started := self._start_workers(count):
-            _AHEAD[self._recipe(count)] = started
-
-    def _recipe(self, count: int) -> tuple[object, ...]:
-        return count, *(getattr(self, name) for name in inspect.signature(AtariEnv).parameters)
+            _AHEAD[self._recipe, count] = started
 
     def _workers(self, count: int) -> int:
         if self.workers != "auto":

@@ -13,6 +13,7 @@ from dqn.data import Log
 from dqn.data.holdout import Split
 from dqn.networks import Population
 from dqn.networks.critic import Critic
+from dqn.networks.population import Weights
 from dqn.training.callbacks import Callback
 from dqn.training.console import say
 from dqn.training.estimation.histories import Histories
@@ -22,8 +23,6 @@ from dqn.training.estimation.selection import challenger
 from dqn.training.estimation.transitions import Transitions
 from dqn.training.live_run import LiveRun
 from dqn.training.loop import Loop
-
-Weights = dict[str, Tensor]
 
 SEED = 0  # of every fit, as for `dqn estimate`, which so repeats a run's figures
 _FIRST_KEPT = 32  # updates

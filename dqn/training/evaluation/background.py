@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 import torch
 
 from dqn.acting import Stepper
+from dqn.networks.population import Weights
 from dqn.training.device import flushes_denormals
 from dqn.training.evaluation.evaluator import Evaluator
-from dqn.training.evaluation.scorer import Result, Scorer, Weights
+from dqn.training.evaluation.scorer import Result, Scorer
 from dqn.training.live_run import LiveRun
 
 Answer = TypeVar("Answer")

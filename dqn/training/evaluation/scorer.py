@@ -11,6 +11,7 @@ import torch
 
 from dqn.acting import QFunction
 from dqn.envs.batch import Purpose
+from dqn.networks.population import Weights
 from dqn.training.evaluation.budget import Budget, Protocol, steps_of
 from dqn.training.evaluation.calibration import Calibration
 from dqn.training.evaluation.cap import Cap
@@ -22,7 +23,6 @@ from dqn.training.evaluation.verdict import Outcome, is_close, verdict
 
 Figures = dict[str, list[float]]  # TensorBoard tags, with one value per member
 Gauge = Callable[[QFunction], Figures]
-Weights = dict[str, torch.Tensor]
 
 _DURING, _FRESH = (Purpose.EVALUATION,), (Purpose.FINAL,)
 
