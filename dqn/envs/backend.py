@@ -214,7 +214,7 @@ class EnvSpec(ABC):
 
     @property
     def is_factored(self) -> bool:
-        """Whether one agent chooses in several dimensions at once, or in a continuous one."""
+        """Whether an action has several dimensions, as a team's does, or a continuous one."""
         return False
 
     @property

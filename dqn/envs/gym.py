@@ -170,8 +170,7 @@ class GymEnv(EnvSpec):
 
     @property
     def is_factored(self) -> bool:
-        trial = self._tried.trial
-        return trial.is_factored and not trial.handling.team
+        return self._tried.trial.is_factored
 
     @property
     def settled(self) -> dict[str, Any]:
@@ -181,8 +180,7 @@ class GymEnv(EnvSpec):
         return {"candidates": key_of(sets.candidates), **rooms}
 
     def survey(self, most_steps: int) -> Findings:
-        handling = self._tried.trial.handling
-        if handling.team or handling.two_player:
+        if self._tried.trial.handling.two_player:
             return Findings()
         with contextlib.closing(self._make(1, workers=0)) as backend:
             return survey(backend, most_steps)
