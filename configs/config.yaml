@@ -30,7 +30,7 @@ num_envs: auto
 batch_size: 128
 steps_per_update: auto  # it grows with total_steps up to preset.full_stride, or 24
 warmup_steps: auto
-n_step: auto  # 2, or 3 with factored actions, unless the survey of the env finds otherwise
+n_step: auto  # 2, or 4 with factored actions, unless the survey of the env finds otherwise
 cut_returns: auto  # true, unless an action is continuous
 gamma: auto  # 0.99, unless random play shows that another horizon suits the task
 dead_moves: auto
