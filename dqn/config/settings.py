@@ -121,7 +121,6 @@ _FollowsTheActions = Literal[
     "lr",
     "n_step",
     "target_sync.period",
-    "replay.capacity",
     "exploration.held",
     "exploration.epsilon.end",
     "exploration.epsilon.over",
@@ -129,6 +128,7 @@ _FollowsTheActions = Literal[
     "optimizer.orthogonal",
     "warmup_steps",
 ]
+_FollowsTheSurvey = Literal["gamma", "n_step", "dead_moves", "env.hidden_limit", "replay.capacity"]
 _Share = Annotated[str, Field(pattern=r"^\d+%$")]
 
 
@@ -139,7 +139,7 @@ class Settings(_Strict):
     # Values for other keys, if the env turns out to have factored actions. The start empties it.
     if_factored: dict[_FollowsTheActions, bool | int | float | _Share] = {}
     # The keys that were left to a survey of the env. The start empties this too.
-    to_survey: list[Literal["gamma", "n_step", "dead_moves", "env.hidden_limit"]] = []
+    to_survey: list[_FollowsTheSurvey] = []
 
     seed: CountOrZero
     seeds: Annotated[int, _between(1, 1000)]

@@ -1,11 +1,13 @@
-"""The settings that follow from a survey of the env: its horizon, its limit and its dead moves."""
+"""The settings that follow from a survey of the env: its horizon, limit, dead moves and replay."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from dqn.common.dotted import dotted, with_dotted
 from dqn.common.ranks import Place
 from dqn.config.settings import Settings
-from dqn.envs import EnvSpec
+from dqn.envs import EnvSpec, Spaces
 from dqn.envs.backend import Findings
 
 _SHARE, _LEAST_STEPS, _MOST_STEPS = 0.05, 100, 12_000  # The share is of the run's steps.
@@ -16,10 +18,12 @@ _HORIZON_PER_RETURN_STEP, _LONGEST_RETURN = 150, 10
 # Where places look alike, short returns let a loop borrow the value of the way to the reward.
 # Where rewards are frequent, long ones only add noise.
 _RETURN_TO_A_RARE_REWARD = 16
+_CAPACITY, _LONGEST_REPLAY = "replay.capacity", 500_000
+_NUMBERS_FOR_A_LONG_REPLAY = 1000  # in an observation. With more, it would take gigabytes.
 
 
 def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
-    """`settings` with nothing left `to_survey`.
+    """`settings` with nothing left `to_survey` but the size of the replay.
 
     `spec` gets a note for each change, and takes the limit that was found. So call this before it
     makes the run's envs.
@@ -53,6 +57,22 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
             least = 1 if found.pays_often else _RETURN_TO_A_RARE_REWARD
         changes["n_step"] = _n_step(changes["gamma"], least) if "gamma" in changes else least
     spec.surveyed, spec.goes_on = changes, found.goes_on
+    return _settled(settings, changes, left=[key for key in settings.to_survey if key == _CAPACITY])
+
+
+def with_its_replay(settings: Settings, spec: EnvSpec, spaces: Spaces) -> Settings:
+    """The `surveyed` settings, with a long replay where it helps.
+
+    With factored actions, an agent that forgets its early falls keeps falling. A task that goes on
+    has no falls to remember.
+    """
+    numbers = sum(math.prod(field.shape) for field in spaces.fields)
+    helps = spec.is_factored and not spec.goes_on and numbers <= _NUMBERS_FOR_A_LONG_REPLAY
+    if not (helps and _CAPACITY in settings.to_survey):
+        return _settled(settings, {})
+    share = math.ceil(min(settings.total_steps, _LONGEST_REPLAY) / Place.here().size)
+    changes = {_CAPACITY: max(share, settings.replay["capacity"])}
+    spec.surveyed = {**spec.surveyed, **changes}
     return _settled(settings, changes)
 
 
@@ -61,19 +81,21 @@ def as_surveyed_for(stored: Settings, settings: Settings) -> Settings:
     found = dotted(stored.model_dump())
     if stored.to_survey:
         return settings
-    keys = [*settings.to_survey, *({"replay.capacity"} & settings.if_factored.keys())]
-    return _settled(settings, {key: found[key] for key in keys if key in found})
+    return _settled(settings, {key: found[key] for key in settings.to_survey if key in found})
 
 
-def _settled(settings: Settings, changes: dict[str, Any]) -> Settings:
+def _settled(settings: Settings, changes: dict[str, Any], left: Sequence[str] = ()) -> Settings:
     config = with_dotted(settings.model_dump(), changes)
     open_still = {key: value for key, value in settings.if_factored.items() if key not in changes}
-    return Settings.of(config | {"to_survey": [], "if_factored": open_still}, settings.sources)
+    return Settings.of(
+        config | {"to_survey": list(left), "if_factored": open_still}, settings.sources
+    )
 
 
 def _may_survey(settings: Settings, spec: EnvSpec) -> bool:
+    is_open = set(settings.to_survey) - {_CAPACITY}  # That alone is not worth the steps.
     # A memory knows more than the survey sees, and a log was not made by random play.
-    if not (settings.to_survey and settings.extra_steps) or settings.memory or settings.data:
+    if not (is_open and settings.extra_steps) or settings.memory or settings.data:
         return False
     return Place.here().size == 1 or spec.repeats  # All ranks must find the same.
 

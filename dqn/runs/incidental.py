@@ -26,8 +26,7 @@ def was_begun_with(
     settled |= {f"env.{key}": stored["env"].get(key) for key in tried}
     settled |= {key: dotted(stored).get(key) for key in asked.get("to_survey", ())}
     factored = asked.get("if_factored", {})
-    usual_replay = {key: value for key, value in factored.items() if key != "replay.capacity"}
-    begun = (with_dotted(asked, changes | settled) for changes in ({}, factored, usual_replay))
+    begun = (with_dotted(asked, changes | settled) for changes in ({}, factored))
     return any(fingerprint(each, swept) == fingerprint(stored, swept) for each in begun)
 
 

@@ -33,30 +33,39 @@ def test_an_impossible_effort_is_refused(effort):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "capacity", "period", "decay", "end"),
+    ("overrides", "period", "decay", "end"),
     [
-        (["total_steps=2e4"], 50_000, 64, 1.0, 0.05),
-        (["total_steps=4e5"], 400_000, 256, 0.25, 0.05),
-        (["total_steps=2e6"], 500_000, 256, 0.05, 0.05),
-        (["replay.capacity=9", "optimizer.weight_decay=0"], 9, 256, 0, 0.05),
+        (["total_steps=2e4"], 64, 1.0, 0.05),
+        (["total_steps=4e5"], 256, 0.25, 0.05),
+        (["total_steps=2e6"], 256, 0.05, 0.05),
+        (["optimizer.weight_decay=0"], 256, 0, 0.05),
     ],
 )
-def test_factored_actions_change_only_what_was_left_open(overrides, capacity, period, decay, end):
+def test_factored_actions_change_only_what_was_left_open(overrides, period, decay, end):
     run = settings("env=gym", "env.id=Pendulum-v1", *overrides).suited(factored=True)
-    assert (run.replay["capacity"], run.target_sync["period"]) == (capacity, period)
+    assert run.target_sync["period"] == period
     assert (run.optimizer["weight_decay"], run.exploration["epsilon"]["end"]) == (decay, end)
 
 
-@pytest.mark.parametrize(("numbers", "capacity"), [(1000, 200_000), (1001, 50_000)])
-def test_large_observations_keep_the_usual_replay(numbers, capacity):
-    asked = settings("env=gym", "env.id=surveyed_envs:Wide", f"+env.kwargs.numbers={numbers}")
-    asked = asked.changed(to_survey=[])
+@pytest.mark.parametrize(
+    ("numbers", "override", "capacity"),
+    [
+        (1000, "total_steps=2e5", 200_000),
+        (1001, "total_steps=2e5", 50_000),
+        (1, "total_steps=2e4", 50_000),
+        (1, "total_steps=2e6", 500_000),
+        (1, "replay.capacity=9000", 9000),
+    ],
+)
+def test_factored_actions_get_a_long_replay_but_for_large_observations(numbers, override, capacity):
+    wide = "env.id=surveyed_envs:Wide", f"+env.kwargs.numbers={numbers}"
+    asked = settings("env=gym", *wide, "extra_steps=false", "env.instances=many", override)
     with assembled(asked, fresh=True) as parts:
         assert parts.settings.replay["capacity"] == capacity
         assert was_begun_with(parts.settings.model_dump(), asked.model_dump())
 
 
-def test_so_does_a_task_with_no_ending_to_remember_and_a_sweep_that_resumes_it():
+def test_a_task_with_no_ending_keeps_the_usual_replay_and_so_does_its_resume():
     asked = settings("env=gym", "env.id=Pendulum-v1")
     with assembled(asked, fresh=True) as parts:
         stored = parts.settings

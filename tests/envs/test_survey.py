@@ -32,7 +32,7 @@ def chosen(name, *overrides):
     assert not spec.is_factored  # This makes its trial, whose steps are no survey's.
     before, found = spec.trial_steps, surveyed(asked, spec)
     values = found.model_dump() | found.env
-    assert not found.to_survey
+    assert set(found.to_survey) <= {"replay.capacity"}
     changed = {key: values[key] for key in USUAL if values[key] != USUAL[key]}
     return changed, spec.trial_steps - before
 
@@ -162,3 +162,10 @@ def test_only_a_termination_at_the_limit_becomes_a_truncation():
         for _ in range(2):
             env.reset()
             assert [env.step(1)[2:4] for _ in range(3)] == [(False, False)] * 2 + [endings]
+
+
+def test_a_team_gets_a_survey_and_the_defaults_of_factored_actions():
+    asked = settings("env=team", "env.id=action_envs:Guessers", "total_steps=20000")
+    with assembled(asked, fresh=True) as parts:
+        assert (parts.settings.gamma, parts.settings.n_step) == (0, 1)
+        assert parts.settings.exploration["epsilon"]["end"] == 0.05

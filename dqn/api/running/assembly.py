@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import json
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +27,7 @@ from dqn.config.building.parts import (
     has_env,
 )
 from dqn.config.settings import Settings
-from dqn.config.surveyed import surveyed
+from dqn.config.surveyed import surveyed, with_its_replay
 from dqn.data.holdout import Holdout
 from dqn.envs import EnvSpec
 from dqn.networks.population import CannotBatch
@@ -58,9 +57,6 @@ from dqn.video.clips import Clips
 # These may differ from a checkpoint's. An env that no longer repeats is dealt with on restoring.
 _NOT_THE_AGENT = {*CHANGEABLE, "run_dir", "init_from", "experiment", "choices", "eval", "env"}
 _NOT_THE_AGENT |= {"log_info", "callbacks", "data", "format_version", "if_factored", "to_survey"}
-# The long replay of factored actions is for remembering failures, so a task that goes on needs
-# none. With more numbers than these in an observation, it would take gigabytes.
-_NUMBERS_FOR_A_LONG_REPLAY = 1000
 
 
 @dataclass(frozen=True)
@@ -145,7 +141,6 @@ def _parts(
         require_no_need_of_them(settings)
     spec, eval_spec = build_env(settings), build_eval_env(settings)
     eval_spec = as_evaluated(eval_spec or spec)
-    usual_replay = settings.replay
     settings = settings.suited(spec.is_factored).changed(env=settings.env | spec.settled)
     fixed = spec.fixed_count
     instances = settings.num_envs * settings.seeds
@@ -171,9 +166,7 @@ def _parts(
             f"to change for gamma={settings.final_gamma:g}. Add gamma={gamma:g} to keep them."
         )
     envs, log = envs_and_log(settings, spec, stack)
-    numbers = sum(math.prod(field.shape) for field in envs.spaces.fields)
-    if spec.goes_on or numbers > _NUMBERS_FOR_A_LONG_REPLAY:
-        settings = settings.changed(replay=usual_replay)
+    settings = with_its_replay(settings, spec, envs.spaces)
     weights = [weights_for(settings, envs.spaces, source) for source in sources]
     log, holdout, split = (None,) * 3 if log is None else held_out(log, settings)
     rehearse(settings, spec, envs.spaces)

@@ -55,13 +55,13 @@ class RankZero(SingleProcess):
             may_change = bool(settings.callbacks or parts.chooser)
             self._leader = Leader(self._ranks, parts.loop, may_change)
             # What building has settled holds for the whole run.
-            usual_replay = settings.replay
             settings, share = (
                 x.suited(parts.loop.envs.spec.is_factored) for x in (settings, share)
             )
             settled = {key: value for key, value in parts.settings if value != getattr(share, key)}
-            if "replay" in settled:  # That is one rank's share of the usual one.
-                settled["replay"] = usual_replay
+            if "replay" in settled:
+                capacity = settled["replay"]["capacity"] * self._ranks.place.size
+                settled["replay"] = settings.replay | {"capacity": capacity}
             if "num_envs" in settled:
                 settled["num_envs"] *= self._ranks.place.size
             with contextlib.closing(self._leader.exchange):

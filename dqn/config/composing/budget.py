@@ -23,8 +23,6 @@ _MEMORY_BATCHES = 4
 _PRETRAINING = 0.1  # of a run with demonstrations
 # The poor play of a run's start is worth forgetting: fitting it costs precision where it matters.
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
-# With factored actions, an agent that forgets its early falls keeps falling.
-_MOST_FACTORED_CAPACITY = 500_000
 # Weight decay is this over the run's steps, so that weights forget over a set share of the run.
 _DECAY_STEPS, _MOST_DECAY = 100_000, 1.0
 # What holds unless a survey of the env finds otherwise.
@@ -41,6 +39,7 @@ def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) ->
     left = [key for key, value in dotted(config).items() if value == "auto"]
     config = with_autos(config, _UNSURVEYED)
     following = ["n_step"] if {"gamma", "dead_moves"}.intersection(left) else []
+    following += [] if config.get("data") else ["replay.capacity"]
     config["to_survey"] = [key for key in (*_UNSURVEYED, *following) if key in left]
     flat = _resolved(config, preset or {}, factored=False)
     factored = flat if config.get("data") else _resolved(config, preset or {}, factored=True)
@@ -56,7 +55,7 @@ def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) ->
     warmup = min(_LONGEST_WARMUP, int(total) // 20)
     size = _MEMORY_BATCHES if config.get("memory") else 1
     found = {"num_envs": stride, "steps_per_update": size * stride, "warmup_steps": warmup}
-    found["n_step"] = 3 if factored else 2
+    found["n_step"] = 4 if factored else 2
     config = with_autos(config, found)
     steps = _number(config.get("steps_per_update"), stride)
     effort = _number(config.get("effort"), 1)
@@ -76,6 +75,7 @@ def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) ->
     # Any other torso gets the vector that it expects. A log has columns, and goals have gaps.
     takes_boards = isinstance(torso := config.get("torso"), dict) and torso.get("boards") is True
     of_any_actions = {
+        "replay.capacity": min(max(int(total) // 4, _LEAST_CAPACITY), _MOST_CAPACITY),
         "encoder.rescale": not config.get("scale_inputs"),
         "encoder.boards": takes_boards and not (config.get("data") or config.get("hindsight")),
         "demonstrations.pretrain_steps": int(total * _PRETRAINING),
@@ -86,7 +86,6 @@ def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) ->
 def _of_parts(total: int, factored: bool) -> dict[str, Any]:
     if not factored:
         return {
-            "replay.capacity": min(max(total // 4, _LEAST_CAPACITY), _MOST_CAPACITY),
             "exploration.held": 0.5,
             "exploration.epsilon.end": 0.02,
             "exploration.epsilon.over": "20%",
@@ -94,7 +93,6 @@ def _of_parts(total: int, factored: bool) -> dict[str, Any]:
             "optimizer.weight_decay": 0.0,
         }
     return {
-        "replay.capacity": min(max(total, _LEAST_CAPACITY), _MOST_FACTORED_CAPACITY),
         "exploration.held": 0.0,  # One dimension that is stuck for long spoils what the others do.
         "exploration.epsilon.end": 0.05,
         "exploration.epsilon.over": "10%",
