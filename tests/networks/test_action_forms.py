@@ -11,6 +11,8 @@ from gymnasium import spaces
 import dqn
 from dqn.api.policies.exported import NO_ACTION
 from dqn.common.errors import UserError
+from dqn.envs.actions import Actions
+from dqn.networks.forms.factored import Factored
 from dqn.networks.recurrent.memory import Context
 
 GAMMA = 0.5
@@ -41,6 +43,22 @@ def test_a_continuous_action_reaches_the_ends_and_a_value_between(tmp_path):
     actions = policy.act_batch([0, 1])
     assert (actions[0, 0], actions[1, 1]) == (-1, 20)
     assert (np.abs(actions - Aim.BEST) <= np.array([2, 10]) / 64).all()
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "curve"),
+    [
+        (1, lambda x: 3 + x + x**2),
+        # x² is (1 + T₂) / 2, where T₂ = 2x² − 1 has the second degree.
+        (2, lambda x: 3.5 + 2 / 3 * x + 4 / 9 * (x**2 - 0.5)),
+    ],
+)
+def test_a_curve_is_damped_by_degree_only_among_several(dimensions, curve):
+    form = Factored(Actions.of(spaces.Box(-1, 1, (dimensions,))))
+    knots = torch.tensor([-1, -(0.5**0.5), 0, 0.5**0.5, 1]).repeat(dimensions)
+    values = form((3 + knots + knots**2).view(1, -1, 1), None, None)
+    expected = curve(torch.linspace(-1, 1, 65)).expand(dimensions, -1)
+    torch.testing.assert_close(values[0, :, :, 0], expected)
 
 
 def test_candidates_values_are_exact_in_any_order_and_more_rows_than_it_has_seen(tmp_path):
