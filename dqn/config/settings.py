@@ -128,7 +128,14 @@ _FollowsTheActions = Literal[
     "optimizer.orthogonal",
     "warmup_steps",
 ]
-_FollowsTheSurvey = Literal["gamma", "n_step", "dead_moves", "env.hidden_limit", "replay.capacity"]
+_FollowsTheSurvey = Literal[
+    "gamma",
+    "n_step",
+    "dead_moves",
+    "env.hidden_limit",
+    "replay.capacity",
+    "exploration.epsilon.end",
+]
 _Share = Annotated[str, Field(pattern=r"^\d+%$")]
 
 

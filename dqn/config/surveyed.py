@@ -18,6 +18,8 @@ _HORIZON_PER_RETURN_STEP, _LONGEST_RETURN = 150, 10
 # Where places look alike, short returns let a loop borrow the value of the way to the reward.
 # Where rewards are frequent, long ones only add noise.
 _RETURN_TO_A_RARE_REWARD = 16
+# A rare reward may need several dimensions to explore at once, and must count for many steps.
+_TO_A_RARE_AGREEMENT = {"exploration.epsilon.end": 0.2, "n_step": _LONGEST_RETURN}
 _CAPACITY, _LONGEST_REPLAY = "replay.capacity", 500_000
 _NUMBERS_FOR_A_LONG_REPLAY = 1000  # in an observation. With more, it would take gigabytes.
 
@@ -56,6 +58,12 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
         if "dead_moves" in changes:
             least = 1 if found.pays_often else _RETURN_TO_A_RARE_REWARD
         changes["n_step"] = _n_step(changes["gamma"], least) if "gamma" in changes else least
+    is_rare = found.pays_seldom and spec.is_factored and not (found.unrelated or settings.hindsight)
+    rare = {key: x for key, x in _TO_A_RARE_AGREEMENT.items() if key in settings.to_survey}
+    if is_rare and rare:
+        changes |= rare
+        listed = " and ".join(f"{key}={x}" for key, x in rare.items())
+        notes.append(f"Random play seldom meets a reward, so {listed}.")
     spec.surveyed, spec.goes_on = changes, found.goes_on
     return _settled(settings, changes, left=[key for key in settings.to_survey if key == _CAPACITY])
 
@@ -93,7 +101,8 @@ def _settled(settings: Settings, changes: dict[str, Any], left: Sequence[str] = 
 
 
 def _may_survey(settings: Settings, spec: EnvSpec) -> bool:
-    is_open = set(settings.to_survey) - {_CAPACITY}  # That alone is not worth the steps.
+    # The other keys alone are not worth the steps.
+    is_open = {"gamma", "dead_moves", "env.hidden_limit"}.intersection(settings.to_survey)
     # A memory knows more than the survey sees, and a log was not made by random play.
     if not (is_open and settings.extra_steps) or settings.memory or settings.data:
         return False

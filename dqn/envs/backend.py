@@ -130,6 +130,7 @@ class Findings(NamedTuple):
         has_dead_moves: Some moves change nothing and earn nothing, however often they are made.
         unrelated: An action changes its own reward, and nothing after that.
         pays_often: At least one step in ten has a positive reward.
+        pays_seldom: Fewer than one step in 500 has any reward.
         goes_on: No episode ended by the task's own rules.
         trades: It goes on, and costs come back as later gains.
     """
@@ -142,6 +143,7 @@ class Findings(NamedTuple):
     has_dead_moves: bool = False
     unrelated: bool = False
     pays_often: bool = False
+    pays_seldom: bool = False
     goes_on: bool = False
     trades: bool = False
 

@@ -13,6 +13,7 @@ from dqn.config.surveyed import as_surveyed_for, surveyed
 from dqn.envs.stepping.hidden_limit import HiddenLimit
 from dqn.envs.trials.clocks import ends_unforeseen
 from dqn.runs.folder import RunFolder
+from dqn.runs.incidental import was_begun_with
 from dqn.sweeps.folders import job_folder
 
 USUAL = {"gamma": 0.99, "n_step": 2, "dead_moves": False, "hidden_limit": None}
@@ -169,3 +170,22 @@ def test_a_team_gets_a_survey_and_the_defaults_of_factored_actions():
     with assembled(asked, fresh=True) as parts:
         assert (parts.settings.gamma, parts.settings.n_step) == (0, 1)
         assert parts.settings.exploration["epsilon"]["end"] == 0.05
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "wanted"),
+    [
+        ("Switches", [], (0.99, 4, 0.05)),
+        ("LoneSwitches", [], (0, 1, 0.05)),
+        ("Lock", [], (0.99, 10, 0.2)),
+        ("Lock", ["n_step=2", "exploration.epsilon.end=0.1"], (0.99, 2, 0.1)),
+    ],
+)
+def test_dimensions_that_must_agree_are_related_and_may_need_more_exploring(
+    name, overrides, wanted
+):
+    asked = asked_for(name, *overrides)
+    with assembled(asked, fresh=True) as parts:
+        run = parts.settings
+    assert (run.gamma, run.n_step, run.exploration["epsilon"]["end"]) == wanted
+    assert was_begun_with(run.model_dump(), asked.model_dump())

@@ -215,3 +215,36 @@ class Wide(gymnasium.Env):
 
     def step(self, action):
         return self.reset()[0], 0.0, False, True, {}
+
+
+class Switches(Task):
+    """Each of 13 switches pays at once, and the first two pay again later if they agree."""
+
+    action_space = gymnasium.spaces.MultiBinary(13)
+
+    def step(self, action):
+        self.switches = action
+        return super().step(0)
+
+    def move(self, _):
+        reward, self.level = self.level + self.switches.mean(), self.agreement()
+        return reward
+
+    def agreement(self):
+        return int(self.switches[0] == self.switches[1])
+
+    def endings(self):
+        return False, self.time == 200
+
+
+class LoneSwitches(Switches):
+    def agreement(self):
+        return 0
+
+
+class Lock(Switches):
+    """Only all of them together pay."""
+
+    def move(self, _):
+        self.level = self.switches.sum()
+        return self.switches.all()

@@ -39,7 +39,7 @@ def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) ->
     left = [key for key, value in dotted(config).items() if value == "auto"]
     config = with_autos(config, _UNSURVEYED)
     following = ["n_step"] if {"gamma", "dead_moves"}.intersection(left) else []
-    following += [] if config.get("data") else ["replay.capacity"]
+    following += [] if config.get("data") else ["replay.capacity", "exploration.epsilon.end"]
     config["to_survey"] = [key for key in (*_UNSURVEYED, *following) if key in left]
     flat = _resolved(config, preset or {}, factored=False)
     factored = flat if config.get("data") else _resolved(config, preset or {}, factored=True)

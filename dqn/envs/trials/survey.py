@@ -14,7 +14,7 @@ from dqn.envs.trials.trading import STEPS_TO_TELL, is_trade, may_be_trade
 
 _ENOUGH_EPISODES = 20
 _ENOUGH_CUT_EPISODES, _ENOUGH_STEPS = 2, 300  # if a time limit has ended every episode
-_MOSTLY, _OFTEN = 0.9, 0.1
+_MOSTLY, _OFTEN, _SELDOM = 0.9, 0.1, 0.002
 _STEADY = 0.1  # the spread of lengths that hardly depend on the play, as a share of the longest
 _REPEATS = 8  # of a move that changed nothing, to see whether it goes on doing so
 _MOST_REPEATED_MOVES = 30
@@ -68,6 +68,14 @@ class _Player:
         np.put_along_axis(draws, action[..., None], 1.0, -1)
         return np.asarray(draws.argmax(-1))
 
+    def partly_other_than(self, action: np.ndarray) -> np.ndarray:
+        """`other_than` in some dimensions, which unlike all of them may spoil their agreement."""
+        other = self.other_than(action)
+        if action.size == 1:
+            return other
+        changes = self._rng.permutation(action.size) < self._rng.integers(1, action.size)
+        return np.where(changes.reshape(action.shape), other, self.like(action))
+
     def like(self, action: np.ndarray) -> np.ndarray:
         """`action`, with a random legal option in place of each one that is illegal now."""
         draws = self._draws()
@@ -103,6 +111,7 @@ def survey(backend: Backend, most_steps: int) -> Findings:
         found = Findings()
     often = statistics.fmean(move.reward > 0 for move in moves) >= _OFTEN
     found = found._replace(has_dead_moves=dead, unrelated=unrelated, pays_often=often)
+    found = found._replace(pays_seldom=statistics.fmean(m.reward != 0 for m in moves) < _SELDOM)
     goes_on = not any(episode.terminated for episode in episodes) or bool(found.hidden_limit)
     trades = goes_on and not unrelated and _trades(player, episodes, most_steps)
     return found._replace(goes_on=goes_on, trades=trades, steps=player.steps)
@@ -168,9 +177,9 @@ def _effects_fade(player: _Player, episodes: list[Played], most_steps: int) -> b
 
 
 def _are_unrelated(player: _Player, moves: list[Attempt]) -> bool:
-    """Plays `moves` again: with another action at every step, and then at half of them."""
+    """Plays `moves` again: with another action at every step, and then partly, at half of them."""
     same_rewards = other_rewards = 0
-    for always in (True, False):
+    for always, changed in ((True, player.other_than), (False, player.partly_other_than)):
         for index, move in enumerate(moves):
             # With a regular pattern, a late reward could always fall on a step that was changed.
             changes = always or index.bit_count() % 2 == 0
@@ -179,7 +188,7 @@ def _are_unrelated(player: _Player, moves: list[Attempt]) -> bool:
             if move.action is None:
                 twin = player.reset(None if index else 0)
             else:
-                twin = player.move(player.other_than(move.action) if changes else move.action)
+                twin = player.move(changed(move.action) if changes else move.action)
                 same_rewards += not changes
             if twin.shown != move.shown or (twin.reward != move.reward and not changes):
                 return False
