@@ -2,7 +2,7 @@ defaults:
   - epsilon_greedy
 
 _target_: dqn.exploration.Mixed
-epsilon:  # auto falls to 0.02 over 20% of the run, or to 0.05 over 10% with factored actions
+epsilon:  # auto falls to 0.02 over 20% of the run; docs/defaults.md has factored actions' values
   end: ${oc.select:preset.epsilon_end,auto}
   over: ${oc.select:preset.epsilon_over,auto}
 longest: 50

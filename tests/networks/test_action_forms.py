@@ -39,7 +39,8 @@ def test_factored_values_are_exact_where_the_dimensions_add_up(tmp_path):
 
 
 def test_a_continuous_action_reaches_the_ends_and_a_value_between(tmp_path):
-    policy = trained(Aim, tmp_path, 5000, *EXPLORING).policy
+    # A damped curve takes longer to bend than 600 updates at the usual rate.
+    policy = trained(Aim, tmp_path, 5000, *EXPLORING, lr=0.005).policy
     actions = policy.act_batch([0, 1])
     assert (actions[0, 0], actions[1, 1]) == (-1, 20)
     assert (np.abs(actions - Aim.BEST) <= np.array([2, 10]) / 64).all()
