@@ -36,7 +36,9 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
     spec.trial_steps += found.steps
     changes: dict[str, Any] = {}
     notes = spec.notes
-    if "gamma" in settings.to_survey and (horizon := _horizon(found, settings.final_gamma)):
+    is_rare = found.pays_seldom and spec.is_factored and not (found.unrelated or settings.hindsight)
+    horizon = _horizon(found, settings.final_gamma, is_rare)
+    if "gamma" in settings.to_survey and horizon:
         changes["gamma"], reason = horizon
         notes.append(f"{reason}, so gamma={changes['gamma']:g}.")
     if "env.hidden_limit" in settings.to_survey and found.hidden_limit and not found.unrelated:
@@ -58,7 +60,6 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
         if "dead_moves" in changes:
             least = 1 if found.pays_often else _RETURN_TO_A_RARE_REWARD
         changes["n_step"] = _n_step(changes["gamma"], least) if "gamma" in changes else least
-    is_rare = found.pays_seldom and spec.is_factored and not (found.unrelated or settings.hindsight)
     rare = {key: x for key, x in _TO_A_RARE_AGREEMENT.items() if key in settings.to_survey}
     if is_rare and rare:
         changes |= rare
@@ -109,12 +110,16 @@ def _may_survey(settings: Settings, spec: EnvSpec) -> bool:
     return Place.here().size == 1 or spec.repeats  # All ranks must find the same.
 
 
-def _horizon(found: Findings, usual: float) -> tuple[float, str] | None:
+def _horizon(found: Findings, usual: float, is_rare: bool) -> tuple[float, str] | None:
     """A γ that suits the task better than the `usual` one, and the reason."""
     if found.unrelated:
         return 0.0, "An action changes nothing but its own reward"
     if found.trades:
         return _GAMMA_OF_TRADE, "Costs come back as later gains, on which discounting is interest"
+    # With no other reward on the way, only the discount makes a detour worse than the straight way.
+    if is_rare and (length := found.length or found.limit):
+        gamma = _gamma(max(length / 2, _SHORTEST_HORIZON))
+        return gamma, f"Episodes of random play last {length:,.0f} steps, nearly all with no reward"
     # Where the play decides the length, looking beyond one episode only adds noise.
     episodes = _HORIZON_IN_EPISODES if found.has_fixed_length else 1
     if found.length and (gamma := _gamma(episodes * found.length)) > usual:

@@ -177,8 +177,8 @@ def test_a_team_gets_a_survey_and_the_defaults_of_factored_actions():
     [
         ("Switches", [], (0.99, 4, 0.05)),
         ("LoneSwitches", [], (0, 1, 0.05)),
-        ("Lock", [], (0.99, 10, 0.2)),
-        ("Lock", ["n_step=2", "exploration.epsilon.end=0.1"], (0.99, 2, 0.1)),
+        ("Lock", [], (0.98, 10, 0.2)),
+        ("Lock", ["n_step=2", "exploration.epsilon.end=0.1"], (0.98, 2, 0.1)),
     ],
 )
 def test_dimensions_that_must_agree_are_related_and_may_need_more_exploring(
