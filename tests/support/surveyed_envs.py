@@ -234,7 +234,7 @@ class Switches(Task):
         return int(self.switches[0] == self.switches[1])
 
     def endings(self):
-        return False, self.time == 200
+        return False, self.time == 100
 
 
 class LoneSwitches(Switches):
