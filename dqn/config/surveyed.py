@@ -1,7 +1,7 @@
 """The settings that follow from a survey of the env: its horizon, limit, dead moves and replay."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from dqn.common.dotted import dotted, with_dotted
@@ -35,38 +35,38 @@ def surveyed(settings: Settings, spec: EnvSpec) -> Settings:
     found = spec.survey(steps) if is_due else Findings()
     spec.trial_steps += found.steps
     changes: dict[str, Any] = {}
-    notes = spec.notes
+    notes, left = spec.notes, set[str](settings.to_survey)
     is_rare = found.pays_seldom and spec.is_factored and not (found.unrelated or settings.hindsight)
     horizon = _horizon(found, settings.final_gamma, is_rare)
-    if "gamma" in settings.to_survey and horizon:
+    if "gamma" in left and horizon:
         changes["gamma"], reason = horizon
         notes.append(f"{reason}, so gamma={changes['gamma']:g}.")
-    if "env.hidden_limit" in settings.to_survey and found.hidden_limit and not found.unrelated:
+    if "env.hidden_limit" in left and found.hidden_limit and not found.unrelated:
         changes["env.hidden_limit"] = spec.hidden_limit = found.hidden_limit
         notes.append(
             f"Episodes terminate at step {found.hidden_limit:,}, which no observation foretells, "
             "so that counts as a time limit. env.hidden_limit=null turns this off."
         )
     is_plain = settings.env.get("frame_stack") == 1 and not settings.hindsight
-    if "dead_moves" in settings.to_survey and found.has_dead_moves and is_plain:
+    if "dead_moves" in left and found.has_dead_moves and is_plain:
         changes["dead_moves"] = True
         notes.append(
             "Some moves change nothing, so each is valued by its own reward alone. "
             "dead_moves=false turns this off."
         )
-    if "n_step" in settings.to_survey and changes.keys() & {"gamma", "dead_moves"}:
+    if "n_step" in left and changes.keys() & {"gamma", "dead_moves"}:
         # A longer return would add the luck of more prices.
         least = 1 if found.trades and "gamma" in changes else settings.longest_n_step
         if "dead_moves" in changes:
             least = 1 if found.pays_often else _RETURN_TO_A_RARE_REWARD
         changes["n_step"] = _n_step(changes["gamma"], least) if "gamma" in changes else least
-    rare = {key: x for key, x in _TO_A_RARE_AGREEMENT.items() if key in settings.to_survey}
+    rare = {key: _TO_A_RARE_AGREEMENT[key] for key in sorted(left & _TO_A_RARE_AGREEMENT.keys())}
     if is_rare and rare:
         changes |= rare
         listed = " and ".join(f"{key}={x}" for key, x in rare.items())
         notes.append(f"Random play seldom meets a reward, so {listed}.")
     spec.surveyed, spec.goes_on = changes, found.goes_on
-    return _settled(settings, changes, left=[key for key in settings.to_survey if key == _CAPACITY])
+    return _settled(settings, changes, left=left & {_CAPACITY})
 
 
 def with_its_replay(settings: Settings, spec: EnvSpec, spaces: Spaces) -> Settings:
@@ -80,7 +80,7 @@ def with_its_replay(settings: Settings, spec: EnvSpec, spaces: Spaces) -> Settin
     if not (helps and _CAPACITY in settings.to_survey):
         return _settled(settings, {})
     share = math.ceil(min(settings.total_steps, _LONGEST_REPLAY) / Place.here().size)
-    changes = {_CAPACITY: max(share, settings.replay["capacity"])}
+    changes: dict[str, Any] = {_CAPACITY: max(share, settings.replay["capacity"])}
     spec.surveyed = {**spec.surveyed, **changes}
     return _settled(settings, changes)
 
@@ -93,7 +93,7 @@ def as_surveyed_for(stored: Settings, settings: Settings) -> Settings:
     return _settled(settings, {key: found[key] for key in settings.to_survey if key in found})
 
 
-def _settled(settings: Settings, changes: dict[str, Any], left: Sequence[str] = ()) -> Settings:
+def _settled(settings: Settings, changes: dict[str, Any], left: Iterable[str] = ()) -> Settings:
     config = with_dotted(settings.model_dump(), changes)
     open_still = {key: value for key, value in settings.if_factored.items() if key not in changes}
     return Settings.of(

@@ -25,7 +25,7 @@ def was_begun_with(
     tried = (key for key in ("candidates", "final_obs") if asked["env"].get(key) == "auto")
     settled |= {f"env.{key}": stored["env"].get(key) for key in tried}
     settled |= {key: dotted(stored).get(key) for key in asked.get("to_survey", ())}
-    factored = asked.get("if_factored", {})
+    factored: dict[str, Any] = asked.get("if_factored", {})
     begun = (with_dotted(asked, changes | settled) for changes in ({}, factored))
     return any(fingerprint(each, swept) == fingerprint(stored, swept) for each in begun)
 
