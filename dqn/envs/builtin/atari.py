@@ -85,7 +85,7 @@ class AtariEnv(EnvSpec):
         self.threads, self.workers, self.reseed_after = threads, workers, reseed_after
         usual_noops = 30 if protocol == "classic" else 0
         self.noop_max, self.auto_fire = usual_noops if noop_max is None else noop_max, auto_fire
-        self._recipe = type(self), *vars(self).values()  # What a run sets later changes no game.
+        self._recipe = type(self), repr(vars(self))  # What a run sets later changes no game.
 
     def make(self, count: int) -> Backend:
         started = _AHEAD.pop((self._recipe, count), None) or self._start_workers(count)
