@@ -16,7 +16,8 @@ from typing import Any
 from benchmarks.race import ENVIRONMENT
 
 _EPISODES, _EVALUATION_SEED = 100, 1_000_000
-_OUR_STEPS = {"Pendulum-v1": 20_000, "LunarLanderContinuous-v3": 300_000}
+# Twice the steps of SAC on Pendulum fit into a quarter of its time.
+_OUR_STEPS = {"Pendulum-v1": 40_000, "LunarLanderContinuous-v3": 300_000}
 
 
 def _ours(env_id: str, seed: int, seconds: float) -> tuple[Any, int]:
