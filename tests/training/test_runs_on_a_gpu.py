@@ -12,6 +12,7 @@ ATARI = ("eval.num_envs=2", "eval.max_steps=10", "total_steps=200")
 NOT_ATARI = {"rainbow_ablation", "rainbow_cartpole", "rainbow_minatar", "offline", "demonstrations"}
 GOALS = "env=gym env.id=goal_worlds:Line +env.kwargs.masked=true"
 MEMORY = "env=gym env.id=memory_parts:Noise memory=gru"
+FORM = "env=gym env.id=action_envs:"
 
 
 def graphed_run(capsys, folder, *overrides):
@@ -47,10 +48,23 @@ def test_every_atari_preset_trains_in_graphs(tmp_path, capsys, preset):
         f"{GOALS} exploration=ensemble seeds=2",
         f"{MEMORY} sequence_length=3 burn_in=1 batch_size=6 replay=prioritized",
         f"{MEMORY} learner=pqn learner.rollout_steps=12 seeds=2",
+        f"{FORM}MaskedDials head=categorical replay=prioritized",
+        f"{FORM}Aim seeds=2",
+        f"{FORM}Mixed returns=retrace target=expected_sarsa",
+        f"{FORM}Offers seeds=2",
+        f"{FORM}Crowd head=quantile",
+        "env=team env.id=action_envs:Crew",
+        "env=team env.id=action_envs:Guessers memory=gru sequence_length=2 burn_in=1",
     ],
 )
 def test_other_learners_train_in_graphs(tmp_path, capsys, overrides):
     assert graphed_run(capsys, tmp_path, *TINY, *overrides.split())["updates"] > 8
+
+
+def test_a_continuous_policy_that_was_learnt_on_a_gpu_plays_on_a_cpu(tmp_path, capsys):
+    graphed_run(capsys, tmp_path, "env=gym", "env.id=Pendulum-v1", "total_steps=10000")
+    policy = dqn.load(tmp_path, device="cpu")
+    assert dqn.evaluate(policy, "Pendulum-v1", 20).mean() > -400  # Random play has −1,200.
 
 
 def test_a_replay_that_the_gpu_has_no_room_for_stays_on_the_host(tmp_path, capsys, monkeypatch):
