@@ -26,6 +26,17 @@ def share_of(settings: Settings, place: Place) -> Settings:
     return flat.changed(if_factored=differences(flat.model_dump(), factored.model_dump()))
 
 
+def as_settled(settings: Settings, built: Settings, place: Place) -> Settings:
+    """The whole run's `settings`, with what building has changed in this rank's share, `built`."""
+    share = share_of(settings, place)
+    settled = {key: value for key, value in built if value != getattr(share, key)}
+    if "replay" in settled:
+        settled["replay"] = settings.replay | {"capacity": built.replay["capacity"] * place.size}
+    if "num_envs" in settled:
+        settled["num_envs"] *= place.size
+    return settings.changed(**settled)
+
+
 def _share_of(settings: Settings, place: Place) -> Settings:
     size = place.size
     refuse_pairs(settings, RANKS)

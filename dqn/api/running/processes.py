@@ -12,7 +12,7 @@ from dqn.config.settings import Settings
 from dqn.ranks.follower import Finished, follow
 from dqn.ranks.group import RankLost, Ranks, joined
 from dqn.ranks.leader import Leader
-from dqn.ranks.shares import share_of
+from dqn.ranks.shares import as_settled, share_of
 from dqn.runs.checkpoints import Checkpoints
 from dqn.runs.folder import RunFolder
 from dqn.training.live_run import LiveRun
@@ -54,18 +54,10 @@ class RankZero(SingleProcess):
             assert parts is not None  # Only several seeds may have to run in turn.
             may_change = bool(settings.callbacks or parts.chooser)
             self._leader = Leader(self._ranks, parts.loop, may_change)
-            # What building has settled holds for the whole run.
-            settings, share = (
-                x.suited(parts.loop.envs.spec.is_factored) for x in (settings, share)
-            )
-            settled = {key: value for key, value in parts.settings if value != getattr(share, key)}
-            if "replay" in settled:
-                capacity = settled["replay"]["capacity"] * self._ranks.place.size
-                settled["replay"] = settings.replay | {"capacity": capacity}
-            if "num_envs" in settled:
-                settled["num_envs"] *= self._ranks.place.size
+            settings = settings.suited(parts.loop.envs.spec.is_factored)
+            whole = as_settled(settings, parts.settings, self._ranks.place)
             with contextlib.closing(self._leader.exchange):
-                yield dataclasses.replace(parts, settings=settings.changed(**settled))
+                yield dataclasses.replace(parts, settings=whole)
 
     def start(self, run: LiveRun, checkpoints: Checkpoints, folder: RunFolder) -> str:
         self._folder, checkpoints.others = folder, self._leader
