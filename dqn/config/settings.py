@@ -128,13 +128,14 @@ _FollowsTheActions = Literal[
     "optimizer.orthogonal",
     "warmup_steps",
 ]
-_FollowsTheSurvey = Literal[
+FollowsTheSurvey = Literal[
     "gamma",
     "n_step",
     "dead_moves",
     "env.hidden_limit",
     "replay.capacity",
     "exploration.epsilon.end",
+    "optimizer.weight_decay",
 ]
 _Share = Annotated[str, Field(pattern=r"^\d+%$")]
 
@@ -146,7 +147,7 @@ class Settings(_Strict):
     # Values for other keys, if the env turns out to have factored actions. The start empties it.
     if_factored: dict[_FollowsTheActions, bool | int | float | _Share] = {}
     # The keys that were left to a survey of the env. The start empties this too.
-    to_survey: list[_FollowsTheSurvey] = []
+    to_survey: list[FollowsTheSurvey] = []
 
     seed: CountOrZero
     seeds: Annotated[int, _between(1, 1000)]

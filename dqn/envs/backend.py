@@ -133,6 +133,7 @@ class Findings(NamedTuple):
         pays_seldom: Fewer than one step in 500 has any reward.
         goes_on: No episode ended by the task's own rules.
         trades: It goes on, and costs come back as later gains.
+        continuous: For each dimension of an action, whether it is a quantity.
     """
 
     steps: int = 0
@@ -146,6 +147,7 @@ class Findings(NamedTuple):
     pays_seldom: bool = False
     goes_on: bool = False
     trades: bool = False
+    continuous: tuple[bool, ...] = ()
 
 
 class EnvSpec(ABC):
@@ -162,7 +164,7 @@ class EnvSpec(ABC):
     hidden_limit: int | None = None  # a step at which a termination counts as a truncation
     reset_steps = 0  # a seeded reset takes as long as so many steps
     surveyed: Mapping[str, Any] = MappingProxyType({})  # the settings that its survey changed
-    goes_on = False  # its survey saw no episode end by the task's own rules
+    found = Findings()  # what that survey showed
     shows_progress = False  # an episode that shows nothing new is stuck, not waiting for a clock
     # Its backends release the GIL and use no global generator, so another thread can play them.
     runs_on_a_thread = False

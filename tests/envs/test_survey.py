@@ -175,17 +175,37 @@ def test_a_team_gets_a_survey_and_the_defaults_of_factored_actions():
 @pytest.mark.parametrize(
     ("name", "overrides", "wanted"),
     [
-        ("Switches", [], (0.99, 4, 0.05)),
+        ("Switches", [], (0.99, 3, 0.05)),
+        ("Pendulum-v1", [], (0.99, 4, 0.2)),
+        ("LunarLanderContinuous-v3", ["gamma=0.99"], (0.99, 4, 0.05)),
         ("LoneSwitches", [], (0, 1, 0.05)),
         ("Lock", [], (0.98, 10, 0.2)),
         ("Lock", ["n_step=2", "exploration.epsilon.end=0.1"], (0.98, 2, 0.1)),
     ],
 )
-def test_dimensions_that_must_agree_are_related_and_may_need_more_exploring(
+def test_factored_actions_get_the_returns_and_the_exploring_that_their_task_needs(
     name, overrides, wanted
 ):
     asked = asked_for(name, *overrides)
     with assembled(asked, fresh=True) as parts:
         run = parts.settings
     assert (run.gamma, run.n_step, run.exploration["epsilon"]["end"]) == wanted
+    assert was_begun_with(run.model_dump(), asked.model_dump())
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "wanted"),
+    [
+        ("Pump", [], (200_000, 1.0)),
+        ("Pump", ["total_steps=1e6"], (500_000, 0.2)),
+        ("Pump", ["replay.capacity=1000", "optimizer.weight_decay=0.3"], (1000, 0.3)),
+        ("Store", [], (50_000, 0.0)),
+        ("Switches", [], (50_000, 0.5)),
+    ],
+)
+def test_a_trade_in_quantities_keeps_more_steps_and_forgets_more_noise(name, overrides, wanted):
+    asked = asked_for(name, *overrides)
+    with assembled(asked, fresh=True) as parts:
+        run = parts.settings
+    assert (run.replay["capacity"], run.optimizer["weight_decay"]) == wanted
     assert was_begun_with(run.model_dump(), asked.model_dump())

@@ -173,6 +173,15 @@ class Store(Task):
         return {1: -10, 0: 0, -1: 9}[self.level - before]
 
 
+class Pump(Store):
+    """A store that buys when its one quantity is above 0."""
+
+    action_space = Box(-1, 1, (1,))
+
+    def step(self, action):
+        return super().step(action[0] > 0)
+
+
 class Gambling(Store):
     """Its gains and losses cancel too, but only by chance."""
 

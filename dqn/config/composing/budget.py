@@ -1,10 +1,10 @@
 """Settings that follow from others. Most follow `total_steps`, so that few steps go far."""
 
 import math
-from typing import Any
+from typing import Any, get_args
 
 from dqn.common.dotted import differences, dotted, with_autos
-from dqn.config.settings import final_value
+from dqn.config.settings import FollowsTheSurvey, final_value
 
 _FULL_RUN, _FULL_STRIDE = 200_000, 24
 # A factored action has more to learn from each step.
@@ -24,7 +24,7 @@ _PRETRAINING = 0.1  # of a run with demonstrations
 # The poor play of a run's start is worth forgetting: fitting it costs precision where it matters.
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
 # Weight decay is this over the run's steps, so that weights forget over a set share of the run.
-_DECAY_STEPS, _MOST_DECAY = 100_000, 1.0
+_DECAY_STEPS, MOST_DECAY = 100_000, 1.0
 # What holds unless a survey of the env finds otherwise.
 _UNSURVEYED = {"gamma": 0.99, "dead_moves": False, "env.hidden_limit": None}
 
@@ -36,11 +36,9 @@ def with_budget(config: dict[str, Any], preset: dict[str, Any] | None = None) ->
     The env is not known yet, so `if_factored` gets the keys that factored actions would change,
     and `to_survey` those that a survey of it may change.
     """
-    left = [key for key, value in dotted(config).items() if value == "auto"]
-    config = with_autos(config, _UNSURVEYED)
-    following = ["n_step"] if {"gamma", "dead_moves"}.intersection(left) else []
-    following += [] if config.get("data") else ["replay.capacity", "exploration.epsilon.end"]
-    config["to_survey"] = [key for key in (*_UNSURVEYED, *following) if key in left]
+    given = dotted(config)
+    left = [key for key in get_args(FollowsTheSurvey) if given.get(key) == "auto"]
+    config = with_autos(config, _UNSURVEYED) | {"to_survey": left}
     flat = _resolved(config, preset or {}, factored=False)
     factored = flat if config.get("data") else _resolved(config, preset or {}, factored=True)
     return flat | {"if_factored": differences(flat, factored)}
@@ -97,7 +95,7 @@ def _of_parts(total: int, factored: bool) -> dict[str, Any]:
         "exploration.epsilon.end": 0.05,
         "exploration.epsilon.over": "10%",
         "optimizer.orthogonal": False,
-        "optimizer.weight_decay": round(min(_MOST_DECAY, _DECAY_STEPS / max(total, 1)), 3),
+        "optimizer.weight_decay": round(min(MOST_DECAY, _DECAY_STEPS / max(total, 1)), 3),
     }
 
 

@@ -114,6 +114,7 @@ def survey(backend: Backend, most_steps: int) -> Findings:
     found = found._replace(pays_seldom=statistics.fmean(m.reward != 0 for m in moves) < _SELDOM)
     goes_on = not any(episode.terminated for episode in episodes) or bool(found.hidden_limit)
     trades = goes_on and not unrelated and _trades(player, episodes, most_steps)
+    found = found._replace(continuous=player.spaces.actions.ordered)
     return found._replace(goes_on=goes_on, trades=trades, steps=player.steps)
 
 
