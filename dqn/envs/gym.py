@@ -5,7 +5,7 @@ import dataclasses
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import gymnasium
 from pydantic import Field
@@ -18,17 +18,18 @@ from dqn.envs.builtin.cartpole import CartPoleBackend
 from dqn.envs.fields import MAX_ROWS
 from dqn.envs.kinds import GYM, WrongKind
 from dqn.envs.makers import Maker, find
-from dqn.envs.masks import PLACES, Masks, MaskSource, mask_policy
+from dqn.envs.masks import Masks, MaskSource, mask_policy
 from dqn.envs.objects import Borrowed, EnvCopies, refuse_normalizers
 from dqn.envs.spaces import FrameStack, Spaces
 from dqn.envs.stepping.generators import fixed_draws, loaded_generators, named_generators
 from dqn.envs.stepping.in_use import free_indices, hold, require_free
 from dqn.envs.stepping.serial import Handling, RenderedSerialBackend, SerialBackend
 from dqn.envs.stepping.workers import WorkerBackend, in_workers, workers_worth_having
-from dqn.envs.trials.rows import NO_SETS, RowSearch, key_for, key_of, notes_on, refuse_a_stack
+from dqn.envs.trials.rows import NO_SETS, RowSearch, key_for, key_of, refuse_a_stack
 from dqn.envs.trials.sharing import Instances, Sharing, check_sharing
 from dqn.envs.trials.survey import survey
-from dqn.envs.trials.trial import TRIAL_STEPS, RandomPlay, Trial, try_out
+from dqn.envs.trials.trial import RandomPlay, Trial, try_out
+from dqn.envs.trials.tried import TriedEnv
 
 Workers = Annotated[int, Field(ge=0, le=1024)]
 Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
@@ -36,14 +37,6 @@ Made = TypeVar("Made", bound=SerialBackend | WorkerBackend)
 
 MAX_PROCESSES = 128  # for envs that need one each
 _UNTRIED = "extra_steps=false allows no trial of more. To have them, set env.instances"
-
-
-class TriedEnv(NamedTuple):
-    """How to make an env, what playing it showed, and how many instances of it there can be."""
-
-    maker: Maker
-    trial: Trial
-    sharing: Sharing
 
 
 class GymEnv(EnvSpec):
@@ -144,29 +137,7 @@ class GymEnv(EnvSpec):
 
     @cached_property
     def notes(self) -> list[str]:
-        maker, trial, sharing = self._tried
-        notes, reason = [], sharing.reason or f"env.instances={sharing.instances}"
-        if sharing.instances == "one":
-            work = "trains and evaluates" if self.may_step else "trains"
-            notes.append(f"One instance of the env {work}: {reason}.")
-        elif sharing.instances == "one_per_process":
-            notes.append(f"Each instance of the env has a process of its own: {reason}.")
-        if self.may_step and not trial.repeats:
-            notes.append("The env does not repeat from a seed, so two runs of one seed differ.")
-            if sharing.instances == "many" and self.instances == "auto":
-                notes[-1] += " If its instances share a simulator or device, set env.instances=one."
-        if drawn := " and ".join(trial.handling.generators):
-            notes.append(f"The env draws from {drawn}, so each instance gets a seeded stream.")
-        if drawn := " and ".join(maker.generators if self.seed_globals == "auto" else ()):
-            notes.append(f"Its constructor draws from {drawn}: every instance gets the same draws.")
-        if trial.gives_masks:
-            joined = ", joined end to end" if trial.handling.mask_layout == "joined" else ""
-            notes.append(f"Action masks come from {PLACES[trial.handling.mask_source]}{joined}.")
-        elif self.action_mask is True and self.trial_steps:
-            notes.append(
-                f"env.action_mask=true, but no mask came in the first {TRIAL_STEPS} steps."
-            )
-        return notes + notes_on(trial.handling.sets)
+        return self._tried.notes(self.may_step, self.instances, self.seed_globals, self.action_mask)
 
     @property
     def is_factored(self) -> bool:

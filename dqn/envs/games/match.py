@@ -14,9 +14,10 @@ from dqn.envs.actions import Actions
 from dqn.envs.backend import Backend
 from dqn.envs.games.turns import MOVER, TO_MOVE, mask_of
 from dqn.envs.games.two_player import GameMaker, TwoPlayerEnv
-from dqn.envs.gym import GymEnv, TriedEnv
+from dqn.envs.gym import GymEnv
 from dqn.envs.masks import has_mask_key
 from dqn.envs.stepping.serial import SerialBackend
+from dqn.envs.trials.tried import TriedEnv
 
 # From the observation, the mask as the game gives it or None, and a generator, to an action.
 Play = Callable[[Any, Any, np.random.Generator], Any]

@@ -16,13 +16,14 @@ from dqn.envs.games.turns import (
     require_turns_of_two,
     simultaneous,
 )
-from dqn.envs.gym import GymEnv, TriedEnv, Workers
+from dqn.envs.gym import GymEnv, Workers
 from dqn.envs.kinds import is_pettingzoo, metadata_of
 from dqn.envs.makers import Maker, find, registered_game
 from dqn.envs.objects import EnvCopies
 from dqn.envs.spaces import Spaces
 from dqn.envs.trials.sharing import Instances
 from dqn.envs.trials.trial import Trial
+from dqn.envs.trials.tried import TriedEnv
 
 RANDOM = "random"
 
