@@ -6,5 +6,5 @@ epsilon:  # auto falls to 0.02 over 20% of the run; docs/defaults.md has factore
   end: ${oc.select:preset.epsilon_end,auto}
   over: ${oc.select:preset.epsilon_over,auto}
 longest: 50
-held: auto  # 0.5, or 0 with factored actions
+held: auto  # 0.5, or as a rule 0 with factored actions
 spell: 200

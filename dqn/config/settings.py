@@ -135,6 +135,7 @@ FollowsTheSurvey = Literal[
     "env.hidden_limit",
     "replay.capacity",
     "exploration.epsilon.end",
+    "exploration.held",
     "optimizer.weight_decay",
 ]
 _Share = Annotated[str, Field(pattern=r"^\d+%$")]

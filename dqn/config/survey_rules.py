@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dqn.config.composing.budget import MOST_DECAY
+from dqn.config.composing.budget import HELD, MOST_DECAY
 from dqn.config.settings import Settings
 from dqn.envs import EnvSpec
 from dqn.envs.backend import Findings
@@ -34,6 +34,11 @@ class Case(NamedTuple):
         """Whether a reward is rare, and may need several dimensions to explore at once."""
         is_hard = not (self.found.unrelated or self.settings.hindsight)
         return self.found.pays_seldom and self.spec.is_factored and is_hard
+
+    @property
+    def steers(self) -> bool:
+        """Whether the action is one quantity, which is not bought or sold."""
+        return self.found.continuous == (True,) and not self.found.trades
 
 
 def _gamma(case: Case) -> Advice:
@@ -85,15 +90,19 @@ def _dead_moves(case: Case) -> Advice:
 
 
 def _epsilon(case: Case) -> Advice:
-    found = case.found
     if case.seldom_agrees:
         reason = "Random play seldom meets a reward"
-    elif found.continuous == (True,) and found.goes_on and not found.trades:
+    elif case.steers and case.found.goes_on:
         # With fewer random steps, it settles beside its goal and never learns of the way there.
         reason = "There is one quantity to choose, and no choice ends an episode"
     else:
         return None
     return _HIGH_EPSILON, f"{reason}, so exploration.epsilon.end={_HIGH_EPSILON}."
+
+
+def _held(case: Case) -> Advice:
+    """A held action reaches far, and a lone dimension has no others whose work it could spoil."""
+    return (HELD, "") if case.steers else None
 
 
 def _n_step(case: Case) -> Advice:
@@ -125,6 +134,7 @@ RULES: dict[str, Callable[[Case], Advice]] = {
     "env.hidden_limit": _hidden_limit,
     "dead_moves": _dead_moves,
     "exploration.epsilon.end": _epsilon,
+    "exploration.held": _held,
     "n_step": _n_step,
     "optimizer.weight_decay": _weight_decay,
 }

@@ -209,3 +209,11 @@ def test_a_trade_in_quantities_keeps_more_steps_and_forgets_more_noise(name, ove
         run = parts.settings
     assert (run.replay["capacity"], run.optimizer["weight_decay"]) == wanted
     assert was_begun_with(run.model_dump(), asked.model_dump())
+
+
+@pytest.mark.parametrize(
+    ("name", "held"), [("MountainCarContinuous-v0", 0.5), ("Pump", 0), ("Switches", 0)]
+)
+def test_random_actions_are_held_only_where_one_quantity_steers(name, held):
+    with assembled(asked_for(name), fresh=True) as parts:
+        assert parts.loop.learner.exploration.share == held

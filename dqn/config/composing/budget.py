@@ -25,6 +25,7 @@ _PRETRAINING = 0.1  # of a run with demonstrations
 _LEAST_CAPACITY, _MOST_CAPACITY = 50_000, 100_000
 # Weight decay is this over the run's steps, so that weights forget over a set share of the run.
 _DECAY_STEPS, MOST_DECAY = 100_000, 1.0
+HELD = 0.5  # of the spells of exploration
 # What holds unless a survey of the env finds otherwise.
 _UNSURVEYED = {"gamma": 0.99, "dead_moves": False, "env.hidden_limit": None}
 
@@ -84,7 +85,7 @@ def _resolved(config: dict[str, Any], preset: dict[str, Any], factored: bool) ->
 def _of_parts(total: int, factored: bool) -> dict[str, Any]:
     if not factored:
         return {
-            "exploration.held": 0.5,
+            "exploration.held": HELD,
             "exploration.epsilon.end": 0.02,
             "exploration.epsilon.over": "20%",
             "optimizer.orthogonal": True,
