@@ -192,6 +192,13 @@ def test_exported_candidates_take_any_number_of_rows(tmp_path):
     assert answers(policy, tmp_path, observation=rows)["action"].tolist() == expected
 
 
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_an_exported_set_may_be_empty(count, tmp_path):
+    policy, rows = trained(action_envs.Crowd, tmp_path, 200).policy, np.ones((count, 1), np.float32)
+    given = answers(policy, tmp_path, observation=rows[None])
+    np.testing.assert_allclose(given["q_values"][0], policy.q_values(rows), atol=1e-4)
+
+
 def test_an_exported_team_takes_a_batch_of_each_kind(tmp_path):
     policy, masks = trained(Crew, tmp_path, 200).policy, np.array([[1, 0, 0], [0, 1, 1]], bool)
     inputs = {"pilot.observation": np.array([2]), "guesser.observation": np.array([1, 3])}

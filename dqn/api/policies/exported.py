@@ -51,7 +51,12 @@ class ExportedAgent(nn.Module):
             stacks = tuple(frame.unsqueeze(1) for frame in stacks)
         mask = self._legal(stacks, inputs[count:]) if spaces.masked else None
         pairs = zip(spaces.fields, stacks, strict=True)
-        stacks = tuple(_with_flags(f, x, mask) if isinstance(f, SetField) else x for f, x in pairs)
+        stacks = tuple(
+            _with_flags(field, x, mask, at == spaces.candidates)
+            if isinstance(field, SetField)
+            else x
+            for at, (field, x) in enumerate(pairs)
+        )
         if spaces.candidates is not None:
             exists = stacks[spaces.candidates][:, 0, :, -1] != 0
             mask = exists if mask is None else mask & exists
@@ -185,12 +190,14 @@ class _Check(nn.Module):
         return known[:, -1].all(1) & (known | (labels == 0)).flatten(1).all(1)
 
 
-def _with_flags(field: SetField, rows: Tensor, mask: Tensor | None) -> Tensor:
+def _with_flags(field: SetField, rows: Tensor, mask: Tensor | None, are_actions: bool) -> Tensor:
     """A set [B, 1, rows, numbers] as it is stored."""
     exists = ~rows.isnan().all(-1, keepdim=True)
     if field.padded and mask is not None:
         exists = exists & mask[:, None, :, None]
-    return torch.cat([torch.where(exists, rows, 0), exists.float()], -1)
+    stored = torch.cat([torch.where(exists, rows, 0), exists.float()], -1)
+    # A set may be empty, and there is no maximum over no rows.
+    return stored if are_actions else nn.functional.pad(stored, (0, 0, 0, 1))
 
 
 def _whole(flags: Tensor) -> Tensor:
