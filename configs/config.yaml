@@ -31,7 +31,7 @@ batch_size: 128
 steps_per_update: auto  # it grows with total_steps up to preset.full_stride, or 24
 warmup_steps: auto
 n_step: auto  # 2, or 4 with factored actions, unless the survey of the env finds otherwise
-cut_returns: auto  # true, unless an action is continuous
+cut_returns: auto  # true, but as a rule false with continuous actions
 gamma: auto  # 0.99, unless random play shows that another horizon suits the task
 dead_moves: auto
 clip_rewards: false

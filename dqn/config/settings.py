@@ -131,6 +131,7 @@ _FollowsTheActions = Literal[
 FollowsTheSurvey = Literal[
     "gamma",
     "n_step",
+    "cut_returns",
     "dead_moves",
     "env.hidden_limit",
     "replay.capacity",

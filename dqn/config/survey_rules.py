@@ -16,6 +16,7 @@ _HORIZON_PER_RETURN_STEP, _LONGEST_RETURN = 150, 10
 # Where rewards are frequent, long ones only add noise.
 _RETURN_TO_A_RARE_REWARD = 16
 _RETURN_AMONG_DISCRETE_CHOICES = 3
+_RETURN_OF_TRADE = 2  # A longer return would add the luck of more prices.
 _HIGH_EPSILON = 0.2
 
 Advice = tuple[Any, str] | None  # a key's new value, and any sentence that tells the user why
@@ -30,19 +31,24 @@ class Case(NamedTuple):
     changes: dict[str, Any]
 
     @property
-    def seldom_agrees(self) -> bool:
+    def has_rare_reward(self) -> bool:
         """Whether a reward is rare, and may need several dimensions to explore at once."""
         is_hard = not (self.found.unrelated or self.settings.hindsight)
         return self.found.pays_seldom and self.spec.is_factored and is_hard
 
     @property
     def steers(self) -> bool:
-        """Whether the action is one quantity, which is not bought or sold."""
-        return self.found.continuous == (True,) and not self.found.trades
+        """Whether the action is one quantity, which moves the state and is not bought or sold."""
+        return self.found.continuous == (True,) and not (self.found.trades or self.found.unrelated)
+
+    @property
+    def steers_safely(self) -> bool:
+        """Whether, besides, no single step can cost much."""
+        return self.steers and self.found.goes_on and self.found.is_smooth
 
 
 def _gamma(case: Case) -> Advice:
-    horizon = _better_gamma(case.found, case.settings.final_gamma, case.seldom_agrees)
+    horizon = _better_gamma(case.found, case.settings.final_gamma, case.has_rare_reward)
     return horizon and (horizon[0], f"{horizon[1]}, so gamma={horizon[0]:g}.")
 
 
@@ -90,11 +96,14 @@ def _dead_moves(case: Case) -> Advice:
 
 
 def _epsilon(case: Case) -> Advice:
-    if case.seldom_agrees:
+    start = case.settings.exploration["epsilon"].get("start")
+    if isinstance(start, int | float) and start < _HIGH_EPSILON:
+        return None
+    if case.has_rare_reward:
         reason = "Random play seldom meets a reward"
-    elif case.steers and case.found.goes_on:
+    elif case.steers_safely:
         # With fewer random steps, it settles beside its goal and never learns of the way there.
-        reason = "There is one quantity to choose, and no choice ends an episode"
+        reason = "Random play met no fall and no jump in reward"
     else:
         return None
     return _HIGH_EPSILON, f"{reason}, so exploration.epsilon.end={_HIGH_EPSILON}."
@@ -102,17 +111,24 @@ def _epsilon(case: Case) -> Advice:
 
 def _held(case: Case) -> Advice:
     """A held action reaches far, and a lone dimension has no others whose work it could spoil."""
-    return (HELD, "") if case.steers else None
+    return (HELD, f"The action is one number, so exploration.held={HELD}.") if case.steers else None
+
+
+def _cut_returns(case: Case) -> Advice:
+    """Whole returns learn sooner, but count the cost of exploring, and so shun every edge."""
+    if not case.steers or case.steers_safely or case.settings.longest_n_step == 1:
+        return None
+    return True, "A random action may cost much, so cut_returns=true."
 
 
 def _n_step(case: Case) -> Advice:
-    if case.seldom_agrees:
+    if case.has_rare_reward:
         return _LONGEST_RETURN, f"A rare reward must count for long, so n_step={_LONGEST_RETURN}."
     gamma, steps = case.changes.get("gamma"), case.settings.longest_n_step
     if "dead_moves" in case.changes:
         steps = 1 if case.found.pays_often else _RETURN_TO_A_RARE_REWARD
-    elif gamma is not None and case.found.trades:
-        steps = 1  # A longer return would add the luck of more prices.
+    elif case.found.trades:
+        steps = min(steps, _RETURN_OF_TRADE)
     elif case.found.goes_on and not any(case.found.continuous):
         steps = min(steps, _RETURN_AMONG_DISCRETE_CHOICES)  # No fall has to be foreseen.
     if gamma == 0:
@@ -126,7 +142,8 @@ def _weight_decay(case: Case) -> Advice:
     """Prices are mostly noise, which a network would otherwise learn by heart."""
     if not (case.found.trades and case.spec.is_factored):
         return None
-    return min(MOST_DECAY, 2 * case.settings.optimizer["weight_decay"]), ""
+    decay = min(MOST_DECAY, 2 * case.settings.optimizer["weight_decay"])
+    return decay, f"The prices of a trade hold much noise, so optimizer.weight_decay={decay:g}."
 
 
 RULES: dict[str, Callable[[Case], Advice]] = {
@@ -135,6 +152,7 @@ RULES: dict[str, Callable[[Case], Advice]] = {
     "dead_moves": _dead_moves,
     "exploration.epsilon.end": _epsilon,
     "exploration.held": _held,
+    "cut_returns": _cut_returns,
     "n_step": _n_step,
     "optimizer.weight_decay": _weight_decay,
 }

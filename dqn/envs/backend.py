@@ -131,6 +131,7 @@ class Findings(NamedTuple):
         unrelated: An action changes its own reward, and nothing after that.
         pays_often: At least one step in ten has a positive reward.
         pays_seldom: Fewer than one step in 500 has any reward.
+        is_smooth: The reward never jumps from one step to the next.
         goes_on: No episode ended by the task's own rules.
         trades: It goes on, and costs come back as later gains.
         continuous: For each dimension of an action, whether it is a quantity.
@@ -145,6 +146,7 @@ class Findings(NamedTuple):
     unrelated: bool = False
     pays_often: bool = False
     pays_seldom: bool = False
+    is_smooth: bool = False
     goes_on: bool = False
     trades: bool = False
     continuous: tuple[bool, ...] = ()

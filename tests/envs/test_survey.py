@@ -212,8 +212,25 @@ def test_a_trade_in_quantities_keeps_more_steps_and_forgets_more_noise(name, ove
 
 
 @pytest.mark.parametrize(
-    ("name", "held"), [("MountainCarContinuous-v0", 0.5), ("Pump", 0), ("Switches", 0)]
+    ("name", "overrides", "wanted"),
+    [
+        ("Tank", [], (0.5, 0.2, False)),
+        ("Tank", ["+env.kwargs.says_terminated=true"], (0.5, 0.2, False)),
+        ("Tank", ["exploration.epsilon.start=0.1"], (0.5, 0.05, False)),
+        ("Tank", ["+env.kwargs.above=costs"], (0.5, 0.05, True)),
+        ("Tank", ["+env.kwargs.above=ends"], (0.5, 0.05, True)),
+        ("Tank", ["+env.kwargs={above:ends,says_terminated:true}"], (0.5, 0.05, True)),
+        ("Pump", [], (0, 0.05, False)),
+        ("Lottery", ["+env.kwargs.period=400"], (0, 0.05, True)),
+        ("Lottery", ["+env.kwargs.period=1000"], (0, 0.2, True)),
+    ],
 )
-def test_random_actions_are_held_only_where_one_quantity_steers(name, held):
-    with assembled(asked_for(name), fresh=True) as parts:
-        assert parts.loop.learner.exploration.share == held
+def test_exploring_suits_what_a_random_action_may_cost_or_find(name, overrides, wanted):
+    with assembled(asked_for(name, *overrides), fresh=True) as parts:
+        learner, end = parts.loop.learner, parts.settings.exploration["epsilon"]["end"]
+        assert (learner.exploration.share, end, learner.replay.reader.cut_returns) == wanted
+
+
+def test_a_trade_has_short_returns_whoever_chose_its_gamma():
+    with assembled(asked_for("Pump", "gamma=0.997"), fresh=True) as parts:
+        assert parts.settings.n_step == 2

@@ -182,6 +182,45 @@ class Pump(Store):
         return super().step(action[0] > 0)
 
 
+class Tank(Task):
+    """One quantity fills it, and it earns its level. `above` says what a level above 1 does."""
+
+    action_space, length = Box(-1, 1, (1,)), 100
+
+    def __init__(self, above="nothing", says_terminated=False):
+        self.above, self.says_terminated = above, says_terminated
+
+    def step(self, action):
+        self.level = max(0, self.level + 0.13 * action[0])
+        return super().step(0)
+
+    def move(self, action):
+        return -5 if self.above == "costs" and self.level > 1 else self.level
+
+    def endings(self):
+        fell, is_late = self.above == "ends" and self.level > 1, self.time == self.length
+        return fell or (is_late and self.says_terminated), is_late and not self.says_terminated
+
+
+class Lottery(Task):
+    """Whatever its four dials say, it pays at each `period`th step of its life."""
+
+    action_space, length = gymnasium.spaces.MultiDiscrete([10] * 4), 100
+
+    def __init__(self, period):
+        self.period, self.age = period, 0
+
+    def step(self, action):
+        self.level, self.age = action[0], self.age + 1
+        return super().step(0)
+
+    def move(self, action):
+        return self.age % self.period == 0
+
+    def endings(self):
+        return False, self.time == self.length
+
+
 class Gambling(Store):
     """Its gains and losses cancel too, but only by chance."""
 

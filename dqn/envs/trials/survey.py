@@ -14,8 +14,11 @@ from dqn.envs.trials.trading import STEPS_TO_TELL, is_trade, may_be_trade
 
 _ENOUGH_EPISODES = 20
 _ENOUGH_CUT_EPISODES, _ENOUGH_STEPS = 2, 300  # if a time limit has ended every episode
+# Factored actions have rules for rare rewards and rare falls, which take longer to show.
+_ENOUGH_FACTORED_STEPS = 3000
 _MOSTLY, _OFTEN, _SELDOM = 0.9, 0.1, 0.002
 _STEADY = 0.1  # the spread of lengths that hardly depend on the play, as a share of the longest
+_JUMP = 0.5  # a change of reward from one step to the next, as a share of all rewards' range
 _REPEATS = 8  # of a move that changed nothing, to see whether it goes on doing so
 _MOST_REPEATED_MOVES = 30
 _LEAST_DEAD_SHARE = 0.02
@@ -41,6 +44,10 @@ class Played:
     @property
     def length(self) -> int:
         return len(self.moves) - 1
+
+    @property
+    def rewards(self) -> list[float]:
+        return [move.reward for move in self.moves[1:]]
 
 
 class _Player:
@@ -98,7 +105,10 @@ class _Player:
 def survey(backend: Backend, most_steps: int) -> Findings:
     """Play the one env of `backend` for about `most_steps` steps at most."""
     player = _Player(backend)
-    episodes = list(_episodes(player, most_steps * 3 // 4))
+    enough = (
+        min(_ENOUGH_FACTORED_STEPS, most_steps // 3) if player.spaces.actions.index_shape else 0
+    )
+    episodes = list(_episodes(player, max(enough, _ENOUGH_STEPS), most_steps * 3 // 4))
     moves = [move for episode in episodes for move in episode.moves]
     whole = [episode for episode in episodes if episode.terminated or episode.truncated]
     found, again = _endings(whole), moves[: (most_steps - player.steps) // 2]
@@ -112,13 +122,13 @@ def survey(backend: Backend, most_steps: int) -> Findings:
     often = statistics.fmean(move.reward > 0 for move in moves) >= _OFTEN
     found = found._replace(has_dead_moves=dead, unrelated=unrelated, pays_often=often)
     found = found._replace(pays_seldom=statistics.fmean(m.reward != 0 for m in moves) < _SELDOM)
-    goes_on = not any(episode.terminated for episode in episodes) or bool(found.hidden_limit)
+    goes_on = not any(each.terminated and each.length != found.hidden_limit for each in episodes)
     trades = goes_on and not unrelated and _trades(player, episodes, most_steps)
-    found = found._replace(continuous=player.spaces.actions.ordered)
+    found = found._replace(continuous=player.spaces.actions.ordered, is_smooth=_is_smooth(episodes))
     return found._replace(goes_on=goes_on, trades=trades, steps=player.steps)
 
 
-def _episodes(player: _Player, most_steps: int) -> Iterator[Played]:
+def _episodes(player: _Player, enough_steps: int, most_steps: int) -> Iterator[Played]:
     """The last one may be unfinished."""
     any_terminated = False
     for count in range(1, most_steps + 1):
@@ -131,7 +141,7 @@ def _episodes(player: _Player, most_steps: int) -> Iterator[Played]:
         yield episode
         any_terminated |= episode.terminated
         enough = count >= (_ENOUGH_EPISODES if any_terminated else _ENOUGH_CUT_EPISODES)
-        if player.steps >= (min(_ENOUGH_STEPS, most_steps) if enough else most_steps):
+        if player.steps >= (min(enough_steps, most_steps) if enough else most_steps):
             return
 
 
@@ -153,8 +163,14 @@ def _endings(episodes: list[Played]) -> Findings:
         return Findings(length=length, has_fixed_length=is_fixed)
     if terminated or min(lengths) < longest:
         return Findings()
-    rewards = np.array([[move.reward for move in episode.moves[1:]] for episode in episodes])
+    rewards = np.array([episode.rewards for episode in episodes])
     return Findings(limit=None if pays_at_the_end(rewards) else longest)
+
+
+def _is_smooth(episodes: list[Played]) -> bool:
+    rewards = [episode.rewards for episode in episodes]
+    largest = max(np.abs(np.diff(each)).max(initial=0) for each in rewards)
+    return bool(largest < _JUMP * np.ptp(np.concatenate(rewards)))
 
 
 def _effects_fade(player: _Player, episodes: list[Played], most_steps: int) -> bool:
@@ -199,7 +215,7 @@ def _are_unrelated(player: _Player, moves: list[Attempt]) -> bool:
 
 def _trades(player: _Player, episodes: list[Played], most_steps: int) -> bool:
     """Plays on, if the `episodes` look like trade but are too few to tell it from noise."""
-    rewards = [[move.reward for move in episode.moves[1:]] for episode in episodes]
+    rewards = [episode.rewards for episode in episodes]
     missing = STEPS_TO_TELL - sum(map(len, rewards))
     if player.steps + missing > most_steps or not may_be_trade(rewards):
         return False
