@@ -5,9 +5,21 @@ from unittest import mock
 
 import hydra_cache
 import pytest
+import quick
 import torch
 
 from dqn.common.import_path import keeping_import_path
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run a third of each slow test's cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.quick:
+        left_out = quick.left_out(items)
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_configure(config):

@@ -128,6 +128,7 @@ class FirstSeedsRows(Uniform):
 UNSCALED = {"scale_values": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("parts", "message"),
     [
@@ -164,6 +165,7 @@ def test_it_leaves_no_file_and_no_trace_in_the_generator(tmp_path, monkeypatch, 
     assert (list(tmp_path.iterdir()), capsys.readouterr().out) == ([], "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [

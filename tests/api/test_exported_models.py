@@ -102,6 +102,7 @@ def through_onnx(folder, *overrides):
             session.run(None, {name: inputs[name] for name in list(inputs)[:-1]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "head"), PAIRS)
 def test_onnx_acts_as_the_loaded_policy_does(tmp_path, env, head):
     extras = {
@@ -111,6 +112,7 @@ def test_onnx_acts_as_the_loaded_policy_does(tmp_path, env, head):
     through_onnx(tmp_path, *ENVS[env], f"head={head}", *extras.get(head, ()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("place", "stack"), [("method", 1), ("joined", 2), ("tuple", 1)])
 def test_masks_are_taken_as_the_env_gives_them(tmp_path, place, stack):
     keys = "env.id=export_envs:Levers", f"+env.kwargs.place={place}", f"env.frame_stack={stack}"

@@ -28,6 +28,7 @@ def counting(kind):
     return Counting
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "given", "keys"),
     [

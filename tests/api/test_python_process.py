@@ -10,6 +10,7 @@ from pathlib import Path
 import jedi
 import nbclient
 import nbformat
+import pytest
 
 import dqn
 
@@ -68,6 +69,7 @@ app()
 """
 
 
+@pytest.mark.slow
 def test_runs_inside_a_hydra_app_leave_its_process_as_it_was(tmp_path):
     (script := tmp_path / "scripts/app.py").parent.mkdir()
     script.write_text(APP)
@@ -88,6 +90,7 @@ def test_help_and_an_editor_show_the_api():
         assert summary in offered[name].docstring()
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_in_a_kernel(tmp_path):
     notebook = nbformat.read(ROOT / "docs/examples/notebook.ipynb", as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells)

@@ -164,6 +164,7 @@ def test_a_vector_env_trains_and_resumes():
     assert dqn.evaluate(run.policy, envs, episodes=4).shape == (4,)
 
 
+@pytest.mark.slow
 def test_acrobot_trains_on_envpool():
     envpool = pytest.importorskip("envpool")
     envs = envpool.make_gymnasium("Acrobot-v1", num_envs=16, num_threads=1, seed=0)

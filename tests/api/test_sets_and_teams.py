@@ -50,6 +50,7 @@ class RareOffers(Offers):
         return {"candidates": self.rows, "time": self.time % 2}, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [RareCrowd, RareOffers])
 def test_a_run_that_outgrows_its_room_goes_on_with_more(env, tmp_path, capsys):
     with pytest.raises(UserError, match=r"room for \d\..*`dqn resume RUN env.max_rows=18`"):

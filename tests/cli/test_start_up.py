@@ -27,6 +27,7 @@ def output_and_imports(*arguments):
     return done.stdout, modules
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_needs_no_torch(command):
     output, modules = output_and_imports(command, "--help")

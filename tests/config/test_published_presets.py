@@ -173,6 +173,7 @@ def test_the_small_rainbow_has_every_ingredient_and_trains_without_them():
     assert loop.learner.updates > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", [*PUBLISHED, "atari_cpu", "atari_fast"])
 def test_a_preset_learns_from_a_real_rom(preset):
     config = settings(f"experiment={preset}")

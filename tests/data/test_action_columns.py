@@ -99,6 +99,7 @@ class Narrow(TwoSteps):
         return action[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("out", ["log.csv", "log.parquet", "tests/log-v0"])
 @pytest.mark.parametrize("env", [MaskedDials, Aim, Mixed, Switches, Narrow])
 def test_episodes_come_back_without_loss(env, out):
@@ -191,6 +192,7 @@ def test_the_policy_is_the_best_and_the_interval_holds_its_value():
         dqn.estimate(run, dials(400, seed=1, good=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offline", ["cql", "bcq"])
 def test_a_continuous_policy_betters_a_random_log(offline):
     run = trained(aims(1000), 1000, f"offline={offline}", "holdout.choose=0", env=Aim)

@@ -62,6 +62,7 @@ def played(kind):
     return spaces, episodes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("out", FORMATS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_episodes_come_back_without_loss(kind, out):

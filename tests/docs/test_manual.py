@@ -44,6 +44,7 @@ def test_the_tables_of_defaults_hold_the_values_in_use():
         assert found == [read(cell) for cell in cells]
 
 
+@pytest.mark.slow
 def test_the_tutorials_room_is_kept_warm(tmp_path, monkeypatch, capsys):
     page = (DOCS / "tutorial.md").read_text(encoding="utf-8")
     (tmp_path / "room.py").write_text(re.search(r"# room.py\n(.*?)```", page, re.S)[1])

@@ -27,6 +27,7 @@ class Interrupt(dqn.Callback):
             raise InterruptedError
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["crossq", "maxmin", "counts"])
 def test_it_is_short_and_public_and_resumes_exactly_with_three_seeds(name, tmp_path, capsys):
     text = (EXAMPLES / f"{name}.py").read_text(encoding="utf-8")

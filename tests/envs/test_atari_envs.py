@@ -104,6 +104,7 @@ def test_seeding_one_env_erases_its_history_and_spares_the_others():
     np.testing.assert_array_equal(mixed[20:, 0], straight[:40, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["sticky", "classic"])
 def test_the_picture_shows_what_the_agent_sees(protocol):
     spec = AtariEnv("breakout", protocol, max_episode_steps=50)

@@ -57,6 +57,7 @@ def assert_comes_back(envs, other, step):
     return state, expected[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SPECS)
 def test_envs_come_back_in_mid_episode_and_across_reseeding(kind):
     envs, other = make(SPECS[kind], 3, 30), make(SPECS[kind], 3, 30)
@@ -70,6 +71,7 @@ def test_envs_come_back_in_mid_episode_and_across_reseeding(kind):
     other.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["sticky", "classic"])
 def test_atari_comes_back_when_its_envs_were_seeded_at_different_times(protocol):
     spec = AtariEnv("breakout", protocol, reseed_after=100)

@@ -71,6 +71,7 @@ def test_workers_outlast_signals_and_import_no_torch(children):
     envs.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("twist", "kind", "message"),
     [

@@ -15,6 +15,7 @@ def learnt(folder, steps, **env):
     return dqn.load(folder), summary["eval_return_mean"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", VIEWS)
 def test_each_observation_space_is_learnt(view, tmp_path):
     policy, _ = learnt(tmp_path, 5000, kwargs={"view": view})

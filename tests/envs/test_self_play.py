@@ -68,6 +68,7 @@ def test_a_training_episode_is_logged_with_the_first_players_return():
     assert all(episode.total_reward == (1 if episode.length % 2 else -1) for episode in episodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -83,6 +84,7 @@ def test_a_table_finds_the_minimax_values(changes):
     assert largest_error(loop, again="again" not in changes[0]) < 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

@@ -172,6 +172,7 @@ def test_a_team_gets_a_survey_and_the_defaults_of_factored_actions():
         assert parts.settings.exploration["epsilon"]["end"] == 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "overrides", "wanted"),
     [

@@ -9,6 +9,7 @@ from dqn.api.running.launch import start
 TAXI = ("env=gym", "env.id=Taxi-v4", "env.wrappers=[goal_envs.Lawful]", "env.workers=0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent", ["learner=deep", "exploration=boltzmann", "exploration=noisy", "learner=tabular"]
 )
@@ -26,6 +27,7 @@ def test_with_masks_off_one_is(tmp_path):
         start(config.changed(run_dir=str(tmp_path)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["online", "network", "double", "expected_sarsa", "munchausen"])
 def test_no_target_rests_on_an_illegal_action(rule):
     loop = loop_of(settings(*TINY, *TAXI, f"target={rule}", "replay=uniform", "batch_size=64"))

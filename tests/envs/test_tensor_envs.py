@@ -53,6 +53,7 @@ def test_the_example_moves_as_gymnasiums_cartpole_does():
     assert endings > 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_step", [1, 3])
 @pytest.mark.parametrize("mode", ["final", "lost", "next"])
 def test_a_table_finds_the_exact_values_through_endings_and_time_limits(mode, n_step):

@@ -170,6 +170,7 @@ def test_the_path_of_an_opponent_is_stored_whole(tmp_path, monkeypatch):
     assert node["opponents"] == ["random", str(tmp_path / "runs/a"), "small_games:perfect"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [tictactoe.env, lambda: lambda: Nim(), small_games.Unrepeatable])
 def test_a_game_or_its_maker_can_be_passed_and_passed_again(make, tmp_path):
     game = make()

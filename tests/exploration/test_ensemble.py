@@ -135,6 +135,7 @@ def test_a_one_hot_grid_is_not_taken_for_an_image():
     assert learner.encoder.shape == (900,)
 
 
+@pytest.mark.slow
 def test_it_finds_a_prize_that_needs_ten_right_moves_in_a_row(tmp_path):
     overrides = [*SEA, "exploration=ensemble"]
     keys = {"total_steps": 8000, "batch_size": 32}

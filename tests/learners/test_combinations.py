@@ -26,6 +26,7 @@ def assert_it_learns_something(loop):
     assert not all(map(torch.equal, before, after))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choices", every("head", "target"), ids=label)
 def test_every_head_and_rule_updates_with_every_dueling_replay_and_n_step(choices):
     # Each pair takes a third. So it meets every option, and each head and rule every combination.
@@ -34,6 +35,7 @@ def test_every_head_and_rule_updates_with_every_dueling_replay_and_n_step(choice
         assert_it_learns_something(loop_of(brief(**choices, **others)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choices", every_pair(*GROUPS), ids=label)
 def test_any_two_parts_work_together_on_stacked_masked_images(choices):
     assert_it_learns_something(loop_of(brief(**choices), pictures()))
@@ -53,6 +55,7 @@ class WritesInAnyOrder(TorchDispatchMode):
         return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replay", options("replay"))
 @pytest.mark.parametrize(
     "agent",

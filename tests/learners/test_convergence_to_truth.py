@@ -65,6 +65,7 @@ def deep(rule, replay):
     return on_mdp(learner="deep", target=part(rule), replay=REPLAYS[replay], **budget)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replay", REPLAYS)
 @pytest.mark.parametrize("rule", ["Online", "Network", "Double"])
 def test_a_network_comes_within_five_percent_of_the_range(rule, replay):
@@ -83,6 +84,7 @@ def munchausen_q(tau, alpha):
     return value + (soft - value) / (1 - alpha)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rule", ["online", "network", "double", "sarsa", "expected_sarsa", "munchausen"]
 )

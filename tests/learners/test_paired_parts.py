@@ -55,6 +55,7 @@ def spoilt(folder, layer, *overrides):
     return summary
 
 
+@pytest.mark.slow
 def test_a_memory_learns_from_a_log_and_is_chosen_on_held_out_episodes(tmp_path, logs):
     sizes = "sequence_length=16", "burn_in=4", "memory.size=32"
     plan = "total_steps=2400", "steps_per_update=8", "holdout.choose=0.3"
@@ -71,6 +72,7 @@ def test_a_memory_learns_from_a_log_and_is_chosen_on_held_out_episodes(tmp_path,
         dqn.estimate(tmp_path, logs["cue"].partition("=")[2])
 
 
+@pytest.mark.slow
 def test_hindsight_learns_goals_that_a_log_hardly_ever_reached(tmp_path, logs):
     plan = "total_steps=6000", "steps_per_update=8", "batch_size=128", "gamma=0.8"
     summary = train(tmp_path, "experiment=offline", logs["bits"], *BITS, LOCKED, *SCORED, *plan)
@@ -95,6 +97,7 @@ def test_hindsight_lets_pqn_reach_goals(tmp_path):
     assert summary["eval_return_mean"] > 0.8
 
 
+@pytest.mark.slow
 def test_hindsight_lets_a_memory_reach_goals(tmp_path):
     plan = "total_steps=16_000", "num_envs=24", "steps_per_update=24", "lr=3e-3"
     plain = "torso.hidden=[64]", "exploration=epsilon_greedy", "cut_returns=false"
@@ -131,6 +134,7 @@ RESUMED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", RESUMED.values(), ids=RESUMED)
 def test_a_stopped_run_ends_as_one_that_never_stopped(tmp_path, logs, case):
     task, *overrides = case

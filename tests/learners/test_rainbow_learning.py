@@ -50,6 +50,7 @@ class Camera(gymnasium.Env):
         return obs, float(action), self.np_random.random() < 0.1, False, info
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["categorical", "quantile", "implicit"])
 def test_a_two_peaked_return_is_learnt_through_the_bootstrap(head):
     config = settings(

@@ -90,6 +90,7 @@ def check(request, monkeypatch):
     return check
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choices", MIXES, ids=label)
 def test_a_deep_learner_keeps_its_tensors_together(check, choices):
     check(brief(**choices, augmentation="random_shift").changed(total_steps=100), pictures())

@@ -85,6 +85,7 @@ def test_a_set_is_pooled(tmp_path):
     assert dqn.evaluate(run.policy, Crowd, 50).mean() > 1.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", ["false", "true"])
 def test_a_team_learns_and_its_policy_serves_a_larger_one(tmp_path, shared):
     policy = trained(Guessers, tmp_path, 2500, f"+env.kwargs.shared={shared}").policy
@@ -93,6 +94,7 @@ def test_a_team_learns_and_its_policy_serves_a_larger_one(tmp_path, shared):
     assert dqn.evaluate(policy, Guessers(7), 2) == pytest.approx([19 / 7] * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "parts"),
     [
@@ -134,6 +136,7 @@ def test_a_team_s_memory_in_replay_is_what_it_was_in_play(tmp_path):
     torch.testing.assert_close(replayed, torch.stack(played, 1).flatten(0, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parts", [["memory=gru"], ["env.frame_stack=2"]], ids=str)
 def test_a_team_s_policy_plays_as_its_evaluation_does(tmp_path, parts):
     policy, env = trained(Crew, tmp_path, 150, *parts).policy, Crew()
@@ -192,6 +195,7 @@ def test_exported_candidates_take_any_number_of_rows(tmp_path):
     assert answers(policy, tmp_path, observation=rows)["action"].tolist() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [0, 1, 5])
 def test_an_exported_set_may_be_empty(count, tmp_path):
     policy, rows = trained(action_envs.Crowd, tmp_path, 200).policy, np.ones((count, 1), np.float32)
@@ -211,6 +215,7 @@ def test_an_exported_team_takes_a_batch_of_each_kind(tmp_path):
     assert given["guesser.action"].tolist() == [actions[name] for name in names]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Mixed, Offers, Crew])
 def test_each_form_is_filmed_and_resumes_from_its_folder(tmp_path, env):
     whole = trained(env, tmp_path, 160, "eval.clip_steps=3", lr_schedule=1.0)

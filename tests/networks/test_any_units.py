@@ -62,6 +62,7 @@ def actions_and_values(config, reward_unit=1.0, unit=1.0, origin=0.0):
     return actions, q.double().numpy() / reward_unit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(len(AGENTS)), ids=AGENTS)
 def test_units_change_neither_actions_nor_values(seed):
     config = settings(*TINY, "env=gym", "env.id=CartPole-v1", *AGENTS[seed].split())

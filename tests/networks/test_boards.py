@@ -72,6 +72,7 @@ class Table(gymnasium.Env):
         return self.cells, float(action == (self.cells[2, 3] > 0)), True, False, {}
 
 
+@pytest.mark.slow
 def test_a_table_in_the_shape_of_a_board_is_learnt_and_exported(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     options = {

@@ -43,6 +43,7 @@ class Wager(gymnasium.Env):
         return 0, self.prize * (0.03 if action else self.plays % 10 == 0), True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("head", "prize"), [*((head, 100) for head in HEADS), ("scalar", -1e5)])
 def test_a_rare_outcome_counts_by_its_chance(head, prize):
     q = trained(lambda: Wager(prize), f"head={head}", total_steps=16_000)([0])[0]
@@ -79,6 +80,7 @@ class Vault(gymnasium.Env):
         return self.place, 1000.0 if self.place == 12 else 1.0, self.place == 12, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["categorical", "logistic"])
 def test_a_prize_that_random_play_never_finds_is_not_cut_off(head):
     q = trained(Vault, f"head={head}", total_steps=20_000, n_step=1)([10, 11])

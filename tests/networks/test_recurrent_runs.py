@@ -36,6 +36,7 @@ def graphed_loop(config, said):
     return build_loop(config, envs, torch.device("cpu"), say=said.append)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", AGENTS.values(), ids=AGENTS)
 def test_graphs_and_a_resume_change_no_weight(overrides):
     config, said = settings(*overrides), []
@@ -60,6 +61,7 @@ QUICK = {"total_steps": 6000, "num_envs": 8, "batch_size": 64, "steps_per_update
 QUICK |= {"torso": {"hidden": [16]}, "eval": {"every": 0, "final_episodes": 20}, "device": "cpu"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [

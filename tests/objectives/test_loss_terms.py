@@ -31,6 +31,7 @@ class Mean(dqn.LossTerm):
         return (self.mean - batch.reward).square()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", ["learner=deep", "learner=pqn learner.rollout_steps=16"])
 def test_each_seed_trains_weights_of_its_own_on_its_own_rows(learner):
     spec = counting(5)
@@ -50,6 +51,7 @@ class Tip(dqn.LossTerm):
         return 10.0 * batch.action
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", ["learner=deep", "learner=pqn learner.rollout_steps=16"])
 def test_a_bonus_joins_the_reward_of_its_own_row(learner):
     changes = {"seeds": 2, "n_step": 1, "gamma": 0, "lr": 0.1, "total_steps": 1200}
@@ -119,6 +121,7 @@ def plain(tmp_path_factory):
         return train(tmp_path_factory.mktemp("plain"), []).path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "name", "group", "arguments"),
     [

@@ -164,6 +164,7 @@ def test_a_signal_a_failing_env_and_a_death_in_a_save_all_leave_an_exact_resume(
     assert len(list(tmp_path.glob("checkpoint_rank*"))) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "victim", "one_machine"),
     [("dies", 0, True), ("dies", 1, False), ("freezes", 1, False), ("hangs", 1, True)],
@@ -230,6 +231,7 @@ class Meddler(dqn.Callback):
         return run.step > 200
 
 
+@pytest.mark.slow
 def test_a_script_has_its_callbacks_run_once_and_their_changes_reach_all_ranks(
     tmp_path, monkeypatch
 ):

@@ -15,6 +15,7 @@ def values(run):
     return np.array([run.policy.q_values(np.float32([level, 0])) for level in range(3)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dead_moves", "share"), [(True, 0), (False, 0.9)])
 def test_other_moves_keep_their_exact_values(tmp_path, dead_moves, share):
     best = np.array([0.81, 0.9, 1])

@@ -35,6 +35,7 @@ def weights(loop):
     return loop.learner.network.state_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", OTHERS, ids=" ".join)
 def test_both_learn_in_a_graph_as_they_do_eagerly(others):
     config, said = settings(*BOTH, "total_steps=150", *others), []

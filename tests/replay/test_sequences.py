@@ -70,6 +70,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", CASES.values(), ids=CASES)
 def test_replayed_values_are_those_seen_when_acting(overrides):
     loop, seen = frozen(*overrides, encoder={"_target_": "dqn.networks.Encoder", "rescale": False})

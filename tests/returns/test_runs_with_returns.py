@@ -65,6 +65,7 @@ def built(config, spec=None, **options):
     return build_loop(config, envs, torch.device("cpu"), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent",
     [

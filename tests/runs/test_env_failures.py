@@ -43,6 +43,7 @@ def assert_goes_on_exactly(folder, unbroken, saved_from=200):
     assert outcome(folder / "run") == unbroken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "workers", "kind", "message"),
     [
@@ -108,6 +109,7 @@ def terminated_when_hung(folder, work, monkeypatch):
     return forked(lambda: (threading.Thread(target=terminate, daemon=True).start(), work()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "workers"), [("sleep", 0), ("sleep", 1), ("stick in C", 0), ("retry", 0)]
 )

@@ -58,6 +58,7 @@ def kill_while_writing_at(step):
     return at_step(step, lambda: setattr(torch, "save", half_written))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_run_that_was_stopped_and_killed_ends_as_one_that_never_was(agent, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"

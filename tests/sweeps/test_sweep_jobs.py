@@ -92,6 +92,7 @@ def test_a_sweep_on_an_env_that_exists_only_once_skips_and_resumes(capsys):
     assert len(list(Path("runs/sweep").glob("*/config.yaml"))) == 2
 
 
+@pytest.mark.slow
 def test_joblib_shares_the_cores_outlives_a_killed_job_and_saves_on_a_signal(monkeypatch):
     monkeypatch.setenv("DQN_CORES", "7")
     assert usable_cores() == 7
@@ -132,6 +133,7 @@ def test_jobs_save_and_nothing_stays_behind_when_the_sweep_is_killed():
     assert 0 < stopped["env_steps"] < 400
 
 
+@pytest.mark.slow
 def test_submitit_runs_a_job_with_its_share_of_cores_and_no_stray_module():
     Path("cloudpickle.py").write_text("raise SystemExit('a stray module ran')")
     sweep("hydra/launcher=submitit_local", "hydra.launcher.cpus_per_task=3", "total_steps=8")

@@ -64,6 +64,7 @@ def held_until(event):
     return mock.patch.object(Scorer, "choose_best", choose_best)
 
 
+@pytest.mark.slow
 def test_an_evaluation_that_starts_late_gives_what_one_in_turn_does(tmp_path, in_turn, threads):
     trained_on = threading.Event()
     with held_until(trained_on), at_step(2 * PERIOD - 5, trained_on.set):

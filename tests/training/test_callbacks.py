@@ -84,6 +84,7 @@ def test_a_callback_hears_what_each_seed_logs_and_adds_to_it(tmp_path, using):
         assert all(step == value for step, value in curve(folder, "mine/step").items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("event", ["on_update", "on_episode", "on_evaluation", "on_log"])
 def test_a_stop_finishes_the_run_and_without_it_the_run_goes_on(event, tmp_path, using, unbroken):
     using(enough=type("Enough", (), {event: lambda self, run, *more: run.step >= 150})())
@@ -143,6 +144,7 @@ def test_a_callback_named_in_a_config_resumes_exactly(tmp_path, unbroken):
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole") != unbroken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("event", ["on_update", "on_episode", "on_evaluation", "on_log"])
 def test_a_callback_that_raises_costs_nothing(event, tmp_path, using, unbroken):
     using(bad=type("Bad", (), {event: lambda self, run, *more: run.step >= 150 and 1 / 0})())

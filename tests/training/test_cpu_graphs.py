@@ -56,6 +56,7 @@ def no_reads_on_the_host(monkeypatch):
     monkeypatch.setattr(Graphed, "_watch", watch)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_reads_on_the_host")
 @pytest.mark.parametrize("choices", every_pair(*GROUPS), ids=label)
 def test_any_two_parts_give_the_same_bits_in_a_graph(choices):
@@ -63,6 +64,7 @@ def test_any_two_parts_give_the_same_bits_in_a_graph(choices):
     assert graphed_like_eager(config.changed(total_steps=60, lr_schedule=LATE_CHANGE), spec)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_reads_on_the_host")
 @pytest.mark.parametrize("torso", options("torso"))
 def test_every_torso_gives_the_same_bits_in_a_graph(torso, monkeypatch):
@@ -71,12 +73,14 @@ def test_every_torso_gives_the_same_bits_in_a_graph(torso, monkeypatch):
     assert graphed_like_eager(config, pictures())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", options("optimizer"))
 def test_every_optimizer_follows_its_learning_rate(optimizer):
     config = brief(optimizer=optimizer).changed(total_steps=60, lr_schedule=LATE_CHANGE)
     assert graphed_like_eager(config) == (optimizer not in ("radam", "rmsprop"))  # never fused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", ["learner=deep", "learner=pqn learner.rollout_steps=32"])
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_an_unfused_optimizer_updates_eagerly(learner, optimizer):
@@ -84,6 +88,7 @@ def test_an_unfused_optimizer_updates_eagerly(learner, optimizer):
     assert not graphed_like_eager(config.changed(lr_schedule=LATE_CHANGE | {"after": 200}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [

@@ -12,6 +12,7 @@ from dqn.training.evaluation.evaluator import Evaluator
 from dqn.training.evaluation.graphed_q import GraphedQ
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("choices", every_pair("head", "exploration", "seeds")[::3], ids=label)
 def test_it_gives_the_figures_of_an_eager_one_as_the_weights_move_on(choices, device):

@@ -72,6 +72,7 @@ def test_independent_kernels_run_at_once_and_a_failure_reaches_the_caller():
         ParallelLaunch([Kernel(fail_on_the_helper, set(), {place}) for place in "ab"])()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "parts",
     [
