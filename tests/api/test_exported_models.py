@@ -142,6 +142,7 @@ def test_masks_are_taken_as_the_env_gives_them(tmp_path, place, stack):
         np.testing.assert_array_equal(actions, only_legal)
 
 
+@pytest.mark.slow
 def test_a_table_exports(tmp_path):
     through_onnx(tmp_path, *ENVS["dict"], "+env.kwargs.discrete=true", "learner=tabular")
 
@@ -157,6 +158,7 @@ def test_a_table_has_no_answer_for_a_state_that_it_lacks(tmp_path):
         policy.act({"label": 2, "flags": [2, 0, 0]}, "all")
 
 
+@pytest.mark.slow
 def test_pt2_runs_without_this_package(tmp_path):
     inputs = saved_agent(tmp_path / "run", *ENVS["dict"], "head=categorical", "exploration=noisy")
     export(dqn.load(tmp_path / "run"), tmp_path / "agent.pt2")

@@ -110,6 +110,7 @@ assert b"train/bought" in min(run.path.glob("events.*")).read_bytes()
     assert sum("image/png" in output.get("data", ()) for output in outputs) == 1
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_python_page_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs/python.md").read_text()

@@ -41,6 +41,7 @@ def test_showing_a_config_needs_no_torch():
     assert "torch" not in modules
 
 
+@pytest.mark.slow
 def test_training_on_cartpole_imports_nothing_that_draws_solves_or_compiles(tmp_path):
     output, modules = output_and_imports("train", *TINY, "device=cpu", f"run_dir={tmp_path}")
     assert "Final return" in output
@@ -53,6 +54,7 @@ def test_the_version_is_the_packages():
     assert output == f"dqn {version('dqn')}\n" and "torch" not in modules
 
 
+@pytest.mark.slow
 def test_with_its_output_closed_a_run_trains_and_no_file_gets_the_text(tmp_path):
     code = (
         "import os; from dqn.cli.main import main; from dqn.training.loop import Loop;"

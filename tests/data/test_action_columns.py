@@ -157,6 +157,7 @@ def test_an_action_outside_the_envs_range_or_its_mask_is_refused():
         DataSet(**data).load()
 
 
+@pytest.mark.slow
 def test_a_policy_and_its_export_answer_as_the_columns_do():
     run = trained(shop(), 600)
     row = {"visits": 0.5, "action_mask_contact_wait": 1, "action_mask_contact_call": 1}

@@ -211,6 +211,7 @@ def offers(count, cities):
     return frame.assign(reward=1.0 * (unknown == (frame.action == "call")))
 
 
+@pytest.mark.slow
 def test_blanks_serve_in_training_use_export_and_the_next_nights_run(tmp_path):
     keys = {"experiment": "offline", "holdout": {"choose": 0, "estimate": 0}}
     keys |= {"torso": {"hidden": [32, 32]}}

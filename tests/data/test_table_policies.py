@@ -79,6 +79,7 @@ def test_a_bad_row_is_refused(policy, row, message):
         policy.act_batch([ROW, row])
 
 
+@pytest.mark.slow
 def test_an_exported_model_says_how_to_encode_a_row(run, policy, tmp_path, capsys):
     export.main([str(run), "--out", str(tmp_path / "shop.onnx")])
     assert "segment: 0 = big, loyal, 1 = new, 2 = régulier" in capsys.readouterr().out

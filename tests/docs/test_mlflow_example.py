@@ -10,6 +10,7 @@ import dqn
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "to_mlflow.py"
 
 
+@pytest.mark.slow
 def test_mlflow_gets_every_figure_of_every_seed_across_a_resume(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")  # It is read on import.

@@ -55,6 +55,7 @@ def test_an_agent_can_be_put_together_by_hand():
     assert learner.acting.values(torch.zeros(1, 4)).q.max() > 2
 
 
+@pytest.mark.slow
 def test_the_head_the_sampler_and_the_learner_pass_the_check_and_train(capsys, monkeypatch):
     brief = functools.partial(dqn.train, overrides=TINY[2:])
     monkeypatch.setattr(dqn, "train", brief)

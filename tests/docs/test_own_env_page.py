@@ -3,12 +3,15 @@ import shlex
 import sys
 from pathlib import Path
 
+import pytest
+
 from dqn.api.running import launch
 from dqn.cli.main import main
 
 PAGE = Path(__file__).parents[2] / "docs" / "own-env.md"
 
 
+@pytest.mark.slow
 def test_the_example_runs_as_written(tmp_path, monkeypatch):
     def dqn(line):
         monkeypatch.setattr(sys, "argv", shlex.split(line))

@@ -147,6 +147,7 @@ def test_closing_frees_the_emulator_even_while_the_backend_is_held():
     assert emulator() is None
 
 
+@pytest.mark.slow
 def test_workers_give_what_one_pool_of_emulators_does():
     def steps(workers):
         spec = AtariEnv("breakout", max_episode_steps=20, reseed_after=30, workers=workers)

@@ -25,6 +25,7 @@ def test_each_observation_space_is_learnt(view, tmp_path):
     assert policy.q_values(space.sample()).shape == (3,)
 
 
+@pytest.mark.slow
 def test_multi_discrete_actions_are_learnt(tmp_path):
     policy, _ = learnt(tmp_path, 6000, id="goal_envs:Gears")
     for at, goal in STATES:
@@ -33,6 +34,7 @@ def test_multi_discrete_actions_are_learnt(tmp_path):
         assert action.tolist() == [np.sign(goal - at), gear(at)]
 
 
+@pytest.mark.slow
 def test_stacked_frames_reveal_what_one_frame_hides(tmp_path):
     policy, score = learnt(tmp_path / "stacked", 3000, id="goal_envs:Cue", frame_stack=3)
     for sign, right in ((-1, 0), (1, 1)):

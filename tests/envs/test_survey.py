@@ -111,6 +111,7 @@ def test_a_sweep_tells_a_given_gamma_from_one_that_is_left_to_the_survey(tmp_pat
     assert not given.name.startswith(folder.path.name)
 
 
+@pytest.mark.slow
 def test_seeds_that_run_in_turn_share_one_survey(tmp_path, capsys):
     keys = ["seeds=2", "env.instances=one", "num_envs=1", "eval.num_envs=1"]
     dqn.train(tasks.HonestSaving, run_dir=tmp_path, overrides=[*BRIEF, *keys])

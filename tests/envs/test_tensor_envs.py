@@ -89,6 +89,7 @@ def test_with_last_observations_even_episodes_of_one_step_give_the_exact_values(
     ],
     ids=lambda agent: agent[0],
 )
+@pytest.mark.slow
 def test_other_returns_find_the_exact_values_too(agent):
     plain = ("env=tensor_cartpole", "torso=linear", "gamma=0.8", "exploration=epsilon_greedy")
     plain += ("exploration.epsilon=0.7", "num_envs=8", "batch_size=64", "steps_per_update=8")

@@ -181,6 +181,7 @@ def test_a_game_or_its_maker_can_be_passed_and_passed_again(make, tmp_path):
     assert not getattr(game, "closed", False)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_of_two_seeds_ends_as_an_unbroken_one(tmp_path):
     keys = BRIEF | {"seeds": 2, "torso": {"hidden": [8]}, "overrides": NIM[:2]}
     whole = dqn.train(run_dir=tmp_path / "whole", cpu_graphs=False, **keys)

@@ -96,6 +96,7 @@ RASH = ("num_envs=8", "steps_per_update=8", "batch_size=32", "lr=0.01", "target_
 RASH += ("gamma=0.99",)  # A survey would find that these tasks need no horizon.
 
 
+@pytest.mark.slow
 def test_values_stay_below_zero_where_no_reward_is_positive():
     loop, highest = loop_of(aiming(*RASH, "total_steps=20000")), -np.inf
     while loop.clock.steps < 3000:
@@ -107,6 +108,7 @@ def test_values_stay_below_zero_where_no_reward_is_positive():
 ENSEMBLE = ("exploration=ensemble", "exploration.members=2")
 
 
+@pytest.mark.slow
 def test_an_ensembles_values_neither_run_away_nor_stick_at_the_top_of_the_range():
     loop = loop_of(aiming(*RASH, *ENSEMBLE, "gamma=0.9", "total_steps=20000", actions=256))
     values = []

@@ -80,6 +80,7 @@ def test_hindsight_learns_goals_that_a_log_hardly_ever_reached(tmp_path, logs):
     assert dqn.estimate(tmp_path, logs["bits"].partition("=")[2], updates=20).episodes > 50
 
 
+@pytest.mark.slow
 def test_random_games_teach_perfect_play_with_no_env(tmp_path, logs):
     plan = "total_steps=2400", "steps_per_update=8", "gamma=0.9"
     summary = spoilt(tmp_path, "head.readout", logs["nim"], *plan)
@@ -92,6 +93,7 @@ def test_random_games_teach_perfect_play_with_no_env(tmp_path, logs):
         assert values[action] > max(values) - 0.2
 
 
+@pytest.mark.slow
 def test_hindsight_lets_pqn_reach_goals(tmp_path):
     summary = train(tmp_path, *BITS, "learner=pqn", *SCORED, "total_steps=10_000")
     assert summary["eval_return_mean"] > 0.8
@@ -105,6 +107,7 @@ def test_hindsight_lets_a_memory_reach_goals(tmp_path):
     assert summary["eval_return_mean"] > 0.8
 
 
+@pytest.mark.slow
 def test_each_player_remembers_its_own_card_and_gives_the_other_nothing(tmp_path):
     plan = "total_steps=4000", "num_envs=16", "steps_per_update=16", "torso.hidden=[32]"
     train(tmp_path, *CARDS, *MEMORY, *SCORED, *plan)

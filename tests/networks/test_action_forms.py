@@ -80,6 +80,7 @@ def test_candidates_values_are_exact_in_any_order_and_more_rows_than_it_has_seen
             policy.act({"candidates": refused, "time": 0})
 
 
+@pytest.mark.slow
 def test_a_set_is_pooled(tmp_path):
     run = trained(Crowd, tmp_path, 3000, "env.max_rows=4")
     assert dqn.evaluate(run.policy, Crowd, 50).mean() > 1.85
@@ -176,6 +177,7 @@ def answers(policy, folder, **inputs):
     return dict(zip(names, session.run(None, inputs), strict=True))
 
 
+@pytest.mark.slow
 def test_an_exported_mixed_action_is_the_policy_s(tmp_path):
     policy = trained(Mixed, tmp_path, 200).policy
     masks = np.array([[1, 1, 0, 1, 1, 0, 1], [1, 1, 1, 1, 0, 1, 1], [0, 0, 0, 1, 1, 1, 1]], bool)
@@ -187,6 +189,7 @@ def test_an_exported_mixed_action_is_the_policy_s(tmp_path):
     np.testing.assert_allclose(given["q_values"][1], policy.q_values(1), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_exported_candidates_take_any_number_of_rows(tmp_path):
     policy = trained(action_envs.Queue, tmp_path, 200).policy
     rows = np.random.default_rng(0).random((4, 40, 2), np.float32)
@@ -203,6 +206,7 @@ def test_an_exported_set_may_be_empty(count, tmp_path):
     np.testing.assert_allclose(given["q_values"][0], policy.q_values(rows), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_exported_team_takes_a_batch_of_each_kind(tmp_path):
     policy, masks = trained(Crew, tmp_path, 200).policy, np.array([[1, 0, 0], [0, 1, 1]], bool)
     inputs = {"pilot.observation": np.array([2]), "guesser.observation": np.array([1, 3])}

@@ -77,6 +77,7 @@ def test_it_remembers_a_cue_and_needs_no_rewards_to_act_on_it(tmp_path, keys):
     assert [play(policy, Cue(), seed, tell=False)[1] for seed in range(6)] == [1] * 6
 
 
+@pytest.mark.slow
 def test_it_learns_from_the_rewards_of_its_episode(tmp_path):
     keys = {"memory": {"size": 32}, "sequence_length": 4, "burn_in": 0, "batch_size": 128}
     run = dqn.train(Bandit, run_dir=tmp_path, **QUICK | keys)
@@ -154,6 +155,7 @@ def test_act_batch_keeps_an_episode_for_each_row(policy):
         policy.act_batch(obs[:1], "all")
 
 
+@pytest.mark.slow
 def test_an_exported_agent_plays_the_same_episodes(policy, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     model = runtime.InferenceSession(dqn.export(policy, tmp_path / "agent.onnx"))

@@ -80,6 +80,7 @@ def test_ranks_make_one_run_whose_counts_are_those_of_the_whole(unbroken):
         go_on(folder, total_steps=500)
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_are_killed_and_resume_to_the_weights_of_an_unbroken_run(
     tmp_path, unbroken, monkeypatch
 ):

@@ -84,6 +84,7 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path):
     torch.testing.assert_close(*(torch.load(file)["weights"] for file in policies), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_the_exported_agent_gives_the_values_of_the_loaded_one(tmp_path):
     overrides = [*TINY, *LINE, *ENSEMBLE, "hindsight=future", "exploration.prior=1"]
     run = dqn.train(overrides=overrides, run_dir=tmp_path / "run")

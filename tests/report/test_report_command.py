@@ -65,6 +65,7 @@ def test_users_text_stays_text_and_the_page_stands_alone():
         assert not any(cell.startswith(("=", "+", "@")) for cell in cells)
 
 
+@pytest.mark.slow
 def test_a_run_with_only_a_config_is_listed_without_importing_torch():
     for file in write_run(Path("run")).iterdir():
         if file.name != "config.yaml":

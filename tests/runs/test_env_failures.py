@@ -169,6 +169,7 @@ def test_with_playback_off_a_resume_makes_only_the_steps_that_are_left(tmp_path)
     assert counts[1] - counts[0] == 1996 - 1904
 
 
+@pytest.mark.slow
 def test_an_env_that_can_exist_only_once_trains_evaluates_and_resumes_exactly(tmp_path, capsys):
     def rig(name):
         config = own_env(tmp_path / name, {"id": "fragile_envs:Rig"}, total_steps=200, seeds=2)

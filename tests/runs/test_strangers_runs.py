@@ -41,6 +41,7 @@ def top(originals, tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_no_command_imports_a_stray_module_or_touches_a_file_outside(originals, top):
     before = files(shutil.copytree(originals, top / "mine"))
     program = [sys.executable, SUPPORT / "strangers.py", top, "0"]

@@ -52,6 +52,7 @@ def test_no_change_of_plan_makes_a_jump_or_moves_a_schedule_in_steps(seed):
         assert (share.at(clock), rate.at(clock)) == pytest.approx(before, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_an_extended_run_has_no_jump_and_resumes_exactly(tmp_path, monkeypatch):
     seen, prepare = {}, DeepLearner.prepare
 

@@ -106,6 +106,7 @@ def same_weights(*loops):
 
 
 @pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.slow
 def test_schedules_reach_their_parts_inside_a_graph(seeds):
     config, said = everything(seeds=seeds), []
     assert (config.final_gamma, config.longest_n_step) == (0.9, 4)

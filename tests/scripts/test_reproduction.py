@@ -19,6 +19,7 @@ reproduce = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(reproduce)
 
 
+@pytest.mark.slow
 def test_a_study_replaces_its_rows_and_trains_again_only_with_new_settings(tmp_path, monkeypatch):
     short = "env=minatar num_envs=8 total_steps=400 eval.every=200 eval.final_episodes=3"
     study = reproduce.Study({"nothing": f"{short} eval.episodes=2"}, ("breakout",), 1)

@@ -80,6 +80,7 @@ def test_ctrl_c_saves_and_stops_and_the_same_command_goes_on():
     assert resumed["weights_sha256"] == undisturbed["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_sweep_on_an_env_that_exists_only_once_skips_and_resumes(capsys):
     once = ("env.instances=one", "+env.kwargs.kind=plain,signals", "total_steps=100")
     Path("signal").write_text(f"{os.getpid()} {signal.SIGINT:d}")
@@ -110,6 +111,7 @@ def test_joblib_shares_the_cores_outlives_a_killed_job_and_saves_on_a_signal(mon
     assert not Path("cores_later").exists()
 
 
+@pytest.mark.slow
 def test_jobs_save_and_nothing_stays_behind_when_the_sweep_is_killed():
     arguments = ["-m", "hydra/launcher=joblib", "+env.kwargs.kind=signals", *TINY, *TROUBLED]
     command = [sys.executable, "-m", "dqn", "train", *arguments]
@@ -264,6 +266,7 @@ def test_local_jobs_are_spread_over_the_gpus_unless_they_name_their_device(monke
     assert given == ["5", "2", "5"]
 
 
+@pytest.mark.slow
 def test_optuna_maximises_survives_failed_trials_and_repeats_without_training():
     search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "gamma=interval(0.5,1.5)")
     search += ("+env.kwargs.pay=interval(0,1)", "total_steps=8")

@@ -106,6 +106,7 @@ class Stall(gymnasium.Env):
         return np.array([True, True, True, False])
 
 
+@pytest.mark.slow
 def test_a_policy_and_its_exported_model_give_returns(tmp_path):
     overrides = ["target=munchausen", "torso.hidden=[16]", "eval.every=0", "lr=0.01", "num_envs=8"]
     policy = dqn.train(Stall, total_steps=1500, run_dir=tmp_path, overrides=overrides).policy

@@ -83,6 +83,7 @@ def test_a_gpu_gives_the_same_on_a_stream_of_its_own(tmp_path, threads):
     assert outcome(tmp_path / "beside") == outcome(tmp_path / "in_turn")
 
 
+@pytest.mark.slow
 def test_a_stop_keeps_the_evaluation_that_is_under_way(tmp_path, tmp_path_factory, in_turn):
     closing = threading.Event()
 

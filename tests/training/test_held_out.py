@@ -132,6 +132,7 @@ def memorising(tmp_path_factory):
         return dqn.train(data=coin_flips(0, 600), run_dir=folder, **keys)
 
 
+@pytest.mark.slow
 def test_the_policy_has_the_weights_from_before_it_learnt_the_log_by_heart(memorising):
     run = memorising
     new = coin_flips(1)[FEATURES]
@@ -185,6 +186,7 @@ class Interrupt(dqn.Callback):
             signal.raise_signal(signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_seeds_choose_alike_after_a_resume_and_go_on_from_their_last_weights(tmp_path, monkeypatch):
     # Whatever the data says, so that the chosen weights differ from the last.
     values = iter(range(1000))

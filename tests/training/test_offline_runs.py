@@ -112,6 +112,7 @@ def test_demonstrations_come_first_and_then_keep_their_share_of_each_batch():
 
 
 @pytest.mark.parametrize("cpu_graphs", [False, True])
+@pytest.mark.slow
 def test_priorities_weigh_demonstrations_alike_when_batches_are_read_on_the_host(
     cpu_graphs, monkeypatch
 ):
@@ -137,6 +138,7 @@ class Interrupt(dqn.Callback):
             signal.raise_signal(signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_demonstrations_resume_exactly_before_and_after_play_begins(tmp_path):
     keys = {"experiment": "demonstrations", "data": (log := cartpole()), "replay": "prioritized"}
     keys |= SMALL | {"total_steps": 140, "eval": BRIEF, "demonstrations": {"pretrain_steps": 80}}

@@ -31,6 +31,7 @@ def test_auto_is_bfloat16_only_for_convolutions_on_large_images(torso, inputs, t
 
 
 @pytest.mark.parametrize("at_first", [True, False])
+@pytest.mark.slow
 def test_a_run_keeps_its_choice_and_goes_on_wherever_it_is_resumed(at_first, tmp_path, monkeypatch):
     dtypes = set()
 

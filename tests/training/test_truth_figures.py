@@ -130,6 +130,7 @@ def test_a_deep_run_logs_the_truth_by_default(tmp_path):
     assert point.value == pytest.approx(np.abs(q - swept_q()).max(), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_an_env_with_no_model_is_silent_and_needs_no_scipy():
     code = (
         "import sys; from harness import *;"

@@ -79,6 +79,7 @@ def test_the_action_taken_is_shown_among_very_many():
     assert 0 < marked.any(1).sum() < len(marked) / MOST_BARS
 
 
+@pytest.mark.slow
 def test_eval_writes_both_formats_and_scores_the_same_episode(tmp_path, capsys):
     train(tmp_path / "run", *TINY)
     results = []
@@ -107,6 +108,7 @@ def test_a_fault_in_rendering_costs_neither_the_run_nor_an_old_video(tmp_path, c
     assert {path.name for path in tmp_path.iterdir()} == {"run", "old.gif", "old.mp4"}
 
 
+@pytest.mark.slow
 def test_clips_reach_tensorboard_for_each_seed_and_leave_training_alone(tmp_path):
     options = (*COUNTING, "eval.every=50%", "eval.epsilon=0.5", "seeds=2")
     plain = train(tmp_path / "plain", *options)

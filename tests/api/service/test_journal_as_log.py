@@ -33,6 +33,7 @@ def test_record_writes_every_whole_step_while_the_service_runs(tmp_path):
         dqn.record(agent.path, tmp_path / "other.csv", epsilon=0.5)
 
 
+@pytest.mark.slow
 def test_a_service_starts_from_the_log_of_another(tmp_path):
     rng = np.random.default_rng(0)
 

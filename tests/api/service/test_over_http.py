@@ -64,6 +64,7 @@ class Client:
             server.close()
 
 
+@pytest.mark.slow
 def test_no_answered_call_is_lost_or_counted_twice_under_twenty_kills(tmp_path):
     make_app = runpy.run_path(EXAMPLE)["make_app"]
     with agent_in(tmp_path, **SETTINGS) as agent:  # Each server then has all its imports.
